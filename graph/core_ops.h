@@ -1,0 +1,81 @@
+// The ops that the graph layer itself knows. None has a kernel: a plan gives them their memory.
+//
+//   Input{type}          Fed by name. Per-tower if its first size is kBatch.
+//   Constant{value}
+//   Variable{type, ...}  See VariableOptions and Initializer. A node that takes it sees the value
+//                        from before the step's writes, unless the node depends on a write.
+//   Blank{type}          Stands in, in plans, for an input that lends only its type.
+#pragma once
+
+#include <string_view>
+
+#include "graphrun/graph/graph_def.h"
+
+namespace gr {
+
+// Inputs that the session feeds by itself. No other input's name may start with '$'.
+namespace reserved {
+inline constexpr std::string_view kStep = "$step";          // int64: training steps so far.
+inline constexpr std::string_view kEpoch = "$epoch";        // int64: whole epochs so far.
+inline constexpr std::string_view kRate = "$rate";          // float64: the base learning rate.
+inline constexpr std::string_view kTraining = "$training";  // bool; a constant in each plan.
+// int64[2]: the seed, and a 32-bit counter that differs for every step and every other call.
+inline constexpr std::string_view kRandom = "$random";
+// Per-tower int64: the rows of this tower, and the place of the first in the global batch.
+// Both are constants in each plan.
+inline constexpr std::string_view kRows = "$rows";
+inline constexpr std::string_view kFirstRow = "$first_row";
+
+// Throws if `name` is none of the above.
+TensorType TypeOf(std::string_view name);
+}  // namespace reserved
+
+// The name by which the user knows an Input or a Variable, in a placed graph too.
+const std::string& PublicName(const Node& node);
+bool IsReservedInput(const Node& node);
+
+// How a variable starts. Random values depend on the seed and the variable's name alone.
+struct Initializer {
+  // "constant", "uniform", "normal" or "truncated_normal".
+  std::string kind = "constant";
+  // A constant's value, a uniform's bounds, or a normal's mean and standard deviation.
+  double a = 0;
+  double b = 0;
+  // If not empty, the elements themselves.
+  Tensor values;
+
+  static Initializer Constant(double value) { return {"constant", value}; }
+  static Initializer Values(Tensor values) { return {"constant", 0, 0, std::move(values)}; }
+  static Initializer Uniform(double low, double high) { return {"uniform", low, high}; }
+  static Initializer Normal(double mean, double stddev) { return {"normal", mean, stddev}; }
+  // Draws again beyond two standard deviations.
+  static Initializer TruncatedNormal(double mean, double stddev) {
+    return {"truncated_normal", mean, stddev};
+  }
+};
+
+enum class VariableUse : uint8_t {
+  kTrainable,  // Part of the model, and updated by optimizers.
+  kState,      // Part of the model, but not trained: running statistics.
+  kInternal,   // Not saved with the model: the state of an optimizer or a metric.
+};
+
+enum class VariableSync : uint8_t {
+  kMirrored,    // One value for all towers.
+  kPerTower,    // Each tower has its own; read from outside, they are stacked.
+  kSumOnRead,   // Each tower has its own; read from outside, they are added.
+  kMeanOnRead,  // Each tower has its own; read from outside, they are averaged.
+};
+
+struct VariableOptions {
+  DType dtype = kFloat32;
+  VariableUse use = VariableUse::kTrainable;
+  VariableSync sync = VariableSync::kMirrored;
+};
+
+// A Variable node's attributes, and back.
+Attrs VariableAttrs(const Shape& shape, const Initializer& start, const VariableOptions& options);
+Initializer InitializerOf(const Node& variable);
+VariableOptions OptionsOf(const Node& variable);
+
+}  // namespace gr

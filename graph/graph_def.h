@@ -1,0 +1,116 @@
+// The graph as plain data: what a graph file holds, and what every pass takes and returns.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graphrun/graph/attrs.h"
+
+namespace gr {
+
+struct OpDef;
+
+// One output of one node.
+struct ValueId {
+  int node = -1;
+  int output = 0;
+
+  auto operator<=>(const ValueId&) const = default;
+};
+
+enum class Role : uint8_t { kForward, kBackward, kUpdate };
+
+struct Node {
+  std::string name;
+  const OpDef* op = nullptr;
+  std::vector<ValueId> inputs;
+  Attrs attrs;
+  // Control dependencies: nodes that must have run first.
+  std::vector<int> after;
+
+  Role role = Role::kForward;
+  // For a backward or update node, the name of the forward node or variable that it serves.
+  std::string origin;
+  // Which of its tower's devices runs it; wraps around.
+  int split = 0;
+
+  // Set by the placer.
+  std::string source;   // The name of the node that this is a copy of.
+  int device = -1;      // An index into Placement::devices.
+  int tower = -1;       // The tower's number in the whole job; -1 for a shared node.
+  int micro_batch = 0;  // Which micro-batch a per-tower node works on.
+
+  // Derived by InferNode(), and not stored in files.
+  std::vector<TensorType> types;  // One per output.
+  bool per_tower = false;         // Before placement: whether towers hold different values.
+
+  bool Is(std::string_view op_name) const;
+};
+
+// A mean, sum / weight, or a plain sum if it has no weight. Both are scalars. The placer adds them
+// up over the batch in float64, so that in a placed graph they are the totals.
+struct MetricDef {
+  std::string name;
+  ValueId sum;
+  std::optional<ValueId> weight;
+};
+
+// The placer joins a per-tower output along axis 0, or along a new first axis if it has no rows.
+struct OutputDef {
+  std::string name;
+  ValueId value;
+};
+
+// What a run uses unless told otherwise. Zero means that the graph does not say.
+struct Defaults {
+  int64_t epochs = 0;
+  int64_t batch = 0;
+  double rate = 0;
+};
+
+struct PlacedDevice {
+  // Such as "/job:localhost/replica:0/task:0/device:GPU:1".
+  std::string name;
+  // Devices with one number share their memory, and one copy of each variable. Counts from 0.
+  int memory = 0;
+
+  bool is_gpu() const;
+};
+
+struct Placement {
+  int towers = 1;
+  int micro_batches = 1;
+  int devices_per_split = 1;
+  std::vector<PlacedDevice> devices;
+};
+
+// Each node comes after its inputs. A pass may break that, by editing and appending nodes, and
+// then restores it with Sort() or Prune().
+struct GraphDef {
+  std::vector<Node> nodes;
+  std::vector<MetricDef> metrics;
+  std::vector<OutputDef> outputs;
+  // The nodes that a training step runs besides the metrics.
+  std::vector<int> updates;
+  Defaults defaults;
+  std::optional<Placement> placement;
+
+  // Infers the node's types and appends it. Its inputs must have theirs.
+  ValueId Add(Node node);
+
+  const Node& producer(ValueId value) const { return nodes[value.node]; }
+  const TensorType& type(ValueId value) const { return nodes[value.node].types[value.output]; }
+  // The value of a Constant, else null.
+  const Tensor* constant(ValueId value) const;
+  // The memory of a placed node; 0 before placement.
+  int memory(const Node& node) const;
+
+  // "name" for a node's first output and "name:1" for its second.
+  std::string NameOf(ValueId value) const;
+  // The inverse, by linear search.
+  std::optional<ValueId> Find(std::string_view name) const;
+};
+
+}  // namespace gr

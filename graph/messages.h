@@ -1,0 +1,32 @@
+// Helpers for error messages. Not part of the public API.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graphrun/graph/error.h"
+
+namespace gr {
+
+template <typename E = InputError, typename... Args>
+[[noreturn]] void Fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw E(fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Throws `error` again as the same kind of gr::Error, with "place: " before its message. Other
+// exceptions become a RunError.
+[[noreturn]] void RethrowAt(std::string_view place, const std::exception_ptr& error);
+
+// "; did you mean 'x'?" for the known word nearest to `word`, or "" if none is near.
+std::string Suggestion(std::string_view word, const std::vector<std::string>& known);
+
+std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+// Such as "1.5 MiB".
+std::string HumanBytes(double bytes);
+
+}  // namespace gr

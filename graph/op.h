@@ -1,0 +1,114 @@
+// What the graph knows about an op, and the registry of ops. Kernels are apart: see kernel.h.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graphrun/graph/graph_def.h"
+
+namespace gr {
+
+class Value;
+struct GradientContext;
+
+// A node in its graph, as type rules, cost rules and kernel factories see it.
+class OpContext {
+ public:
+  OpContext(const GraphDef& graph, const Node& node) : graph_(graph), node_(node) {}
+
+  const Node& node() const { return node_; }
+  // Complete: the defaults are filled in.
+  const Attrs& attrs() const { return node_.attrs; }
+  int input_count() const { return static_cast<int>(node_.inputs.size()); }
+  const TensorType& input(int i) const { return graph_.type(node_.inputs[i]); }
+  // The input's value if it is known by now, else null.
+  const Tensor* constant(int i) const { return graph_.constant(node_.inputs[i]); }
+  // Not for type rules.
+  int output_count() const { return static_cast<int>(node_.types.size()); }
+  const TensorType& output(int i = 0) const { return node_.types[i]; }
+
+ private:
+  const GraphDef& graph_;
+  const Node& node_;
+};
+
+struct AttrDef {
+  std::string name;
+  // The default. It gives the attribute's kind even when the attribute is required.
+  Attr value;
+  bool required = false;
+};
+inline constexpr bool kRequired = true;
+
+enum class Sharing : uint8_t {
+  kFollowsInputs,    // Per-tower if any input is.
+  kPerTower,         // Differs between towers whatever the inputs.
+  kCrossToShared,    // Reads every tower's input, and gives them all one result.
+  kCrossToPerTower,  // Reads every tower's input, and gives each its own result.
+};
+
+inline constexpr int kAnyCount = 1 << 30;
+
+struct OpDef {
+  std::string name;
+  // One line for the op reference: "(inputs) -> what it gives".
+  std::string summary;
+  int min_inputs = 1;
+  int max_inputs = min_inputs;
+  std::vector<AttrDef> attrs;
+
+  // Checks inputs and attributes, and returns the outputs' types. It runs on symbolic shapes when
+  // the node is added, and again on the real ones for each plan. It throws an InputError, to which
+  // the caller adds the node's name. Kernels rely on it: a graph file may hold anything.
+  std::function<std::vector<TensorType>(const OpContext&)> infer;
+  // Builds the gradient of each input (see autodiff.h). Unset if the op has none.
+  std::function<std::vector<Value>(const GradientContext&)> gradient;
+  // Arithmetic operations on static shapes. Unset means one per element of the largest operand.
+  std::function<double(const OpContext&)> flops;
+
+  // The input that is the result as it stands, if any: the node is then dropped from plans.
+  std::function<std::optional<int>(const OpContext&)> forwards;
+  // The single result, if the shapes and known inputs decide it: the node becomes a Constant.
+  std::function<std::optional<Tensor>(const OpContext&)> folds;
+  // On static shapes: the byte offset at which the result already lies within input 0, if it does.
+  // No kernel runs then, unless the op `checks`.
+  std::function<std::optional<size_t>(const OpContext&)> view;
+  // The inputs, all variables, that the op overwrites. Output k is the k-th of them afterwards.
+  std::function<std::vector<int>(const OpContext&)> writes;
+  // Inputs from this one on lend only their type. Kernels get null for them.
+  int shape_only_from = kAnyCount;
+
+  Sharing sharing = Sharing::kFollowsInputs;
+  // The kernel is there to refuse bad values, so it runs even if the result is a view.
+  bool checks = false;
+  // Output 0 may be given the memory of an input of the same type that nothing else needs.
+  bool in_place = false;
+  // The result depends on more than the inputs' values, so it is never folded or merged.
+  bool impure = false;
+};
+
+// Throws if the name is taken.
+const OpDef& RegisterOp(OpDef op);
+// Throws, with the nearest name, if there is no such op.
+const OpDef& FindOp(std::string_view name);
+// Sorted by name.
+std::vector<const OpDef*> RegisteredOps();
+
+// Registers ops when the library loads: `const OpFamily kFamily({OpDef{...}, ...});`
+struct OpFamily {
+  explicit OpFamily(std::vector<OpDef> ops);
+};
+
+// Checks the node against its op, and fills in default attributes, `types` and `per_tower`.
+void InferNode(const GraphDef& graph, Node& node);
+
+// Of a node with static shapes.
+double Flops(const OpContext& context);
+// The inputs that the node overwrites.
+std::vector<int> WrittenInputs(const OpContext& context);
+// "node 'name' (Op)", for messages.
+std::string Describe(const Node& node);
+
+}  // namespace gr

@@ -1,0 +1,44 @@
+// General passes over a graph. Each takes linear time, and none recurses.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "graphrun/graph/op.h"
+
+namespace gr {
+
+// Puts each node after its inputs, and otherwise keeps the order. Throws, naming it, on a cycle.
+// Returns each node's new index.
+std::vector<int> Sort(GraphDef& graph);
+
+// Sorts, then checks names, nodes, metrics, outputs and updates, and infers all types afresh.
+void Verify(GraphDef& graph);
+
+// Sorts, and drops the nodes that no metric, output or update needs, except those that `keep` picks.
+void Prune(GraphDef& graph, const std::function<bool(const Node&)>& keep = {});
+
+// Makes the users of each key, metrics and outputs included, take its value. Follows chains.
+void ReplaceUses(GraphDef& graph, const std::map<ValueId, ValueId>& replacements);
+
+// For each node, the nodes that use it, once per use. A control dependency counts as a use, and a
+// metric, output or update as a use by kOutside.
+inline constexpr int kOutside = -1;
+std::vector<std::vector<int>> Users(const GraphDef& graph);
+
+// For each node of a sorted graph: whether it writes a variable or depends on a node that does.
+// Such late nodes run in graph order, after all the others.
+std::vector<bool> LateNodes(const GraphDef& graph);
+
+// Computes the outputs of a node from its inputs.
+using Evaluator = std::function<std::vector<Tensor>(const OpContext&, std::vector<Tensor>&)>;
+
+// Infers all types afresh. On the way it drops the nodes that change nothing, and turns those whose
+// results are known, and not large, into constants. Prunes.
+void FoldConstants(GraphDef& graph, const Evaluator& evaluate);
+
+// Merges the nodes of one tower and device that compute the same value. Prunes.
+void MergeCommonSubexpressions(GraphDef& graph);
+
+}  // namespace gr

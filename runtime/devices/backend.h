@@ -1,0 +1,60 @@
+// What a session needs from a kind of device.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graphrun/runtime/plan/plan.h"
+
+namespace gr {
+
+// An instruction's kernel refused its values.
+struct InstructionFailure {
+  int instruction = 0;
+  std::exception_ptr error;
+};
+
+// A plan with its memory, ready to run again and again.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // Starts a run on host data, one pointer per Plan::feeds, that stays valid until its Finish().
+  // A back end has at most kRunsInFlight unfinished runs over all its runners. They take effect,
+  // and are finished, in the order started.
+  virtual void Start(std::span<const void* const> feeds) = 0;
+
+  // Waits for the oldest unfinished run, and copies its results to host memory, one pointer per
+  // Plan::fetches. If a kernel failed, it returns the earliest failure instead. Then neither this
+  // run nor any other in flight has passed kCommit, and the others return a failure too. Once they
+  // are finished, the back end works again.
+  virtual std::optional<InstructionFailure> Finish(std::span<void* const> results) = 0;
+};
+
+inline constexpr int kRunsInFlight = 2;
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Whether the node can run in its own memory. If not, it is planned for kHostMemory.
+  virtual bool HasKernel(const OpContext& context) const = 0;
+  virtual Kernel MakeKernel(const OpContext& context, int memory) = 0;
+  // A plan reuses memory only if it would otherwise need more than this. Reuse keeps caches warm,
+  // but orders instructions that could have overlapped.
+  virtual size_t ReuseThreshold() const = 0;
+
+  // Aligned to kBufferAlignment. Throws, naming the bytes needed, if there is not enough.
+  virtual std::shared_ptr<void> Allocate(int memory, size_t bytes) = 0;
+  // These block, and are called only while no run is in flight.
+  virtual void Upload(int memory, void* to, const void* from, size_t bytes) = 0;
+  virtual void Download(int memory, void* to, const void* from, size_t bytes) = 0;
+
+  // `variables` has one address per Plan::variables. The plan and the back end outlive the runner.
+  // May be called while a run of another runner is in flight.
+  virtual std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) = 0;
+};
+
+}  // namespace gr

@@ -1,0 +1,38 @@
+// Finds GPUs, through the CUDA module that is loaded at run time.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace gr {
+
+class Backend;
+
+struct GpuInfo {
+  int id = 0;
+  std::string name;
+  size_t memory_bytes = 0;
+};
+
+struct GpuSurvey {
+  std::vector<GpuInfo> gpus;
+  // If there are none: the cause.
+  std::string why_none;
+  // The machine has a GPU that cannot be used, so falling back to the CPU should not be silent.
+  bool unusable = false;
+};
+
+// Quick where there is no driver.
+const GpuSurvey& FindGpus();
+
+struct GpuOptions {
+  // Lets convolutions and matrix products round their operands to 10 bits.
+  bool tf32 = false;
+};
+
+// Memory k of its plans lies on the GPU ids[k]. Throws, with the cause, if one cannot be used.
+std::unique_ptr<Backend> MakeGpuBackend(const std::vector<int>& ids, const GpuOptions& options);
+
+}  // namespace gr

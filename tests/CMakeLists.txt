@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the library, so their own code is built for compile speed.
+add_library(test_settings INTERFACE)
+target_compile_options(test_settings INTERFACE -O0)
+target_include_directories(test_settings INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(test_settings INTERFACE graphrun fmt::fmt GTest::gmock)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC test_settings)
+set_source_files_properties(support/files.cc PROPERTIES COMPILE_DEFINITIONS
+  "GRAPHRUN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
+
+# Makes the program <name>_tests from the sources in the given folders of tests/.
+function(graphrun_add_tests name)
+  list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  if(sources)
+    add_executable(${name}_tests ${sources})
+    target_link_libraries(${name}_tests PRIVATE test_support GTest::gmock_main)
+    gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                         PROPERTIES TIMEOUT 300)
+  endif()
+endfunction()
+
+graphrun_add_tests(graph graph)
+graphrun_add_tests(placer placer)
+graphrun_add_tests(runtime runtime)
+
+# Folders with needs of their own bring their own CMakeLists.txt.
+file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt */*/CMakeLists.txt)
+foreach(file ${folders})
+  get_filename_component(folder ${file} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
