@@ -1,0 +1,73 @@
+// The sizes that kernels work with, as plain data, from nodes with static shapes. Not part of the
+// public API.
+#pragma once
+
+#include "graphrun/graph/op.h"
+#include "graphrun/ops/scalar.h"
+
+namespace gr {
+
+// Of MatMul and FusedMatMul: [m, k] x [k, n], after the transposes.
+struct MatMulGeometry {
+  int64_t m, k, n;
+  bool transpose_a, transpose_b;
+};
+MatMulGeometry MatMulGeometryOf(const OpContext& context);
+
+// Of a fused op; kIdentity for a node without that attribute.
+ScalarOp ActivationOf(const OpContext& context);
+
+// Tap t of window o lies at o * stride - pad_before + t * dilation of the input.
+struct WindowAxis {
+  int64_t in, out, taps, stride, dilation, pad_before, pad_after;
+};
+
+// Of a convolution or a pool. Gradient ops have the geometry of their forward op.
+struct WindowGeometry {
+  int64_t batch, in_channels, out_channels;
+  WindowAxis height, width;
+};
+// Of any op of conv.h.
+WindowGeometry ConvGeometryOf(const OpContext& context);
+// Of any op of pool.h, or of the pool in the ConvPool ops.
+WindowGeometry PoolGeometryOf(const OpContext& context);
+
+// Of ReduceSum, ReduceMax, ReduceMin and SumLike: the input's shape without its sizes of 1, and
+// with neighbours of one kind merged, so that kept and reduced axes alternate. The rank may be 0.
+struct ReduceGeometry {
+  int rank;
+  int64_t sizes[kMaxRank];
+  bool reduced[kMaxRank];
+};
+ReduceGeometry ReduceGeometryOf(const OpContext& context);
+
+// A shape seen as [outer, size, inner] around one axis. For axis -1, size is 1 and outer is 1.
+struct AxisGeometry {
+  int64_t outer, size, inner;
+};
+AxisGeometry AroundAxis(const Shape& shape, int axis);
+
+// Of Slice, SliceGrad and ConcatGrad: the part is `count` places of the whole's axis.
+struct SliceGeometry {
+  AxisGeometry whole;
+  int64_t start, step, count;
+};
+SliceGeometry SliceGeometryOf(const OpContext& context);
+
+// Of Transpose: the result's sizes, and the input's stride in elements along each. Axes that stay
+// neighbours are merged, and sizes of 1 dropped. The rank is at least 1.
+struct TransposeGeometry {
+  int rank;
+  int64_t sizes[kMaxRank];
+  int64_t strides[kMaxRank];
+};
+TransposeGeometry TransposeGeometryOf(const OpContext& context);
+
+// Of ApplySgd and ApplyAdam. Group g starts at input scalars + g * (written + 1), with its gradient
+// last, and at output g * written.
+struct UpdateGeometry {
+  int scalars, written, groups;
+};
+UpdateGeometry UpdateGeometryOf(const OpContext& context);
+
+}  // namespace gr

@@ -1,0 +1,34 @@
+// Reductions within one tower.
+//
+//   ReduceSum ReduceMax ReduceMin {axes: ints, keep_dims: bool = false}(x)
+//       Numbers. Axes may be negative and may not repeat; no axes reduce nothing. Integers wrap,
+//       and NaN wins. Over no elements they give 0, the lowest value (-inf for floats) and the
+//       highest. Tied extremes share the gradient equally.
+//   SumLike(x, like)
+//       Sums x down to the shape of `like`, which lends only its type: it undoes broadcasting.
+//   ArgMax ArgMin {axis: int = -1}(x)
+//       Numbers, to int64 without that axis, which may not be empty. The first NaN wins, or else
+//       the first of the tied.
+#pragma once
+
+#include "graphrun/graph/builder.h"
+
+namespace gr {
+
+// Over all axes.
+Value ReduceSum(const Value& x);
+Value ReduceMean(const Value& x);
+Value ReduceMax(const Value& x);
+Value ReduceMin(const Value& x);
+
+Value ReduceSum(const Value& x, const Ints& axes, bool keep_dims = false);
+// Of floats. NaN over no elements.
+Value ReduceMean(const Value& x, const Ints& axes, bool keep_dims = false);
+Value ReduceMax(const Value& x, const Ints& axes, bool keep_dims = false);
+Value ReduceMin(const Value& x, const Ints& axes, bool keep_dims = false);
+
+Value SumLike(const Value& x, const Value& like);
+Value ArgMax(const Value& x, int64_t axis = -1);
+Value ArgMin(const Value& x, int64_t axis = -1);
+
+}  // namespace gr
