@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "graphrun/graph/builder.h"
+
+namespace gr::nn {
+
+// The defaults are PyTorch's. Keras has rate 0.01, epsilon 1e-3 and the biased variance.
+struct BatchNormOptions {
+  // How far each training step moves the running statistics towards the batch's.
+  double rate = 0.1;
+  double epsilon = 1e-5;
+  // Whether the running variance follows the batch's with divisor n - 1, not n.
+  bool unbiased = true;
+  // Normalises each tower's rows by their own statistics. That saves waiting for the other towers,
+  // but the result then depends on their number.
+  bool per_tower = false;
+};
+
+// Normalises each channel (the last axis) of `x`, then applies NAME/scale and NAME/bias. Training
+// uses the statistics of the global batch, or of each micro-batch. Evaluation uses NAME/mean and
+// NAME/variance, which follow the statistics of the whole global batch, once a step.
+Value BatchNorm(const std::string& name, const Value& x, const BatchNormOptions& options = {});
+
+}  // namespace gr::nn

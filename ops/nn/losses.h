@@ -1,0 +1,32 @@
+// Losses and metrics. Each is a mean over the global batch, for Graph::Metric and for Minimize.
+//
+// `weights` is optional. It has one number per value, or per index of the values' leading axes,
+// and no gradient. A negative or non-finite weight fails the step.
+#pragma once
+
+#include "graphrun/graph/builder.h"
+
+namespace gr::nn {
+
+// Softmax cross-entropy of `logits` [..., classes] against integer `labels` [...].
+WeightedMean CrossEntropy(const Value& logits, const Value& labels, const Value& weights = {});
+
+// The mean over all elements of (predictions - targets)². The shapes must be equal.
+WeightedMean SquaredError(const Value& predictions, const Value& targets,
+                          const Value& weights = {});
+
+// The share of `labels` [...] that name the largest of their `logits` [..., classes].
+WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& weights = {});
+
+// The mean of all elements of `values`, whose first axis is the tower's rows.
+WeightedMean MeanOverRows(const Value& values, const Value& weights = {});
+
+// A tower's own mean and its weight, both scalars. At weight 0 the tower adds nothing to the mean
+// or to the gradients, even if its value is NaN.
+WeightedMean Weighted(const Value& value, const Value& weight);
+
+// The sum of the squares of all elements. Scale it and add it to a loss:
+// `loss + 1e-4 * nn::L2Penalty(nn::TrainableVariables(g))`.
+Value L2Penalty(const std::vector<Value>& variables);
+
+}  // namespace gr::nn
