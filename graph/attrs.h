@@ -17,6 +17,9 @@ using Attr = std::variant<int64_t, double, bool, std::string, Ints, Shape, Tenso
 // The kind of `attr` as graph files spell it, such as "ints".
 std::string_view KindName(const Attr& attr);
 
+// Floats compare by their bits.
+bool Same(const Attr& a, const Attr& b);
+
 class Attrs {
  public:
   using Entry = std::pair<std::string, Attr>;
@@ -45,8 +48,8 @@ class Attrs {
 
   // Sorted by name.
   const std::vector<Entry>& entries() const { return entries_; }
-  // Floats compare by their bits.
   bool operator==(const Attrs& other) const;
+  size_t Hash() const;
 
  private:
   std::vector<Entry> entries_;

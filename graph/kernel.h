@@ -20,6 +20,17 @@ class Workers {
   ~Workers() = default;
 };
 
+// Runs them one after another on the calling thread.
+class SerialWorkers final : public Workers {
+ public:
+  explicit SerialWorkers(size_t piece_scratch_bytes)
+      : scratch_(AllocateHost(piece_scratch_bytes)) {}
+  void Run(int64_t pieces, Body body, const void* closure) override;
+
+ private:
+  std::shared_ptr<void> scratch_;
+};
+
 // The addresses for one run of a kernel, in the memory of its device. They are aligned to their
 // element and no further, and a result's bits must not depend on them. Outputs hold garbage.
 struct KernelArgs {
@@ -85,6 +96,9 @@ struct KernelFamily {
   KernelFamily(KernelTable& table,
                std::initializer_list<std::pair<std::string, KernelFactory>> kernels);
 };
+
+// Whether a node with static shapes has work for a kernel.
+bool NeedsKernel(const OpContext& context);
 
 // Runs one node with static shapes on the calling thread, and returns its outputs. The variables
 // that it writes are changed in `inputs`. An input that lends only its type may be any tensor.

@@ -17,6 +17,17 @@ template <typename E = InputError, typename... Args>
   throw E(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Says which node is wrong, so that a file's reader can add the line.
+class NodeError : public InputError {
+ public:
+  NodeError(std::string node, const std::string& message)
+      : InputError(message), node_(std::move(node)) {}
+  const std::string& node() const { return node_; }
+
+ private:
+  std::string node_;
+};
+
 // Throws `error` again as the same kind of gr::Error, with "place: " before its message. Other
 // exceptions become a RunError.
 [[noreturn]] void RethrowAt(std::string_view place, const std::exception_ptr& error);

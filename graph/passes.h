@@ -16,7 +16,8 @@ std::vector<int> Sort(GraphDef& graph);
 // Sorts, then checks names, nodes, metrics, outputs and updates, and infers all types afresh.
 void Verify(GraphDef& graph);
 
-// Sorts, and drops the nodes that no metric, output or update needs, except those that `keep` picks.
+// Sorts, and drops the nodes that no metric, output or update needs, except those that `keep`
+// picks.
 void Prune(GraphDef& graph, const std::function<bool(const Node&)>& keep = {});
 
 // Makes the users of each key, metrics and outputs included, take its value. Follows chains.

@@ -1,0 +1,166 @@
+#include "graphrun/graph/autodiff.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/graph/op.h"
+
+namespace gr {
+namespace {
+
+using Part = Value GradientParts::*;
+
+Value Sum(const Value& a, const Value& b) {
+  if (!a || !b) return a ? a : b;
+  return a.graph().Add("Add", {a, b});
+}
+
+// One sweep from the objective back to the values asked for. The per-tower part of a shared value's
+// gradient travels unreduced for as long as it can, so that a tied weight is reduced once.
+class BackwardSweep {
+ public:
+  BackwardSweep(const Value& y, const std::vector<Value>& xs) : graph_(y.graph()), y_(y), xs_(xs) {}
+
+  Backward Run() {
+    MarkDependents();
+    if (dependents_.contains(y_.id())) {
+      const Serving scope(y_, Role::kBackward, "gradients");
+      GradientParts& seed = gradients_[y_.id()];
+      (y_.per_tower() ? seed.per_tower : seed.shared) = graph_.Scalar(1, y_.dtype());
+    }
+    for (int n = y_.id().node; n >= 0; --n) Visit(n);
+    for (const Value& x : xs_) result_.gradients.push_back(gradients_[x.id()]);
+    return result_;
+  }
+
+ private:
+  bool Wanted(const Node& node, int i) const {
+    return i < node.op->shape_only_from && dependents_.contains(node.inputs[i]);
+  }
+
+  bool AnyWanted(const Node& node) const {
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (Wanted(node, i)) return true;
+    }
+    return false;
+  }
+
+  void MarkDependents() {
+    for (const Value& x : xs_) dependents_.insert(x.id());
+    for (int n = 0; n <= y_.id().node; ++n) {
+      const Node& node = graph_.def().nodes[n];
+      if (!AnyWanted(node)) continue;
+      for (int output = 0; output < std::ssize(node.types); ++output) {
+        if (IsFloat(node.types[output].dtype)) dependents_.insert({n, output});
+      }
+    }
+  }
+
+  // One part of the gradient of each output.
+  std::vector<Value> Incoming(int n, Part part) const {
+    std::vector<Value> incoming(graph_.def().nodes[n].types.size());
+    for (int output = 0; output < std::ssize(incoming); ++output) {
+      const auto found = gradients_.find({n, output});
+      if (found != gradients_.end()) incoming[output] = found->second.*part;
+    }
+    return incoming;
+  }
+
+  void Visit(int n) {
+    const auto first = gradients_.lower_bound({n, 0});
+    if (first == gradients_.end() || first->first.node != n) return;
+    if (!AnyWanted(graph_.def().nodes[n])) return;
+
+    const Serving scope(Value(graph_, {n, 0}), Role::kBackward, "gradients");
+    const Sharing sharing = graph_.def().nodes[n].op->sharing;
+    result_.crosses_towers |=
+        sharing == Sharing::kCrossToShared || sharing == Sharing::kCrossToPerTower;
+    std::vector<Value> per_tower = Incoming(n, &GradientParts::per_tower);
+    const std::vector<Value> shared = Incoming(n, &GradientParts::shared);
+    if (sharing != Sharing::kCrossToShared) {
+      Propagate(n, per_tower, &GradientParts::per_tower);
+      Propagate(n, shared, &GradientParts::shared);
+      return;
+    }
+    // Each tower's input has reached every tower, so each needs the gradient of them all.
+    for (size_t output = 0; output < per_tower.size(); ++output) {
+      Value& total = per_tower[output];
+      if (total) total = graph_.Add("AllReduce", {total});
+      total = Sum(total, shared[output]);
+    }
+    Propagate(n, per_tower, &GradientParts::per_tower);
+  }
+
+  void Propagate(int n, const std::vector<Value>& incoming, Part part) {
+    if (std::none_of(incoming.begin(), incoming.end(), [](const Value& v) { return bool(v); })) {
+      return;
+    }
+    // A copy, because the graph grows.
+    const Node node = graph_.def().nodes[n];
+    if (!node.op->gradient) Fail("{} has no gradient", Describe(node));
+    GradientContext context{.attrs = node.attrs, .gradients = incoming};
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      context.inputs.emplace_back(graph_, node.inputs[i]);
+      context.wanted.push_back(Wanted(node, i));
+    }
+    for (int output = 0; output < std::ssize(node.types); ++output) {
+      context.outputs.emplace_back(graph_, ValueId{n, output});
+    }
+
+    const std::vector<Value> outgoing = node.op->gradient(context);
+    for (size_t i = 0; i < std::min(outgoing.size(), node.inputs.size()); ++i) {
+      if (!outgoing[i] || !context.wanted[i]) continue;
+      const Value& input = context.inputs[i];
+      if (outgoing[i].dtype() != input.dtype() || !Compatible(outgoing[i].shape(), input.shape())) {
+        Fail("{}: the gradient of input {} is {}, not {}", Describe(node), i,
+             ToString(outgoing[i].type()), ToString(input.type()));
+      }
+      Value& total = gradients_[input.id()].*part;
+      total = Sum(total, outgoing[i]);
+    }
+  }
+
+  Graph graph_;
+  const Value& y_;
+  const std::vector<Value>& xs_;
+  std::set<ValueId> dependents_;
+  std::map<ValueId, GradientParts> gradients_;
+  Backward result_;
+};
+
+}  // namespace
+
+Backward Differentiate(const Value& y, const std::vector<Value>& xs) {
+  if (y.rank() != 0 || !IsFloat(y.dtype())) {
+    Fail("only a float scalar can be differentiated, but '{}' is {}", y.name(), ToString(y.type()));
+  }
+  for (const Value& x : xs) {
+    if (x.graph() != y.graph()) Fail("'{}' is in another graph than '{}'", x.name(), y.name());
+    if (!IsFloat(x.dtype()))
+      Fail("'{}' is {}, so it has no gradient", x.name(), ToString(x.type()));
+  }
+  return BackwardSweep(y, xs).Run();
+}
+
+std::vector<Value> Gradients(const Value& y, const std::vector<Value>& xs) {
+  const Backward backward = Differentiate(y, xs);
+  std::vector<Value> gradients;
+  for (size_t i = 0; i < xs.size(); ++i) {
+    const auto& [per_tower, shared] = backward.gradients[i];
+    if (per_tower && shared) {
+      Fail(
+          "the gradient of '{}' with respect to '{}' has a shared and a per-tower part; "
+          "use Differentiate() to get both",
+          y.name(), xs[i].name());
+    }
+    const Serving scope(xs[i], Role::kBackward, "gradients");
+    gradients.push_back(per_tower ? per_tower
+                        : shared  ? shared
+                                  : y.graph().Add("ZerosLike", {xs[i]}));
+  }
+  return gradients;
+}
+
+}  // namespace gr

@@ -1,0 +1,219 @@
+#include "graphrun/graph/builder.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/graph/op.h"
+
+namespace gr {
+
+struct Graph::State {
+  GraphDef def;
+  Scope scope;
+  std::unordered_map<std::string, int> node_by_name;
+  // The last suffix tried for each name, so that a million "Add"s are named in linear time.
+  std::unordered_map<std::string, int> last_suffix;
+  int64_t next_stream = 0;
+
+  std::string UniqueName(const std::string& wanted) {
+    std::string name = wanted;
+    while (node_by_name.contains(name)) name = fmt::format("{}_{}", wanted, ++last_suffix[wanted]);
+    return name;
+  }
+
+  // A node with what the scope gives, except control dependencies.
+  Node Start(std::string name, std::string_view op, Attrs attrs) const {
+    return {.name = std::move(name),
+            .op = &FindOp(op),
+            .attrs = std::move(attrs),
+            .role = scope.role,
+            .origin = scope.origin,
+            .split = scope.split};
+  }
+
+  ValueId Append(Node node) {
+    if (def.placement) Fail("cannot add {} to a graph that is already placed", Describe(node));
+    if (node.name.empty()) Fail("a node of op {} needs a name", node.op->name);
+    if (node_by_name.contains(node.name)) Fail("the name '{}' is already taken", node.name);
+    const ValueId id = def.Add(std::move(node));
+    Index(id.node);
+    return id;
+  }
+
+  void Index(int n) {
+    const Node& node = def.nodes[n];
+    node_by_name.emplace(node.name, n);
+    const auto* stream = std::get_if<int64_t>(node.attrs.Find("stream"));
+    if (stream != nullptr && *stream < INT64_MAX) next_stream = std::max(next_stream, *stream + 1);
+  }
+};
+
+namespace {
+
+ValueId IdIn(const Graph& graph, const Value& value, std::string_view user) {
+  if (!value) Fail("{} was given an absent value", user);
+  if (value.graph() != graph) Fail("{} was given '{}' of another graph", user, value.name());
+  return value.id();
+}
+
+ValueId MetricScalar(const Graph& graph, const Value& value, const std::string& metric) {
+  const ValueId id = IdIn(graph, value, fmt::format("metric '{}'", metric));
+  if (value.rank() != 0) {
+    Fail("metric '{}' needs scalars, but '{}' is {}", metric, value.name(), ToString(value.type()));
+  }
+  return id;
+}
+
+template <typename Def>
+void AppendNamed(std::vector<Def>& defs, Def def, std::string_view kind) {
+  if (def.name.empty()) Fail("each {} needs a name", kind);
+  if (std::any_of(defs.begin(), defs.end(), [&](const Def& old) { return old.name == def.name; })) {
+    Fail("the {} '{}' is already defined", kind, def.name);
+  }
+  defs.push_back(std::move(def));
+}
+
+}  // namespace
+
+Graph::Graph() : state_(std::make_shared<State>()) {}
+
+Graph::Graph(GraphDef def) : Graph() {
+  state_->def = std::move(def);
+  for (int n = 0; n < std::ssize(state_->def.nodes); ++n) state_->Index(n);
+}
+
+Value Graph::Input(const std::string& name, DType dtype, Shape shape) {
+  const TensorType type{dtype, std::move(shape)};
+  return {*this, state_->Append(state_->Start(name, "Input", {{"type", type}}))};
+}
+
+Value Graph::Constant(const Tensor& value) {
+  // A copy, because the caller may change or free its tensor.
+  const std::string name = state_->UniqueName(scope().prefix + "Constant");
+  return {*this, state_->Append(state_->Start(name, "Constant", {{"value", value.Clone()}}))};
+}
+
+Value Graph::Scalar(double value, DType dtype) { return Constant(Tensor::Scalar(value, dtype)); }
+
+Value Graph::Variable(const std::string& name, const Shape& shape, const Initializer& start,
+                      const VariableOptions& options) {
+  Initializer own = start;
+  if (own.values.elements() > 0) own.values = own.values.Clone();
+  return {*this, state_->Append(state_->Start(scope().prefix + name, "Variable",
+                                              VariableAttrs(shape, own, options)))};
+}
+
+Value Graph::Reserved(std::string_view name) {
+  const TensorType type = reserved::TypeOf(name);
+  const auto found = state_->node_by_name.find(std::string(name));
+  if (found != state_->node_by_name.end()) return {*this, {found->second, 0}};
+  // Outside all scopes, since all later users share it.
+  return {*this,
+          state_->Append(
+              {.name = std::string(name), .op = &FindOp("Input"), .attrs = {{"type", type}}})};
+}
+
+Value Graph::Step() { return Reserved(reserved::kStep); }
+Value Graph::Epoch() { return Reserved(reserved::kEpoch); }
+Value Graph::Training() { return Reserved(reserved::kTraining); }
+
+Value Graph::Add(std::string_view op, const std::vector<Value>& inputs, Attrs attrs,
+                 const std::string& name) {
+  const std::string wanted = scope().prefix + (name.empty() ? std::string(op) : name);
+  Node node = state_->Start(state_->UniqueName(wanted), op, std::move(attrs));
+  for (const Value& input : inputs) node.inputs.push_back(IdIn(*this, input, op));
+  node.after = scope().after;
+  return {*this, state_->Append(std::move(node))};
+}
+
+WeightedMean Graph::Metric(const std::string& name, const WeightedMean& mean) {
+  AppendNamed(state_->def.metrics,
+              {name, MetricScalar(*this, mean.sum, name), MetricScalar(*this, mean.weight, name)},
+              "metric");
+  return mean;
+}
+
+void Graph::SumMetric(const std::string& name, const Value& value) {
+  AppendNamed(state_->def.metrics, {name, MetricScalar(*this, value, name)}, "metric");
+}
+
+Value Graph::Output(const std::string& name, const Value& value) {
+  const ValueId id = IdIn(*this, value, "Output");
+  value.type();  // Throws if the node gives no value.
+  AppendNamed(state_->def.outputs, {name, id}, "output");
+  return value;
+}
+
+void Graph::Update(const Value& value) {
+  state_->def.updates.push_back(IdIn(*this, value, "Update").node);
+}
+
+int64_t Graph::NewRandomStream() { return state_->next_stream++; }
+
+std::vector<Value> Graph::Variables() const {
+  std::vector<Value> variables;
+  for (int n = 0; n < std::ssize(def().nodes); ++n) {
+    if (def().nodes[n].Is("Variable")) variables.emplace_back(*this, ValueId{n, 0});
+  }
+  return variables;
+}
+
+Value Graph::Get(std::string_view name) const {
+  if (const std::optional<ValueId> id = def().Find(name)) return {*this, *id};
+  std::vector<std::string> known;
+  for (const Node& node : def().nodes) known.push_back(node.name);
+  Fail("the graph has no node '{}'{}", name, Suggestion(name, known));
+}
+
+Defaults& Graph::defaults() { return state_->def.defaults; }
+Scope& Graph::scope() { return state_->scope; }
+const GraphDef& Graph::def() const { return state_->def; }
+
+Graph Value::graph() const {
+  if (!state_) Fail("an absent value was used");
+  return Graph(state_);
+}
+
+Value Value::output(int index) const {
+  if (index < 0 || index >= std::ssize(node().types)) {
+    Fail("{} has no output {}", Describe(node()), index);
+  }
+  return {graph(), {id_.node, index}};
+}
+
+const Node& Value::node() const { return graph().def().producer(id_); }
+
+const TensorType& Value::type() const {
+  const Node& producer = node();
+  if (producer.types.empty()) Fail("{} gives no value", Describe(producer));
+  return producer.types[id_.output];
+}
+
+std::string Value::name() const { return graph().def().NameOf(id_); }
+
+NameScope::NameScope(const Graph& graph, const std::string& name) : ScopeGuard(graph) {
+  scope().prefix += name + "/";
+}
+
+ControlDependencies::ControlDependencies(const Graph& graph, const std::vector<Value>& values)
+    : ScopeGuard(graph) {
+  for (const Value& value : values) {
+    scope().after.push_back(IdIn(graph, value, "ControlDependencies").node);
+  }
+}
+
+OnSplitDevice::OnSplitDevice(const Graph& graph, int index) : ScopeGuard(graph) {
+  scope().split = index;
+}
+
+Serving::Serving(const Value& origin, Role role, const std::string& prefix)
+    : ScopeGuard(origin.graph()) {
+  const Node& node = origin.node();
+  scope().prefix = fmt::format("{}/{}/", prefix, node.name);
+  scope().role = role;
+  scope().origin = node.name;
+  scope().split = node.split;
+}
+
+}  // namespace gr

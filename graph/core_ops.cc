@@ -1,0 +1,132 @@
+#include "graphrun/graph/core_ops.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/graph/op.h"
+
+namespace gr {
+namespace {
+
+using Words = std::vector<std::string>;
+// In the order of their enums.
+const Words kUses = {"trainable", "state", "internal"};
+const Words kSyncs = {"mirrored", "per_tower", "sum_on_read", "mean_on_read"};
+const Words kStarts = {"constant", "uniform", "normal", "truncated_normal"};
+
+int Choice(const Attrs& attrs, std::string_view name, const Words& words) {
+  const std::string& word = attrs.GetString(name);
+  const auto found = std::find(words.begin(), words.end(), word);
+  if (found == words.end()) Fail("'{}' must be one of {}, not '{}'", name, Join(words), word);
+  return static_cast<int>(found - words.begin());
+}
+
+std::vector<TensorType> InferInput(const OpContext& context) {
+  const TensorType& type = context.attrs().GetType("type");
+  if (!type.shape.empty() && std::count(type.shape.begin() + 1, type.shape.end(), kBatch) > 0) {
+    Fail("only the first size of an input can be the batch, but it is {}", ToString(type));
+  }
+  if (IsReservedInput(context.node())) {
+    const TensorType expected = reserved::TypeOf(PublicName(context.node()));
+    if (type != expected) Fail("expected the type {}, not {}", ToString(expected), ToString(type));
+  }
+  return {type};
+}
+
+void CheckInitializer(const Initializer& start, const TensorType& type) {
+  if (start.values.elements() > 0 && start.values.type() != type) {
+    Fail("its initial value is {}, not {}", ToString(start.values.type()), ToString(type));
+  }
+  if (start.kind == "constant") {
+    Tensor::Scalar(start.a, type.dtype);  // Throws if the type cannot hold it.
+    return;
+  }
+  if (!IsFloat(type.dtype)) Fail("only floats can start at random, not {}", ToString(type));
+  const double least_b = start.kind == "uniform" ? start.a : 0;
+  if (!std::isfinite(start.a) || !std::isfinite(start.b) || start.b < least_b) {
+    Fail("{}({}, {}) is not a distribution", start.kind, start.a, start.b);
+  }
+}
+
+std::vector<TensorType> InferVariable(const OpContext& context) {
+  const TensorType& type = context.attrs().GetType("type");
+  if (!type.shape.is_static()) Fail("a variable needs known sizes, not {}", ToString(type.shape));
+  OptionsOf(context.node());
+  CheckInitializer(InitializerOf(context.node()), type);
+  return {type};
+}
+
+const OpFamily kCoreOps({
+    {.name = "Input",
+     .summary = "() -> the value fed under the node's name",
+     .min_inputs = 0,
+     .attrs = {{"type", TensorType{}, kRequired}},
+     .infer = InferInput,
+     .impure = true},
+    {.name = "Constant",
+     .summary = "() -> its value",
+     .min_inputs = 0,
+     .attrs = {{"value", Tensor(), kRequired}},
+     .infer = [](const OpContext& c) { return std::vector{c.attrs().GetTensor("value").type()}; }},
+    {.name = "Variable",
+     .summary = "() -> a value kept between steps, which starts as init(a, b) or as values",
+     .min_inputs = 0,
+     .attrs = {{"type", TensorType{}, kRequired},
+               {"use", kUses[0]},
+               {"sync", kSyncs[0]},
+               {"init", kStarts[0]},
+               {"init_a", 0.0},
+               {"init_b", 0.0},
+               {"values", Tensor()}},
+     .infer = InferVariable,
+     .impure = true},
+    {.name = "Blank",
+     .summary = "() -> a type without a value; only in plans",
+     .min_inputs = 0,
+     .attrs = {{"type", TensorType{}, kRequired}},
+     .infer = [](const OpContext& c) { return std::vector{c.attrs().GetType("type")}; },
+     .impure = true},
+});
+
+}  // namespace
+
+TensorType reserved::TypeOf(std::string_view name) {
+  if (name == kStep || name == kEpoch || name == kRows || name == kFirstRow) return {kInt64, {}};
+  if (name == kRate) return {kFloat64, {}};
+  if (name == kTraining) return {kBool, {}};
+  if (name == kRandom) return {kInt64, {2}};
+  Fail("'{}' is not a reserved input, and no other may start with '$'", name);
+}
+
+const std::string& PublicName(const Node& node) {
+  return node.source.empty() ? node.name : node.source;
+}
+
+bool IsReservedInput(const Node& node) {
+  return node.Is("Input") && PublicName(node).starts_with('$');
+}
+
+Attrs VariableAttrs(const Shape& shape, const Initializer& start, const VariableOptions& options) {
+  return {{"type", TensorType{options.dtype, shape}},
+          {"use", kUses[static_cast<int>(options.use)]},
+          {"sync", kSyncs[static_cast<int>(options.sync)]},
+          {"init", start.kind},
+          {"init_a", start.a},
+          {"init_b", start.b},
+          {"values", start.values}};
+}
+
+Initializer InitializerOf(const Node& variable) {
+  const Attrs& attrs = variable.attrs;
+  return {kStarts[Choice(attrs, "init", kStarts)], attrs.GetFloat("init_a"),
+          attrs.GetFloat("init_b"), attrs.GetTensor("values")};
+}
+
+VariableOptions OptionsOf(const Node& variable) {
+  const Attrs& attrs = variable.attrs;
+  return {attrs.GetType("type").dtype, static_cast<VariableUse>(Choice(attrs, "use", kUses)),
+          static_cast<VariableSync>(Choice(attrs, "sync", kSyncs))};
+}
+
+}  // namespace gr

@@ -1,0 +1,71 @@
+#include "graphrun/graph/proto_text.h"
+
+#include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <climits>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr {
+namespace {
+
+namespace pb = google::protobuf;
+
+struct FirstError : pb::io::ErrorCollector {
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int at_line, int at_column, absl::string_view text) override {
+#else
+  void AddError(int at_line, int at_column, const std::string& text) override {
+#endif
+    if (!cause.empty()) return;
+    line = at_line + 1;
+    column = at_column + 1;
+    cause = text;
+  }
+
+  int line = 0;
+  int column = 0;
+  std::string cause;
+};
+
+int CountLines(std::string_view text) {
+  while (text.ends_with('\n') || text.ends_with('\r')) text.remove_suffix(1);
+  return static_cast<int>(std::count(text.begin(), text.end(), '\n')) + 1;
+}
+
+}  // namespace
+
+void ParseProtoText(std::string_view text, const std::string& file, pb::Message& message,
+                    TextPlaces* places) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    Fail("{}: the file is in UTF-16; save it as UTF-8", file);
+  }
+  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
+    Fail("{}: the file is empty", file);
+  }
+  if (text.size() > INT_MAX) Fail("{}: the file is larger than 2 GiB", file);
+
+  FirstError error;
+  pb::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.WriteLocationsTo(places);
+  pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
+  if (parser.Parse(&stream, &message) && error.cause.empty()) return;
+  Fail("{}:{}:{}: {}{}", file, error.line, error.column, error.cause,
+       error.line >= CountLines(text) ? " (this is the last line; is the file cut off?)" : "");
+}
+
+std::string ProtoLine(const pb::Message& message) {
+  pb::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  printer.SetUseShortRepeatedPrimitives(true);
+  printer.SetUseUtf8StringEscaping(true);
+  std::string line;
+  printer.PrintToString(message, &line);
+  if (line.ends_with(' ')) line.pop_back();
+  return line;
+}
+
+}  // namespace gr

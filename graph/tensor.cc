@@ -1,0 +1,148 @@
+#include "graphrun/graph/tensor.h"
+
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr {
+namespace {
+
+void ExpectStatic(const Shape& shape) {
+  if (!shape.is_static()) Fail("a tensor needs known sizes, not {}", ToString(shape));
+}
+
+// Whether casting `value` to To is defined and, for a whole-number type, keeps its whole part.
+template <typename To, typename From>
+bool InRange(From value) {
+  if constexpr (std::is_floating_point_v<To>) {
+    return true;
+  } else {
+    // long double holds every int64 and every double exactly.
+    const auto wide = static_cast<long double>(value);
+    return wide >= std::numeric_limits<To>::lowest() && wide <= std::numeric_limits<To>::max();
+  }
+}
+
+template <typename To, typename From>
+void Convert(const From* from, To* to, int64_t count) {
+  constexpr bool kAlwaysFits = (std::is_floating_point_v<From> && std::is_floating_point_v<To>) ||
+                               (std::is_integral_v<From> && std::numeric_limits<From>::digits <=
+                                                                std::numeric_limits<To>::digits);
+  for (int64_t i = 0; i < count; ++i) {
+    const From value = from[i];
+    if constexpr (!kAlwaysFits) {
+      if (!InRange<To>(value) ||
+          static_cast<long double>(static_cast<To>(value)) != static_cast<long double>(value)) {
+        Fail("element {} is {}, which {} cannot hold", i, +value, ToString(DTypeOf<To>()));
+      }
+    }
+    to[i] = static_cast<To>(value);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<void> AllocateHost(size_t bytes) {
+  // calloc leaves large blocks untouched, so they cost no memory until they are used.
+  constexpr size_t kAlignment = 256;
+  size_t space = bytes + kAlignment;
+  void* start = std::calloc(space, 1);
+  if (start == nullptr) Fail<RunError>("out of memory: {} are needed", HumanBytes(bytes));
+  const std::shared_ptr<void> block(start, std::free);
+  return {block, std::align(kAlignment, bytes, start, space)};
+}
+
+Tensor::Tensor(DType dtype, Shape shape) : type_{dtype, std::move(shape)} {
+  ExpectStatic(type_.shape);
+  const std::shared_ptr<void> memory = AllocateHost(bytes());
+  data_ = memory.get();
+  owner_ = memory;
+}
+
+Tensor Tensor::View(TensorType type, const void* data, std::shared_ptr<const void> owner) {
+  ExpectStatic(type.shape);
+  if (data == nullptr && type.shape.elements() > 0) Fail("a view of {} is null", ToString(type));
+  Tensor tensor;
+  tensor.type_ = std::move(type);
+  tensor.data_ = const_cast<void*>(data);
+  tensor.owner_ = std::move(owner);
+  return tensor;
+}
+
+Tensor Tensor::Scalar(double value, DType dtype) {
+  Tensor tensor(dtype, {});
+  tensor.Set(0, value);
+  return tensor;
+}
+
+double Tensor::At(int64_t index) const {
+  if (index < 0 || index >= elements()) Fail("{} has no element {}", ToString(type_), index);
+  return VisitDType(dtype(), [&]<typename T>(T) { return static_cast<double>(data<T>()[index]); });
+}
+
+void Tensor::Set(int64_t index, double value) {
+  if (index < 0 || index >= elements()) Fail("{} has no element {}", ToString(type_), index);
+  VisitDType(dtype(), [&]<typename T>(T) {
+    if (!InRange<T>(value)) Fail("{} cannot hold {}", ToString(dtype()), value);
+    data<T>()[index] = static_cast<T>(value);
+  });
+}
+
+std::vector<double> Tensor::ToDoubles() const {
+  return VisitDType(dtype(), [&]<typename T>(T) {
+    return std::vector<double>(data<T>(), data<T>() + elements());
+  });
+}
+
+Tensor Tensor::Clone() const {
+  Tensor copy(type_);
+  if (bytes() > 0) std::memcpy(copy.data_, data_, bytes());
+  return copy;
+}
+
+Tensor Tensor::Reshaped(Shape shape) const {
+  if (shape.elements() != elements()) {
+    Fail("cannot reshape {} to {}", ToString(type_.shape), ToString(shape));
+  }
+  return View({dtype(), std::move(shape)}, data_, owner_);
+}
+
+Tensor Tensor::Rows(int64_t first, int64_t count) const {
+  if (shape().empty() || first < 0 || count < 0 || count > shape()[0] - first) {
+    Fail("{} has no {} rows from row {}", ToString(type_), count, first);
+  }
+  TensorType type = type_;
+  type.shape[0] = count;
+  const size_t row_bytes = shape().elements(1, shape().rank()) * SizeOf(dtype());
+  return View(std::move(type), static_cast<const char*>(data_) + first * row_bytes, owner_);
+}
+
+Tensor Tensor::ConvertedTo(DType dtype) const {
+  if (dtype == type_.dtype) return *this;
+  Tensor result(dtype, shape());
+  VisitDType(type_.dtype, [&]<typename From>(From) {
+    VisitDType(dtype,
+               [&]<typename To>(To) { Convert(data<From>(), result.data<To>(), elements()); });
+  });
+  return result;
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return type_ == other.type_ &&
+         (data_ == other.data_ || bytes() == 0 || std::memcmp(data_, other.data_, bytes()) == 0);
+}
+
+void Tensor::ExpectDType(DType dtype) const {
+  if (dtype != type_.dtype) Fail("the tensor is {}, not {}", ToString(type_), ToString(dtype));
+}
+
+void Tensor::ExpectElements(size_t count) const {
+  if (count != static_cast<size_t>(elements())) {
+    Fail("{} needs {} values, but got {}", ToString(type_), elements(), count);
+  }
+}
+
+}  // namespace gr

@@ -1,0 +1,110 @@
+#include "graphrun/graph/type.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr {
+namespace {
+
+constexpr std::array<std::string_view, 6> kDTypeNames = {"float32", "float64", "int32",
+                                                         "int64",   "uint8",   "bool"};
+
+std::string_view Trimmed(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  return text;
+}
+
+int64_t ParseDim(std::string_view text) {
+  if (text == "batch") return kBatch;
+  if (text == "?" || text == "-1") return kAnyDim;
+  int64_t size = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, size);
+  if (error != std::errc() || stop != end || size < 0) {
+    Fail("expected a size, 'batch' or '?', but found '{}'", text);
+  }
+  return size;
+}
+
+}  // namespace
+
+bool Shape::is_static() const {
+  return std::all_of(begin(), end(), [](int64_t size) { return size >= 0; });
+}
+
+int64_t Shape::elements(int first, int last) const {
+  // Zeros are left out of the product, so that no part of an accepted shape can overflow.
+  int64_t product = 1;
+  bool symbolic = false;
+  bool zero = false;
+  for (int axis = first; axis < last; ++axis) {
+    const int64_t size = (*this)[axis];
+    symbolic |= size < 0;
+    zero |= size == 0;
+    if (size > 0 && (__builtin_mul_overflow(product, size, &product) || product > kMaxElements)) {
+      Fail("the shape {} has more than {} elements", ToString(*this), kMaxElements);
+    }
+  }
+  if (symbolic) return kAnyDim;
+  return zero ? 0 : product;
+}
+
+int Shape::Axis(int64_t axis) const {
+  if (axis < -rank() || axis >= rank()) {
+    Fail("axis {} is out of range for the shape {}", axis, ToString(*this));
+  }
+  return static_cast<int>(axis < 0 ? axis + rank() : axis);
+}
+
+bool Compatible(const Shape& a, const Shape& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](int64_t x, int64_t y) { return Compatible(x, y); });
+}
+
+std::string ToString(DType dtype) { return std::string(kDTypeNames[static_cast<int>(dtype)]); }
+
+std::string ToString(const Shape& shape) {
+  std::vector<std::string> dims;
+  for (const int64_t size : shape) {
+    dims.push_back(size == kBatch ? "batch" : size == kAnyDim ? "?" : std::to_string(size));
+  }
+  return "[" + Join(dims, ",") + "]";
+}
+
+std::string ToString(const TensorType& type) { return ToString(type.dtype) + ToString(type.shape); }
+
+DType ParseDType(std::string_view text) {
+  const auto* found = std::find(kDTypeNames.begin(), kDTypeNames.end(), text);
+  if (found == kDTypeNames.end()) {
+    Fail("unknown element type '{}'; expected one of {}", text,
+         Join({kDTypeNames.begin(), kDTypeNames.end()}));
+  }
+  return static_cast<DType>(found - kDTypeNames.begin());
+}
+
+Shape ParseShape(std::string_view text) {
+  std::string_view rest = Trimmed(text);
+  if (!rest.starts_with('[') || !rest.ends_with(']')) {
+    Fail("expected a shape such as [batch,28,28], but found '{}'", text);
+  }
+  rest = Trimmed(rest.substr(1, rest.size() - 2));
+  Shape shape;
+  for (size_t start = 0; !rest.empty() && start <= rest.size();) {
+    const size_t comma = std::min(rest.find(',', start), rest.size());
+    shape.push_back(ParseDim(Trimmed(rest.substr(start, comma - start))));
+    start = comma + 1;
+  }
+  return shape;
+}
+
+TensorType ParseTensorType(std::string_view text) {
+  const size_t bracket = text.find('[');
+  if (bracket == std::string_view::npos) return {ParseDType(Trimmed(text)), {}};
+  return {ParseDType(Trimmed(text.substr(0, bracket))), ParseShape(text.substr(bracket))};
+}
+
+}  // namespace gr
