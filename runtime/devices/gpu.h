@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,9 +28,25 @@ struct GpuSurvey {
 // Quick where there is no driver.
 const GpuSurvey& FindGpus();
 
+// How values travel between GPUs. The bits of the results are the same for all.
+enum class GpuLinks : uint8_t {
+  // NCCL for collectives. Otherwise a peer copy, or the host where there is no peer access.
+  kAuto,
+  kNccl,
+  kPeer,
+  kHost,
+};
+
 struct GpuOptions {
   // Lets convolutions and matrix products round their operands to 10 bits.
   bool tf32 = false;
+  // Replays each plan as a CUDA graph from its second run on.
+  bool capture = true;
+  // The most kernels that may run side by side on each device.
+  int streams = 4;
+  GpuLinks links = GpuLinks::kAuto;
+  // How long one call may take before its GPUs are given up.
+  double timeout_seconds = 300;
 };
 
 // Memory k of its plans lies on the GPU ids[k]. Throws, with the cause, if one cannot be used.

@@ -1,0 +1,60 @@
+// Helpers for calling the CUDA runtime.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr::cuda {
+
+// `doing` completes "CUDA failed while ...".
+inline void Expect(cudaError_t result, const char* doing) {
+  if (result == cudaSuccess) return;
+  cudaGetLastError();  // Or a later launch would report it again.
+  Fail<RunError>("CUDA failed while {}: {} ({})", doing, cudaGetErrorString(result),
+                 cudaGetErrorName(result));
+}
+
+// Makes a GPU current, and then restores the host program's own choice.
+class OnCard {
+ public:
+  explicit OnCard(int card) : card_(card) {
+    Expect(cudaGetDevice(&saved_), "looking for the current GPU");
+    if (card_ != saved_) Expect(cudaSetDevice(card_), "choosing a GPU");
+  }
+  OnCard(const OnCard&) = delete;
+  OnCard& operator=(const OnCard&) = delete;
+  ~OnCard() {
+    if (card_ != saved_) cudaSetDevice(saved_);
+  }
+
+ private:
+  int card_;
+  int saved_ = 0;
+};
+
+template <auto Destroy>
+struct Destroyer {
+  void operator()(auto* handle) const { Destroy(handle); }
+};
+using OwnedStream = std::unique_ptr<CUstream_st, Destroyer<cudaStreamDestroy>>;
+using OwnedEvent = std::unique_ptr<CUevent_st, Destroyer<cudaEventDestroy>>;
+
+// It does not wait for the host program's default stream.
+inline OwnedStream NewStream(int card) {
+  const OnCard on(card);
+  cudaStream_t stream = nullptr;
+  Expect(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  return OwnedStream(stream);
+}
+
+inline OwnedEvent NewEvent(int card) {
+  const OnCard on(card);
+  cudaEvent_t event = nullptr;
+  Expect(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  return OwnedEvent(event);
+}
+
+}  // namespace gr::cuda

@@ -1,0 +1,56 @@
+// This process's part of an NCCL communicator. NCCL is loaded when it is first needed.
+#pragma once
+
+#include <nccl.h>
+
+#include <functional>
+#include <map>
+#include <span>
+
+#include "graphrun/runtime/devices/cuda/calls.h"
+#include "graphrun/runtime/devices/postings.h"
+
+namespace gr::cuda {
+
+class NcclWorld {
+ public:
+  // One process makes the id and hands it to the others.
+  static ncclUniqueId NewId();
+
+  // Joins with the ranks in `cards`, each on its card, and waits for all `size` ranks to join.
+  NcclWorld(const ncclUniqueId& id, int size, const std::map<int, int>& cards,
+            double timeout_seconds);
+  NcclWorld(const NcclWorld&) = delete;
+  NcclWorld& operator=(const NcclWorld&) = delete;
+  // Its work must have ended, and the graphs that captured it must be gone.
+  ~NcclWorld();
+
+  // Queues the postings of this process's ranks as one group, in the order of `stream`, which
+  // belongs to `card`.
+  void Exchange(cudaStream_t stream, int card, std::span<const Posting> postings);
+
+  // Throws if a rank has met an error since its work was queued.
+  void ExpectHealthy() const;
+  // Ends the kernels that are waiting for a peer. Does not wait.
+  void Abort() noexcept;
+
+ private:
+  struct Rank {
+    int card = 0;
+    ncclComm_t comm = nullptr;
+    OwnedStream stream;
+    OwnedEvent event;
+  };
+
+  // Calls `post` within a group, with the stream of each of `ranks` between the work on `stream`.
+  void Group(cudaStream_t stream, int card, const std::vector<int>& ranks,
+             const std::function<void()>& post);
+  // The communicators do not block, so that each wait can have a deadline.
+  void Settle(const char* doing) const;
+  bool IsSettled(const char* doing) const;
+
+  std::map<int, Rank> ranks_;
+  double timeout_seconds_;
+};
+
+}  // namespace gr::cuda

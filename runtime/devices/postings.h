@@ -1,0 +1,26 @@
+// The sends and receives that carry out a group of transfers. Not part of the public API.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graphrun/runtime/devices/queue_device.h"
+
+namespace gr {
+
+struct Posting {
+  bool is_send = false;
+  int rank = 0;
+  int peer = 0;
+  void* data = nullptr;
+  size_t bytes = 0;
+};
+
+// The rank of each memory, given its card. NCCL allows one rank per card, so memories share them.
+std::vector<int> RanksOf(const std::vector<int>& cards);
+
+// Between two ranks, the k-th send meets the k-th receive. So every process takes the same list of
+// transfers, and posts those of its own ranks in this order.
+std::vector<Posting> PostingsOf(std::span<const Transfer> transfers, const std::vector<int>& ranks);
+
+}  // namespace gr

@@ -1,0 +1,158 @@
+#include "graphrun/runtime/devices/queue_backend.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/devices/link_check.h"
+#include "graphrun/runtime/devices/queue_runner.h"
+
+namespace gr {
+namespace {
+
+constexpr int kMaxStreams = 32;
+
+}  // namespace
+
+QueueBackend::QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions& options)
+    : device_(std::move(device)), options_(options) {
+  if (options.streams < 1 || options.streams > kMaxStreams) {
+    Fail("a GPU can have 1 to {} streams, not {}", kMaxStreams, options.streams);
+  }
+  if (!(options.timeout_seconds > 0)) {
+    Fail("the timeout for GPUs must be above 0 seconds, not {}", options.timeout_seconds);
+  }
+  for (int memory = 0; memory < device_->memories(); ++memory) {
+    statuses_.push_back(device_->Allocate(memory, sizeof(DeviceStatus)));
+  }
+  board_ = device_->Allocate(kHostMemory, (statuses_.size() + 1) * sizeof(DeviceStatus));
+  ClearStatuses();
+  CheckLinks(*this);
+}
+
+Kernel QueueBackend::MakeKernel(const OpContext& context, int memory) {
+  return memory == kHostMemory ? CpuKernels().Make(context) : device_->MakeKernel(context, memory);
+}
+
+size_t QueueBackend::ReuseThreshold() const {
+  // A session keeps several plans. Beyond this size, one kernel fills the GPU anyway.
+  return std::min(size_t{1} << 30, device_->CapacityOf(0) / 32);
+}
+
+std::shared_ptr<void> QueueBackend::Allocate(int memory, size_t bytes) {
+  ExpectUsable();
+  return device_->Allocate(memory, std::max<size_t>(bytes, 1));
+}
+
+void QueueBackend::Upload(int memory, void* to, const void* from, size_t bytes) {
+  CopyAndWait(memory, {to, from, bytes});
+}
+
+void QueueBackend::Download(int memory, void* to, const void* from, size_t bytes) {
+  CopyAndWait(memory, {to, from, bytes});
+}
+
+std::unique_ptr<Runner> QueueBackend::Prepare(const Plan& plan, std::vector<void*> variables) {
+  return MakeQueueRunner(*this, plan, std::move(variables));
+}
+
+Route QueueBackend::RouteOf(int to_memory, int from_memory, bool collective) {
+  if (options_.links == GpuLinks::kNccl) return Route::kNccl;
+  if (options_.links == GpuLinks::kHost) return Route::kHost;
+  const int to = device_->CardOf(to_memory);
+  const int from = device_->CardOf(from_memory);
+  if (options_.links == GpuLinks::kPeer) {
+    if (to == from || device_->HasPeerAccess(to_memory, from_memory)) return Route::kPeer;
+    Fail("peer copies were asked for, but GPU {} has no peer access to GPU {}", to, from);
+  }
+  if (to == from) return Route::kWithinCard;
+  if (collective) return Route::kNccl;
+  return device_->HasPeerAccess(to_memory, from_memory) ? Route::kPeer : Route::kHost;
+}
+
+std::span<DeviceStatus> QueueBackend::board() {
+  return {static_cast<DeviceStatus*>(board_.get()), statuses_.size() + 1};
+}
+
+int QueueBackend::AwaitRun() {
+  if (finished_ == started_) Fail<Error>("no run is waiting to be finished");
+  const int slot = static_cast<int>(finished_ % kRunsInFlight);
+  Guarded([&] { Await({0, kFirstDoneEvent + slot}); });
+  return slot;
+}
+
+void QueueBackend::FinishRun(bool failed) {
+  ++finished_;
+  halted_ = halted_ || failed;
+  if (halted_ && finished_ == started_) ClearStatuses();
+}
+
+bool QueueBackend::Drain() noexcept {
+  if (finished_ == started_) return !given_up_;
+  try {
+    const int newest = static_cast<int>((started_ - 1) % kRunsInFlight);
+    Guarded([&] { Await({0, kFirstDoneEvent + newest}); });
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+void QueueBackend::ExpectUsable() const {
+  if (given_up_) Fail<RunError>("this session's GPUs were given up earlier: {}", *given_up_);
+}
+
+void QueueBackend::GiveUp(const char* cause) {
+  given_up_ = cause;
+  device_->Abandon();
+}
+
+int QueueBackend::FreeSlot() const {
+  ExpectUsable();
+  if (started_ - finished_ == kRunsInFlight) {
+    Fail<Error>("at most {} runs may be unfinished", kRunsInFlight);
+  }
+  return static_cast<int>(started_ % kRunsInFlight);
+}
+
+void QueueBackend::Await(Event event) {
+  // A sleep lasts at least 50 microseconds, which is a whole step of a small model.
+  constexpr double kSpinSeconds = 0.005;
+  const auto start = std::chrono::steady_clock::now();
+  while (!device_->HasHappened(event)) {
+    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    if (waited.count() > options_.timeout_seconds) {
+      std::vector<std::string> cards;
+      cards.reserve(statuses_.size());
+      for (int memory = 0; memory < device_->memories(); ++memory) {
+        cards.push_back(std::to_string(device_->CardOf(memory)));
+      }
+      Fail<RunError>("gpu:{} did not finish its work within {} s", Join(cards, ","),
+                     options_.timeout_seconds);
+    }
+    if (waited.count() > kSpinSeconds) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+}
+
+void QueueBackend::CopyAndWait(int memory, Piece piece) {
+  if (piece.bytes == 0) return;
+  const Stream stream = {std::max(memory, 0), kBlockingStream};
+  const Event event = {stream.memory, kBlockingEvent};
+  Guarded([&] {
+    device_->Copy(stream, piece);
+    device_->Record(stream, event);
+    Await(event);
+  });
+}
+
+void QueueBackend::ClearStatuses() {
+  static constexpr DeviceStatus kClear;
+  for (int memory = 0; memory < device_->memories(); ++memory) {
+    Upload(memory, status(memory), &kClear, sizeof(kClear));
+  }
+  std::ranges::fill(board(), kClear);
+  halted_ = false;
+}
+
+}  // namespace gr

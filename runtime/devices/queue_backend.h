@@ -1,0 +1,94 @@
+// The back end for a QueueDevice. Not part of the public API.
+#pragma once
+
+#include "graphrun/runtime/devices/gpu.h"
+#include "graphrun/runtime/devices/queue_device.h"
+
+namespace gr {
+
+// The ways from one memory to another.
+enum class Route : uint8_t { kWithinCard, kPeer, kHost, kNccl };
+
+class QueueBackend : public Backend {
+ public:
+  // Checks the options, and the links between the memories.
+  QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions& options);
+
+  bool HasKernel(const OpContext& context) const override { return device_->HasKernel(context); }
+  Kernel MakeKernel(const OpContext& context, int memory) override;
+  size_t ReuseThreshold() const override;
+  std::shared_ptr<void> Allocate(int memory, size_t bytes) override;
+  void Upload(int memory, void* to, const void* from, size_t bytes) override;
+  void Download(int memory, void* to, const void* from, size_t bytes) override;
+  std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) override;
+
+  // The rest is for its runners.
+
+  // The streams and events of each memory that no plan uses.
+  enum : uint8_t { kBlockingStream, kFeedStream, kFirstPlanStream };
+  enum : uint8_t {
+    kBlockingEvent,
+    kFeedEvent,
+    kFirstDoneEvent,
+    kFirstPlanEvent = kFirstDoneEvent + kRunsInFlight
+  };
+  // Every run starts and ends here, so runs do not overlap.
+  static constexpr Stream kOrigin = {0, kFirstPlanStream};
+
+  QueueDevice& device() { return *device_; }
+  const GpuOptions& options() const { return options_; }
+  Route RouteOf(int to_memory, int from_memory, bool collective);
+
+  DeviceStatus* status(int memory) { return static_cast<DeviceStatus*>(statuses_[memory].get()); }
+  // In pinned memory: a copy of each memory's status, and last the host's own.
+  std::span<DeviceStatus> board();
+
+  // Calls `enqueue` with a slot, below kRunsInFlight, that no unfinished run has.
+  template <typename Enqueue>
+  void StartRun(const Enqueue& enqueue) {
+    const int slot = FreeSlot();
+    Guarded([&] {
+      enqueue(slot);
+      device_->Record(kOrigin, {0, kFirstDoneEvent + slot});
+    });
+    ++started_;
+  }
+  // Waits for the oldest unfinished run, and returns its slot.
+  int AwaitRun();
+  // Whether a run before the oldest unfinished one has failed, and halted it.
+  bool halted() const { return halted_; }
+  void FinishRun(bool failed);
+  // Waits for all runs but leaves them unfinished. False if their work may still be going on.
+  bool Drain() noexcept;
+
+ private:
+  // Gives the device up if `action` throws, since work may then be half queued.
+  template <typename Action>
+  void Guarded(const Action& action) {
+    ExpectUsable();
+    try {
+      action();
+    } catch (const std::exception& error) {
+      GiveUp(error.what());
+      throw;
+    }
+  }
+  void ExpectUsable() const;
+  void GiveUp(const char* cause);
+  int FreeSlot() const;
+  void Await(Event event);
+  void CopyAndWait(int memory, Piece piece);
+  void ClearStatuses();
+
+  std::unique_ptr<QueueDevice> device_;
+  GpuOptions options_;
+  std::vector<std::shared_ptr<void>> statuses_;
+  std::shared_ptr<void> board_;
+  int64_t started_ = 0;
+  int64_t finished_ = 0;
+  bool halted_ = false;
+  // Why the device was given up, if it was.
+  std::optional<std::string> given_up_;
+};
+
+}  // namespace gr

@@ -1,0 +1,92 @@
+#include "graphrun/runtime/devices/queue_buffers.h"
+
+namespace gr {
+namespace {
+
+// Returns where `bytes` more start, and moves `end` past them.
+size_t Append(size_t& end, size_t bytes) {
+  const size_t start = end;
+  end += (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  return start;
+}
+
+}  // namespace
+
+QueueBuffers::QueueBuffers(QueueBackend& backend, const Plan& plan, std::vector<void*> variables)
+    : backend_(backend),
+      variables_(std::move(variables)),
+      blocks_(backend.device().memories() - kHostMemory) {
+  const auto block_of = [&](int memory) -> Block& { return blocks_[memory - kHostMemory]; };
+  const auto bytes_of = [&](Plan::Slot slot) { return plan.graph.type({slot.node}).bytes(); };
+  for (const Plan::Arena& arena : plan.arenas) {
+    Append(block_of(arena.memory).first_feed, arena.bytes);
+  }
+  for (const Plan::Slot slot : plan.constants) {
+    constants_.push_back(Append(block_of(slot.memory).first_feed, bytes_of(slot)));
+  }
+  for (const Plan::Slot slot : plan.feeds) {
+    feeds_.push_back(Append(block_of(slot.memory).feed_bytes, bytes_of(slot)));
+  }
+
+  Append(slot_bytes_, backend.device().memories() * sizeof(DeviceStatus));
+  for (int memory = kHostMemory; memory < backend.device().memories(); ++memory) {
+    Block& block = block_of(memory);
+    block.staged_at = Append(slot_bytes_, block.feed_bytes);
+    // The host reads its feeds where they are staged.
+    const int slots = memory == kHostMemory ? 0 : kRunsInFlight;
+    const size_t bytes = block.first_feed + slots * block.feed_bytes;
+    if (bytes > 0) block.data = backend.Allocate(memory, bytes);
+  }
+  for (size_t i = 0; i < plan.feeds.size(); ++i) {
+    staged_feeds_.push_back(block(plan.feeds[i].memory).staged_at + feeds_[i]);
+  }
+  for (const Plan::Fetch& fetch : plan.fetches) {
+    staged_fetches_.push_back(Append(slot_bytes_, fetch.type.bytes()));
+  }
+  pinned_ = backend.Allocate(kHostMemory, kRunsInFlight * slot_bytes_);
+
+  for (size_t i = 0; i < plan.constants.size(); ++i) {
+    const Plan::Slot slot = plan.constants[i];
+    const Tensor& value = *plan.graph.constant({slot.node});
+    backend.Upload(slot.memory, block(slot.memory).at(constants_[i]), value.raw(), value.bytes());
+  }
+}
+
+void* QueueBuffers::Address(const Buffer& buffer, int slot) const {
+  switch (buffer.kind) {
+    case Buffer::Kind::kNone:
+      break;
+    case Buffer::Kind::kArena:
+      return block(buffer.memory).at(buffer.offset);
+    case Buffer::Kind::kVariable:
+      return static_cast<char*>(variables_[buffer.index]) + buffer.offset;
+    case Buffer::Kind::kConstant:
+      return block(buffer.memory).at(constants_[buffer.index] + buffer.offset);
+    case Buffer::Kind::kFeed:
+      if (buffer.memory == kHostMemory) {
+        return Pinned(slot, staged_feeds_[buffer.index] + buffer.offset);
+      }
+      return static_cast<char*>(FeedUpload(buffer.memory, slot).to) + feeds_[buffer.index] +
+             buffer.offset;
+  }
+  return nullptr;
+}
+
+void* QueueBuffers::Extra(int memory, size_t bytes) {
+  return extras_.emplace_back(backend_.Allocate(memory, bytes)).get();
+}
+
+DeviceStatus* QueueBuffers::StagedStatus(int memory, int slot) const {
+  return reinterpret_cast<DeviceStatus*>(Pinned(slot, 0)) + memory;
+}
+
+Piece QueueBuffers::FeedUpload(int memory, int slot) const {
+  const Block& to = block(memory);
+  return {to.at(to.first_feed + slot * to.feed_bytes), Pinned(slot, to.staged_at), to.feed_bytes};
+}
+
+char* QueueBuffers::Pinned(int slot, size_t offset) const {
+  return static_cast<char*>(pinned_.get()) + slot * slot_bytes_ + offset;
+}
+
+}  // namespace gr

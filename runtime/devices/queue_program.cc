@@ -1,0 +1,359 @@
+#include "graphrun/runtime/devices/queue_program.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "graphrun/runtime/devices/streams.h"
+
+namespace gr {
+namespace {
+
+// Each memory has a pool of streams for kernels, and one stream for each other lane.
+enum Lane : uint8_t { kCompute, kCopyIn, kCopyOut, kCommunication, kHostCalls, kLanes };
+
+// Rough times on a GPU. They only decide which tasks share a stream.
+constexpr double kLaunchNanoseconds = 2000;
+constexpr double kSpeedOverCore = 300;
+// A larger result leaves through a copy engine.
+constexpr size_t kMaxMovedResult = 64 << 10;
+
+template <typename T>
+using PerSlot = std::array<T, kRunsInFlight>;
+using Enqueue = std::function<void(Stream, int slot)>;
+
+// Runs the pieces of a CPU kernel one after another.
+class SerialWorkers final : public Workers {
+ public:
+  explicit SerialWorkers(size_t scratch_bytes) : scratch_(AllocateHost(scratch_bytes)) {}
+
+  void Run(int64_t pieces, Body body, const void* closure) override {
+    for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch_.get());
+  }
+
+ private:
+  std::shared_ptr<void> scratch_;
+};
+
+struct Operands {
+  std::vector<void*> inputs;
+  std::vector<void*> outputs;
+  void* scratch = nullptr;
+
+  KernelArgs args() const { return {inputs.data(), outputs.data(), scratch}; }
+};
+
+bool Overlap(const Buffer& a, const Buffer& b) {
+  return a.kind == b.kind && a.memory == b.memory && a.index == b.index &&
+         a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+}
+
+bool WritesVariable(const Instruction& instruction) {
+  return std::ranges::any_of(instruction.outputs, [](const Buffer& buffer) {
+    return buffer.kind == Buffer::Kind::kVariable;
+  });
+}
+
+// For each node, whether its value goes into or comes out of a reduction over towers.
+std::vector<bool> CollectiveNodes(const GraphDef& graph) {
+  std::vector<bool> collective(graph.nodes.size());
+  for (size_t n = 0; n < graph.nodes.size(); ++n) {
+    if (!graph.nodes[n].Is("TreeReduce")) continue;
+    collective[n] = true;
+    for (const ValueId input : graph.nodes[n].inputs) collective[input.node] = true;
+  }
+  return collective;
+}
+
+class ProgramBuilder {
+ public:
+  ProgramBuilder(QueueBackend& backend, const Plan& plan, QueueBuffers& buffers,
+                 HostFailures& host_failures)
+      : backend_(backend),
+        device_(&backend.device()),
+        plan_(plan),
+        buffers_(buffers),
+        host_failures_(host_failures),
+        collective_(CollectiveNodes(plan.graph)) {}
+
+  std::vector<QueueStep> Build() {
+    AddTask(0, kCompute, {}, {});
+    for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+      task_of_.push_back(AddInstruction(static_cast<int>(i)));
+    }
+    // The next run must halt everywhere too, even if this one has nothing to commit.
+    if (!committed_) AddCommit(AllTasks());
+    for (int memory = kHostMemory; memory < device_->memories(); ++memory) AddResults(memory);
+    AddTask(0, kCompute, AllTasks(), {});
+    return Steps();
+  }
+
+ private:
+  // Each Add function returns the task whose end is the end of what it added.
+  int AddTask(int memory, Lane lane, std::vector<int> after, Enqueue enqueue,
+              double nanoseconds = 0) {
+    if (after.empty() && !tasks_.empty()) after = {0};
+    if (enqueue) nanoseconds += kLaunchNanoseconds;
+    tasks_.push_back({memory * kLanes + lane, nanoseconds, std::move(after)});
+    work_.push_back(std::move(enqueue));
+    return static_cast<int>(tasks_.size()) - 1;
+  }
+
+  std::vector<int> AllTasks() const {
+    std::vector<int> all(tasks_.size());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+
+  int AddInstruction(int index) {
+    const Instruction& instruction = plan_.instructions[index];
+    std::vector<int> after;
+    after.reserve(instruction.after.size());
+    for (const int before : instruction.after) after.push_back(task_of_[before]);
+    if (instruction.kind == Instruction::Kind::kCommit) return AddCommit(after);
+    if (instruction.kind == Instruction::Kind::kCopy) return AddCopy(instruction, after);
+    if (instruction.memory == kHostMemory) return AddHostKernel(index, after);
+
+    DeviceStatus* status = backend_.status(instruction.memory);
+    const auto launch = [device = device_, &instruction, operands = OperandsOf(instruction), status,
+                         index](Stream stream, int slot) {
+      device->Launch(stream, instruction.kernel, operands[slot].args(), status, index);
+    };
+    return AddTask(instruction.memory, kCompute, after, launch,
+                   instruction.nanoseconds / kSpeedOverCore);
+  }
+
+  PerSlot<Operands> OperandsOf(const Instruction& instruction) const {
+    PerSlot<Operands> operands;
+    for (int slot = 0; slot < kRunsInFlight; ++slot) {
+      for (const Buffer& input : instruction.inputs) {
+        operands[slot].inputs.push_back(buffers_.Address(input, slot));
+      }
+      for (const Buffer& output : instruction.outputs) {
+        operands[slot].outputs.push_back(buffers_.Address(output, slot));
+      }
+      operands[slot].scratch = buffers_.Address(instruction.scratch, slot);
+    }
+    return operands;
+  }
+
+  int AddHostKernel(int index, const std::vector<int>& after) {
+    const Instruction& instruction = plan_.instructions[index];
+    const auto workers = std::make_shared<SerialWorkers>(instruction.kernel.piece_scratch_bytes);
+    const PerSlot<Operands> operands = OperandsOf(instruction);
+    PerSlot<std::function<void()>> calls;
+    for (int slot = 0; slot < kRunsInFlight; ++slot) {
+      calls[slot] = [kernel = instruction.kernel, operands = operands[slot], workers, index,
+                     &failure = host_failures_[slot], board = backend_.board(),
+                     writes = WritesVariable(instruction)] {
+        if (writes && std::ranges::any_of(board, &DeviceStatus::halted)) return;
+        KernelArgs args = operands.args();
+        args.workers = workers.get();
+        try {
+          kernel.run(args);
+        } catch (...) {
+          if (!failure) failure = {index, std::current_exception()};
+          board.back().halted = 1;
+        }
+      };
+    }
+    host_may_fail_ = true;
+    return AddHostCalls(after, calls, instruction.nanoseconds);
+  }
+
+  // They share a stream, so they run one at a time and in plan order.
+  int AddHostCalls(const std::vector<int>& after, const PerSlot<std::function<void()>>& calls,
+                   double nanoseconds) {
+    const auto call = [device = device_, calls](Stream stream, int slot) {
+      device->Call(stream, &calls[slot]);
+    };
+    return AddTask(0, kHostCalls, after, call, nanoseconds);
+  }
+
+  // Kernels that write variables look at the status of their own memory alone, so each memory
+  // learns of the others' failures here. One memory alone has nothing to do.
+  int AddCommit(const std::vector<int>& after) {
+    committed_ = true;
+    const int memories = device_->memories();
+    const int checked = AddTask(0, kCompute, after, {});
+    if (memories == 1 && !host_may_fail_) return checked;
+
+    const std::span<DeviceStatus> board = backend_.board();
+    std::vector<int> posted;
+    std::vector<int> halted;
+    posted.reserve(memories);
+    halted.reserve(memories);
+    for (int memory = 0; memory < memories; ++memory) {
+      const Piece piece = {&board[memory], backend_.status(memory), sizeof(DeviceStatus)};
+      posted.push_back(AddMove(memory, {checked}, {piece, piece}));
+    }
+    for (int memory = 0; memory < memories; ++memory) {
+      DeviceStatus* status = backend_.status(memory);
+      const auto halt = [device = device_, status, board](Stream stream, int) {
+        device->HaltIfAny(stream, status, board);
+      };
+      halted.push_back(AddTask(memory, kCompute, posted, halt));
+    }
+    return AddTask(0, kCompute, halted, {});
+  }
+
+  int AddCopy(const Instruction& instruction, const std::vector<int>& after) {
+    const Buffer& from = instruction.inputs[0];
+    const Buffer& to = instruction.outputs[0];
+    if (from.bytes == 0) return AddTask(0, kCompute, after, {});
+    PerSlot<Piece> pieces;
+    for (int slot = 0; slot < kRunsInFlight; ++slot) {
+      pieces[slot] = {buffers_.Address(to, slot), buffers_.Address(from, slot), from.bytes};
+    }
+    const bool collective = collective_[instruction.node];
+    if (to.kind != Buffer::Kind::kVariable) {
+      return AddTransfer(to.memory, from.memory, collective, after, pieces);
+    }
+    // Only a kernel can hold back after a failure, so the value lands beside the variable first.
+    const int memory = std::max(to.memory, 0);
+    const auto [landing, writing] = Through(buffers_.Extra(to.memory, from.bytes), pieces);
+    const int landed = AddTransfer(to.memory, from.memory, collective, after, landing);
+    return AddMove(memory, {landed}, writing, backend_.status(memory));
+  }
+
+  static std::pair<PerSlot<Piece>, PerSlot<Piece>> Through(void* stop, PerSlot<Piece> pieces) {
+    PerSlot<Piece> onward = pieces;
+    for (Piece& piece : pieces) piece.to = stop;
+    for (Piece& piece : onward) piece.from = stop;
+    return {pieces, onward};
+  }
+
+  int AddTransfer(int to, int from, bool collective, const std::vector<int>& after,
+                  const PerSlot<Piece>& pieces) {
+    if (to == kHostMemory) return AddEngineCopy(std::max(from, 0), kCopyOut, after, pieces);
+    if (from == kHostMemory) return AddEngineCopy(to, kCopyIn, after, pieces);
+    const Route route = backend_.RouteOf(to, from, collective);
+    if (route == Route::kWithinCard) return AddMove(to, after, pieces);
+    if (route == Route::kPeer) return AddEngineCopy(to, kCopyIn, after, pieces);
+    if (route == Route::kNccl) return AddToExchange(to, from, after, pieces);
+    const auto [out, in] = Through(buffers_.Extra(kHostMemory, pieces[0].bytes), pieces);
+    return AddEngineCopy(to, kCopyIn, {AddEngineCopy(from, kCopyOut, after, out)}, in);
+  }
+
+  int AddEngineCopy(int memory, Lane lane, const std::vector<int>& after,
+                    const PerSlot<Piece>& pieces) {
+    const auto copy = [device = device_, pieces](Stream stream, int slot) {
+      device->Copy(stream, pieces[slot]);
+    };
+    return AddTask(memory, lane, after, copy);
+  }
+
+  int AddMove(int memory, const std::vector<int>& after, const PerSlot<Piece>& pieces,
+              const DeviceStatus* unless = nullptr) {
+    const auto move = [device = device_, pieces, unless](Stream stream, int slot) {
+      device->Move(stream, {&pieces[slot], 1}, unless);
+    };
+    return AddTask(memory, kCompute, after, move);
+  }
+
+  // A transfer joins the latest group if all that it needs comes before that group. So the groups
+  // keep the plan's order, and a round of a collective is one launch.
+  int AddToExchange(int to, int from, const std::vector<int>& after, const PerSlot<Piece>& pieces) {
+    if (!exchange_ || std::ranges::any_of(after, [&](int t) { return t >= exchange_task_; })) {
+      exchange_ = std::make_shared<PerSlot<std::vector<Transfer>>>();
+      const auto exchange = [device = device_, group = exchange_](Stream stream, int slot) {
+        device->Exchange(stream, (*group)[slot]);
+      };
+      exchange_task_ = AddTask(0, kCommunication, {}, exchange);
+    }
+    std::vector<int>& group_after = tasks_[exchange_task_].after;
+    group_after.insert(group_after.end(), after.begin(), after.end());
+    for (int slot = 0; slot < kRunsInFlight; ++slot) {
+      (*exchange_)[slot].push_back({to, from, pieces[slot]});
+    }
+    return exchange_task_;
+  }
+
+  // Stages a memory's results and its status. That need not wait for the optimizer, which cannot
+  // fail, so it takes no time of its own.
+  void AddResults(int memory) {
+    std::vector<int> fetches;
+    for (size_t f = 0; f < plan_.fetches.size(); ++f) {
+      const Plan::Fetch& fetch = plan_.fetches[f];
+      if (fetch.buffer.memory == memory && fetch.type.bytes() > 0) fetches.push_back(f);
+    }
+    std::vector<int> after;
+    for (size_t i = 0; i < plan_.instructions.size(); ++i) {
+      const Instruction& instruction = plan_.instructions[i];
+      const auto is_fetched = [&](const Buffer& output) {
+        return std::ranges::any_of(fetches,
+                                   [&](int f) { return Overlap(output, plan_.fetches[f].buffer); });
+      };
+      const bool may_fail = instruction.memory == memory && !WritesVariable(instruction);
+      if (may_fail || std::ranges::any_of(instruction.outputs, is_fetched)) {
+        after.push_back(task_of_[i]);
+      }
+    }
+
+    const int card = std::max(memory, 0);
+    PerSlot<std::vector<Piece>> small;
+    for (int slot = 0; slot < kRunsInFlight && memory != kHostMemory; ++slot) {
+      small[slot].push_back(
+          {buffers_.StagedStatus(memory, slot), backend_.status(memory), sizeof(DeviceStatus)});
+    }
+    for (const int f : fetches) {
+      const Plan::Fetch& fetch = plan_.fetches[f];
+      const bool is_small = fetch.type.bytes() <= kMaxMovedResult;
+      PerSlot<Piece> pieces;
+      for (int slot = 0; slot < kRunsInFlight; ++slot) {
+        pieces[slot] = {buffers_.StagedFetch(f, slot), buffers_.Address(fetch.buffer, slot),
+                        fetch.type.bytes()};
+        if (is_small) small[slot].push_back(pieces[slot]);
+      }
+      if (!is_small) AddEngineCopy(card, kCopyOut, after, pieces);
+    }
+    if (small[0].empty()) return;
+    AddTask(card, kCompute, after, [device = device_, small](Stream stream, int slot) {
+      device->Move(stream, small[slot], nullptr);
+    });
+  }
+
+  std::vector<QueueStep> Steps() {
+    const int streams = backend_.options().streams;
+    std::vector<int> widths(device_->memories() * kLanes, 1);
+    for (size_t pool = kCompute; pool < widths.size(); pool += kLanes) widths[pool] = streams;
+    const std::vector<StreamChoice> choices = ChooseStreams(tasks_, widths);
+
+    std::vector<QueueStep> steps(tasks_.size());
+    std::vector<int> next_event(device_->memories(), QueueBackend::kFirstPlanEvent);
+    for (size_t t = 0; t < steps.size(); ++t) {
+      const int memory = tasks_[t].pool / kLanes;
+      const int lane = tasks_[t].pool % kLanes;
+      const int index = lane == kCompute ? choices[t].stream : streams + lane - 1;
+      steps[t].stream = {memory, QueueBackend::kFirstPlanStream + index};
+      for (const int before : choices[t].waits) steps[t].waits.push_back(*steps[before].signal);
+      steps[t].enqueue = std::move(work_[t]);
+      if (choices[t].signals) steps[t].signal = Event{memory, next_event[memory]++};
+    }
+    return steps;
+  }
+
+  QueueBackend& backend_;
+  QueueDevice* device_;
+  const Plan& plan_;
+  QueueBuffers& buffers_;
+  HostFailures& host_failures_;
+  const std::vector<bool> collective_;
+
+  std::vector<StreamTask> tasks_;
+  std::vector<Enqueue> work_;
+  // For each instruction so far.
+  std::vector<int> task_of_;
+  bool committed_ = false;
+  bool host_may_fail_ = false;
+  std::shared_ptr<PerSlot<std::vector<Transfer>>> exchange_;
+  int exchange_task_ = 0;
+};
+
+}  // namespace
+
+std::vector<QueueStep> MakeQueueProgram(QueueBackend& backend, const Plan& plan,
+                                        QueueBuffers& buffers, HostFailures& host_failures) {
+  return ProgramBuilder(backend, plan, buffers, host_failures).Build();
+}
+
+}  // namespace gr

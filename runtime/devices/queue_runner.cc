@@ -1,0 +1,146 @@
+#include "graphrun/runtime/devices/queue_runner.h"
+
+#include <tbb/parallel_for.h>
+#include <tbb/task_arena.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "graphrun/graph/error.h"
+#include "graphrun/runtime/devices/queue_program.h"
+
+namespace gr {
+namespace {
+
+// One core copies more slowly than the bus, and a large batch would keep the GPU waiting for it.
+void CopyOnHost(void* to, const void* from, size_t bytes) {
+  constexpr size_t kPieceBytes = 256 << 10;
+  constexpr int kMaxThreads = 6;
+  if (bytes < 4 * kPieceBytes) {
+    if (bytes > 0) std::memcpy(to, from, bytes);
+    return;
+  }
+  static tbb::task_arena arena(std::min(kMaxThreads, tbb::info::default_concurrency()));
+  arena.execute([&] {
+    tbb::parallel_for(size_t{0}, bytes, kPieceBytes, [&](size_t at) {
+      std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
+                  std::min(kPieceBytes, bytes - at));
+    });
+  });
+}
+
+class QueueRunner final : public Runner {
+ public:
+  QueueRunner(QueueBackend& backend, const Plan& plan, std::vector<void*> variables)
+      : backend_(backend),
+        device_(backend.device()),
+        plan_(plan),
+        state_(std::make_unique<State>(backend, plan, std::move(variables))) {}
+
+  QueueRunner(const QueueRunner&) = delete;
+  QueueRunner& operator=(const QueueRunner&) = delete;
+
+  ~QueueRunner() override {
+    if (unfinished_ > 0 && !backend_.Drain()) {
+      // Queued work may still call into it.
+      [[maybe_unused]] const State* leaked = state_.release();
+    }
+  }
+
+  void Start(std::span<const void* const> feeds) override {
+    backend_.StartRun([&](int slot) {
+      state_->host_failures[slot].reset();
+      UploadFeeds(feeds, slot);
+      // The first run loads kernels and opens connections, which a capture does not allow. It also
+      // spares the capture to a plan that runs only once.
+      std::function<void()>& replay = replays_[slot];
+      if (!replay && has_run_ && backend_.options().capture) {
+        replay = device_.Capture(QueueBackend::kOrigin, [&] { Enqueue(slot); });
+      }
+      replay ? replay() : Enqueue(slot);
+    });
+    has_run_ = true;
+    ++unfinished_;
+  }
+
+  std::optional<InstructionFailure> Finish(std::span<void* const> results) override {
+    const int slot = backend_.AwaitRun();
+    std::optional<InstructionFailure> failure = FailureIn(slot);
+    for (size_t f = 0; f < results.size() && !failure; ++f) {
+      CopyOnHost(results[f], state_->buffers.StagedFetch(f, slot), plan_.fetches[f].type.bytes());
+    }
+    --unfinished_;
+    backend_.FinishRun(failure.has_value());
+    return failure;
+  }
+
+ private:
+  struct State {
+    State(QueueBackend& backend, const Plan& plan, std::vector<void*> variables)
+        : buffers(backend, plan, std::move(variables)),
+          steps(MakeQueueProgram(backend, plan, buffers, host_failures)) {}
+
+    QueueBuffers buffers;
+    HostFailures host_failures;
+    std::vector<QueueStep> steps;
+  };
+
+  // On streams of their own, so that they overlap the run before. The last run that read this
+  // slot's feeds has been finished.
+  void UploadFeeds(std::span<const void* const> feeds, int slot) {
+    for (size_t f = 0; f < feeds.size(); ++f) {
+      CopyOnHost(state_->buffers.StagedFeed(f, slot), feeds[f],
+                 plan_.graph.type({plan_.feeds[f].node}).bytes());
+    }
+    for (int memory = 0; memory < device_.memories(); ++memory) {
+      const Piece upload = state_->buffers.FeedUpload(memory, slot);
+      if (upload.bytes == 0) continue;
+      const Stream stream = {memory, QueueBackend::kFeedStream};
+      const Event uploaded = {memory, QueueBackend::kFeedEvent};
+      device_.Copy(stream, upload);
+      device_.Record(stream, uploaded);
+      device_.Wait(QueueBackend::kOrigin, uploaded);
+    }
+  }
+
+  void Enqueue(int slot) {
+    for (const QueueStep& step : state_->steps) {
+      for (const Event event : step.waits) device_.Wait(step.stream, event);
+      if (step.enqueue) step.enqueue(step.stream, slot);
+      if (step.signal) device_.Record(step.stream, *step.signal);
+    }
+  }
+
+  std::optional<InstructionFailure> FailureIn(int slot) const {
+    // The statuses still tell of the earlier run, which may have had another plan.
+    if (backend_.halted()) {
+      return InstructionFailure{
+          0, std::make_exception_ptr(RunError("dropped, because the call before it failed"))};
+    }
+    std::optional<InstructionFailure> earliest = state_->host_failures[slot];
+    for (int memory = 0; memory < device_.memories(); ++memory) {
+      const auto failure = device_.FailureOf(*state_->buffers.StagedStatus(memory, slot), plan_);
+      if (failure && (!earliest || failure->instruction < earliest->instruction)) {
+        earliest = failure;
+      }
+    }
+    return earliest;
+  }
+
+  QueueBackend& backend_;
+  QueueDevice& device_;
+  const Plan& plan_;
+  std::unique_ptr<State> state_;
+  std::array<std::function<void()>, kRunsInFlight> replays_;
+  bool has_run_ = false;
+  int unfinished_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> MakeQueueRunner(QueueBackend& backend, const Plan& plan,
+                                        std::vector<void*> variables) {
+  return std::make_unique<QueueRunner>(backend, plan, std::move(variables));
+}
+
+}  // namespace gr
