@@ -81,9 +81,13 @@ class CudaDevice final : public QueueDevice {
 
   bool HasHappened(Event event) override {
     const cudaError_t state = cudaEventQuery(Get(event));
-    if (state != cudaErrorNotReady) Expect(state, "running kernels");
-    if (state == cudaErrorNotReady && nccl_) nccl_->ExpectHealthy();
-    return state == cudaSuccess;
+    if (state != cudaErrorNotReady) {
+      Expect(state, "running kernels");
+      return true;
+    }
+    cudaGetLastError();
+    if (nccl_) nccl_->ExpectHealthy();
+    return false;
   }
 
   void Launch(Stream stream, const Kernel& kernel, KernelArgs args, DeviceStatus* status,
@@ -228,7 +232,7 @@ class CudaDevice final : public QueueDevice {
     size_t free = 0;
     size_t total = 0;
     cudaMemGetInfo(&free, &total);
-    Fail<RunError>(
+    Fail(
         "GPU {} is out of memory: {} ({} bytes) are needed, and {} of its {} are free; try a "
         "smaller batch, micro-batches or more GPUs",
         card, HumanBytes(bytes), bytes, HumanBytes(free), HumanBytes(total));
