@@ -1,7 +1,7 @@
 // Ops that work element by element. Operands broadcast as in NumPy and must have one element type;
 // "numbers" are all types but bool. scalar.h holds the formulas.
 //
-//   Identity(x)                     Any type. A copy, which plans drop unless it has `after` nodes.
+//   Identity(x)                     Any type. A view, which plans drop unless it has `after` nodes.
 //   Cast{dtype: string}(x)          Floats to integers truncate and saturate, and NaN gives 0.
 //                                   Integers wrap. To bool, it is x != 0.
 //   BroadcastLike(x, like)          x stretched to the shape of `like`, which lends only its type.

@@ -1,0 +1,119 @@
+#include "graphrun/ops/conv.h"
+
+#include "graphrun/graph/autodiff.h"
+#include "graphrun/ops/activation.h"
+#include "graphrun/ops/type_rules.h"
+#include "graphrun/ops/window.h"
+
+namespace gr {
+namespace {
+
+bool IsPooled(const OpContext& context) { return context.attrs().Find("pool_window") != nullptr; }
+
+// The type of the convolution itself, or of its pool if the op has one.
+TensorType ForwardType(const OpContext& context) {
+  WindowGeometry last = ConvGeometryOf(context);
+  if (IsPooled(context)) last = PoolGeometryOf(context);
+  return {context.input(context.input_count() > 3 ? 2 : 1).dtype, OutputShape(last)};
+}
+
+Types InferFused(const OpContext& context) {
+  const TensorType y = ForwardType(context);
+  ExpectBiasAndActivation(context, y);
+  if (IsPooled(context)) return {y, {kInt32, y.shape}};
+  return {y};
+}
+
+Types InferGradient(const OpContext& context) {
+  const TensorType y = ForwardType(context);
+  ExpectType(context.input(0), y, "the gradient");
+  if (IsPooled(context)) ExpectType(context.input(1), {kInt32, y.shape}, "the choice");
+  return {context.input(context.input_count() - 1)};
+}
+
+std::vector<Value> ConvGradient(const GradientContext& context) {
+  const Value& x = context.input(0);
+  const Value& kernel = context.input(1);
+  const Value& g = context.gradient();
+  Graph graph = x.graph();
+  std::vector<Value> gradients(2);
+  if (context.wanted[0]) gradients[0] = graph.Add("ConvGradInput", {g, kernel, x}, context.attrs);
+  if (context.wanted[1]) gradients[1] = graph.Add("ConvGradKernel", {g, x, kernel}, context.attrs);
+  return gradients;
+}
+
+double ConvFlops(const OpContext& context) {
+  const WindowGeometry geometry = ConvGeometryOf(context);
+  return 2 * WindowVisits(geometry) * static_cast<double>(geometry.in_channels);
+}
+
+// Completes the attributes and the cost.
+OpDef ConvOp(OpDef op, bool pooled = false) {
+  for (AttrDef& attr : ConvAttrDefs()) op.attrs.push_back(std::move(attr));
+  if (pooled) {
+    for (AttrDef& attr : PoolAttrDefs("pool_")) op.attrs.push_back(std::move(attr));
+  }
+  op.flops = ConvFlops;
+  return op;
+}
+
+OpDef GradientOp(std::string name, std::string summary, bool pooled) {
+  const int inputs = pooled ? 4 : 3;
+  return ConvOp({.name = std::move(name),
+                 .summary = std::move(summary),
+                 .min_inputs = inputs,
+                 .infer = InferGradient,
+                 .shape_only_from = inputs - 1},
+                pooled);
+}
+
+const OpFamily kFamily({
+    ConvOp({.name = "Conv",
+            .summary = "(x, kernel) -> the convolution of images",
+            .min_inputs = 2,
+            .infer = [](const OpContext& context) { return Types{ForwardType(context)}; },
+            .gradient = ConvGradient}),
+    GradientOp("ConvGradInput", "(gradient, kernel, like) -> Conv's gradient for x", false),
+    GradientOp("ConvGradKernel", "(gradient, x, like) -> Conv's gradient for the kernel", false),
+    ConvOp({.name = "FusedConv",
+            .summary = "(x, kernel, bias) -> activation(Conv + bias); made by fusion",
+            .min_inputs = 3,
+            .attrs = {ActivationAttr()},
+            .infer = InferFused}),
+    ConvOp({.name = "ConvPool",
+            .summary = "(x, kernel, [bias]) -> activation(MaxPool(Conv + bias)), and the choice; "
+                       "made by fusion",
+            .min_inputs = 2,
+            .max_inputs = 3,
+            .attrs = {ActivationAttr()},
+            .infer = InferFused},
+           true),
+    GradientOp("ConvPoolGradInput",
+               "(gradient, choice, kernel, like) -> ConvGradInput of MaxPoolGrad; made by fusion",
+               true),
+    GradientOp("ConvPoolGradKernel",
+               "(gradient, choice, x, like) -> ConvGradKernel of MaxPoolGrad; made by fusion",
+               true),
+});
+
+}  // namespace
+
+Value Conv(const Value& x, const Value& kernel, const ConvOptions& options) {
+  Attrs attrs = {{"strides", ForBothAxes(options.strides)},
+                 {"dilations", ForBothAxes(options.dilations)}};
+  SetPadding(attrs, options.padding);
+  return x.graph().Add("Conv", {x, kernel}, std::move(attrs));
+}
+
+WindowGeometry ConvGeometryOf(const OpContext& context) {
+  const std::string& op = context.node().op->name;
+  const int last = context.input_count() - 1;
+  const auto windows = [&](int x, int kernel) {
+    return ConvWindows(context.attrs(), context.input(x), context.input(kernel));
+  };
+  if (op.ends_with("GradInput")) return windows(last, last - 1);
+  if (op.ends_with("GradKernel")) return windows(last - 1, last);
+  return windows(0, 1);
+}
+
+}  // namespace gr

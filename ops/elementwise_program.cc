@@ -1,0 +1,293 @@
+// The elementwise ops: their table, their type rules, and the programs that they stand for.
+#include "graphrun/ops/elementwise_program.h"
+
+#include <algorithm>
+#include <array>
+
+#include "graphrun/ops/elementwise_gradient.h"
+#include "graphrun/ops/type_rules.h"
+
+namespace gr {
+namespace {
+
+enum class Takes : uint8_t { kAny, kNumbers, kFloats, kBools };
+
+struct ScalarOpInfo {
+  const char* name;
+  int operands;
+  Takes takes;
+  bool differentiable;
+  const char* summary;
+};
+
+// In the order of ScalarOp.
+constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
+    {"Identity", 1, Takes::kAny, true, "(x) -> x"},
+    {"Cast", 1, Takes::kAny, true, "(x) -> x in another element type"},
+    {"Neg", 1, Takes::kNumbers, true, "(x) -> -x"},
+    {"Abs", 1, Takes::kNumbers, true, "(x) -> the magnitude of x"},
+    {"Sign", 1, Takes::kNumbers, true, "(x) -> -1, 0 or 1"},
+    {"Relu", 1, Takes::kNumbers, true, "(x) -> max(x, 0)"},
+    {"Floor", 1, Takes::kFloats, true, "(x) -> x rounded down"},
+    {"Ceil", 1, Takes::kFloats, true, "(x) -> x rounded up"},
+    {"Round", 1, Takes::kFloats, true, "(x) -> the nearest whole number, halves to even"},
+    {"Sqrt", 1, Takes::kFloats, true, "(x) -> the square root"},
+    {"Exp", 1, Takes::kFloats, true, "(x) -> e to the power x"},
+    {"Log", 1, Takes::kFloats, true, "(x) -> the natural logarithm"},
+    {"Log1p", 1, Takes::kFloats, true, "(x) -> log(1 + x), accurate near 0"},
+    {"Sin", 1, Takes::kFloats, true, "(x) -> the sine"},
+    {"Cos", 1, Takes::kFloats, true, "(x) -> the cosine"},
+    {"Tanh", 1, Takes::kFloats, true, "(x) -> the hyperbolic tangent"},
+    {"Sigmoid", 1, Takes::kFloats, true, "(x) -> 1 / (1 + exp(-x))"},
+    {"Erf", 1, Takes::kFloats, true, "(x) -> the error function"},
+    {"IsFinite", 1, Takes::kFloats, false, "(x) -> whether x is neither NaN nor infinite"},
+    {"Not", 1, Takes::kBools, false, "(x) -> not x"},
+    {"Add", 2, Takes::kNumbers, true, "(a, b) -> a + b"},
+    {"Sub", 2, Takes::kNumbers, true, "(a, b) -> a - b"},
+    {"Mul", 2, Takes::kNumbers, true, "(a, b) -> a * b"},
+    {"Div", 2, Takes::kNumbers, true, "(a, b) -> a / b; integers truncate, and by 0 give 0"},
+    {"Mod", 2, Takes::kNumbers, true, "(a, b) -> the remainder of a / b, with the sign of a"},
+    {"Maximum", 2, Takes::kNumbers, true, "(a, b) -> the larger"},
+    {"Minimum", 2, Takes::kNumbers, true, "(a, b) -> the smaller"},
+    {"Pow", 2, Takes::kFloats, true, "(a, b) -> a to the power b"},
+    {"ReluGrad", 2, Takes::kFloats, false, "(gradient, y) -> the gradient where y > 0, else 0"},
+    {"Equal", 2, Takes::kAny, false, "(a, b) -> a == b"},
+    {"Less", 2, Takes::kAny, false, "(a, b) -> a < b"},
+    {"LessEqual", 2, Takes::kAny, false, "(a, b) -> a <= b"},
+    {"And", 2, Takes::kBools, false, "(a, b) -> a and b"},
+    {"Or", 2, Takes::kBools, false, "(a, b) -> a or b"},
+    {"Where", 3, Takes::kAny, true, "(condition, a, b) -> a where the condition holds, else b"},
+});
+static_assert(kScalarOps.size() == static_cast<size_t>(ScalarOp::kWhere) + 1);
+
+const ScalarOpInfo& InfoOf(ScalarOp op) { return kScalarOps[static_cast<int>(op)]; }
+
+// Checks the operands' element types, and gives the result's. A Cast's is not theirs to decide.
+DType ResultDType(ScalarOp op, const Types& operands) {
+  const TensorType& last = operands.back();
+  if (operands.size() > 1) ExpectSameDType(operands[operands.size() - 2], last);
+  const Takes takes = InfoOf(op).takes;
+  if (takes == Takes::kNumbers) ExpectNumber(last, "the input");
+  if (takes == Takes::kFloats) ExpectFloat(last, "the input");
+  if (takes == Takes::kBools) ExpectType(last, {kBool, last.shape}, "the input");
+  if (op == ScalarOp::kWhere) ExpectType(operands[0], {kBool, operands[0].shape}, "the condition");
+  return scalar::IsTest(op) ? kBool : last.dtype;
+}
+
+Types InferScalarOp(ScalarOp op, const OpContext& context) {
+  Types operands;
+  Shape shape;
+  for (int i = 0; i < context.input_count(); ++i) {
+    operands.push_back(context.input(i));
+    shape = Broadcast(shape, context.input(i).shape);
+  }
+  if (op == ScalarOp::kCast) return {{ParseDType(context.attrs().GetString("dtype")), shape}};
+  return {{ResultDType(op, operands), shape}};
+}
+
+// Checks a FusedElementwise node, and fills in its steps and outputs.
+void ReadFusedSteps(const OpContext& context, ElementwiseProgram& program) {
+  constexpr int kWidth = 5;
+  const Ints& steps = context.attrs().GetInts("steps");
+  if (steps.empty() || steps.size() % kWidth != 0 ||
+      steps.size() > kWidth * ElementwiseProgram::kMaxSteps) {
+    Fail("'steps' must hold 1 to {} steps of {} numbers", ElementwiseProgram::kMaxSteps, kWidth);
+  }
+  std::vector<DType> values;
+  values.reserve(context.input_count());
+  for (int i = 0; i < context.input_count(); ++i) values.push_back(context.input(i).dtype);
+  const auto below = [](int64_t number, size_t limit) {
+    if (number < 0 || number >= limit) Fail("the number {} in its program is out of range", number);
+    return static_cast<uint8_t>(number);
+  };
+  for (size_t at = 0; at < steps.size(); at += kWidth) {
+    ElementwiseStep& step = program.steps[program.step_count++];
+    step.op = static_cast<ScalarOp>(below(steps[at], kScalarOps.size()));
+    step.to = static_cast<DType>(below(steps[at + 1], static_cast<size_t>(kBool) + 1));
+    Types operands;
+    for (int i = 0; i < 3; ++i) {
+      const bool used = i < OperandCount(step.op);
+      step.operands[i] = below(steps[at + 2 + (used ? i : 0)], values.size());
+      if (used) operands.push_back({values[step.operands[i]], {}});
+    }
+    step.from = operands.back().dtype;
+    if (step.op != ScalarOp::kCast && ResultDType(step.op, operands) != step.to) {
+      Fail("step {} does not give {}", at / kWidth, ToString(step.to));
+    }
+    values.push_back(step.to);
+  }
+
+  const Ints& outputs = context.attrs().GetInts("outputs");
+  if (outputs.empty() || outputs.size() > ElementwiseProgram::kMaxOutputs ||
+      outputs[0] != static_cast<int64_t>(values.size()) - 1) {
+    Fail("'outputs' must hold 1 to {} values, the last step's first",
+         ElementwiseProgram::kMaxOutputs);
+  }
+  for (const int64_t output : outputs) {
+    if (output < context.input_count() || std::count(outputs.begin(), outputs.end(), output) > 1) {
+      Fail("the outputs {} must be the results of different steps", Listed(outputs));
+    }
+    program.outputs[program.output_count++] = below(output, values.size());
+  }
+}
+
+Types InferFused(const OpContext& context) {
+  const Shape& shape = context.attrs().GetShape("shape");
+  if (!shape.is_static()) Fail("the shape {} must be static", ToString(shape));
+  for (int i = 0; i < context.input_count(); ++i) ExpectBroadcastsTo(context.input(i).shape, shape);
+  ElementwiseProgram program{};
+  ReadFusedSteps(context, program);
+  Types types;
+  for (int i = 0; i < program.output_count; ++i) {
+    types.push_back({program.steps[program.outputs[i] - context.input_count()].to, shape});
+  }
+  return types;
+}
+
+// Fills in the sizes and strides. Two axes merge if every input is broadcast along both or neither.
+void LayOut(const OpContext& context, ElementwiseProgram& program) {
+  const Shape& shape = context.output().shape;
+  std::array<uint32_t, kMaxRank> present{};  // Per merged axis, a bit for each input that has it.
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) continue;
+    uint32_t bits = 0;
+    for (int i = 0; i < program.input_count; ++i) {
+      const Shape& input = context.input(i).shape;
+      const int own_axis = axis - shape.rank() + input.rank();
+      if (own_axis >= 0 && input[own_axis] != 1) bits |= 1U << i;
+    }
+    if (program.rank > 0 && present[program.rank - 1] == bits) {
+      program.sizes[program.rank - 1] *= shape[axis];
+    } else {
+      present[program.rank] = bits;
+      program.sizes[program.rank++] = shape[axis];
+    }
+  }
+  if (program.rank == 0) {
+    present[0] = ~0U;
+    program.sizes[program.rank++] = 1;
+  }
+  program.elements = shape.elements();
+  for (int i = 0; i < program.input_count; ++i) {
+    int64_t stride = 1;
+    for (int axis = program.rank - 1; axis >= 0; --axis) {
+      if ((present[axis] >> i & 1) == 0) continue;
+      program.strides[i][axis] = stride;
+      stride *= program.sizes[axis];
+    }
+  }
+}
+
+// Input `kept`, if it has the result's shape.
+std::optional<int> ForwardUnstretched(const OpContext& context, int kept) {
+  if (SurelyEqual(context.input(kept).shape, context.output().shape)) return kept;
+  return std::nullopt;
+}
+
+bool IsAllOnes(const Tensor* tensor) {
+  if (tensor == nullptr) return false;
+  for (int64_t i = 0; i < tensor->elements(); ++i) {
+    if (tensor->At(i) != 1) return false;
+  }
+  return true;
+}
+
+std::optional<int> Forwarded(ScalarOp op, const OpContext& context) {
+  if (op == ScalarOp::kIdentity && context.node().after.empty()) return 0;
+  if (op == ScalarOp::kCast) return ForwardIfSameType(context);
+  if (op == ScalarOp::kWhere) {
+    const Tensor* condition = context.constant(0);
+    if (condition == nullptr || condition->elements() != 1) return std::nullopt;
+    return ForwardUnstretched(context, condition->At(0) != 0 ? 1 : 2);
+  }
+  const bool scales = op == ScalarOp::kMul || op == ScalarOp::kDiv;
+  if (scales && IsAllOnes(context.constant(1))) return ForwardUnstretched(context, 0);
+  if (op == ScalarOp::kMul && IsAllOnes(context.constant(0))) return ForwardUnstretched(context, 1);
+  return std::nullopt;
+}
+
+std::vector<OpDef> Definitions() {
+  std::vector<OpDef> ops;
+  for (size_t i = 0; i < kScalarOps.size(); ++i) {
+    const auto op = static_cast<ScalarOp>(i);
+    const ScalarOpInfo& info = InfoOf(op);
+    OpDef def{.name = info.name, .summary = info.summary, .min_inputs = info.operands};
+    if (op == ScalarOp::kCast) def.attrs = {{"dtype", std::string(), kRequired}};
+    def.infer = [op](const OpContext& context) { return InferScalarOp(op, context); };
+    if (info.differentiable) {
+      def.gradient = [op](const GradientContext& c) { return ElementwiseGradient(op, c); };
+    }
+    def.forwards = [op](const OpContext& context) { return Forwarded(op, context); };
+    if (op == ScalarOp::kIdentity) def.view = WholeView;
+    def.in_place = true;
+    ops.push_back(std::move(def));
+  }
+  ops.push_back({
+      .name = "BroadcastLike",
+      .summary = "(x, like) -> x stretched to the shape of like",
+      .min_inputs = 2,
+      .infer = [](const OpContext& context) -> Types {
+        ExpectBroadcastsTo(context.input(0).shape, context.input(1).shape);
+        return {{context.input(0).dtype, context.input(1).shape}};
+      },
+      .gradient = BroadcastGradient,
+      .forwards = ForwardIfSameType,
+      .shape_only_from = 1,
+  });
+  ops.push_back({
+      .name = "FusedElementwise",
+      .summary = "(inputs...) -> the results of a chain of elementwise ops; made by fusion",
+      .max_inputs = ElementwiseProgram::kMaxInputs,
+      .attrs = {{"steps", Ints{}, kRequired},
+                {"outputs", Ints{}, kRequired},
+                {"shape", Shape{}, kRequired}},
+      .infer = InferFused,
+      .flops =
+          [](const OpContext& context) {
+            return static_cast<double>(context.output().shape.elements()) *
+                   ProgramOf(context).step_count;
+          },
+      .in_place = true,
+  });
+  return ops;
+}
+
+const OpFamily kFamily(Definitions());
+
+}  // namespace
+
+std::vector<std::string> ElementwiseOps() {
+  std::vector<std::string> names = {"BroadcastLike", "FusedElementwise"};
+  for (const ScalarOpInfo& info : kScalarOps) names.emplace_back(info.name);
+  return names;
+}
+
+std::optional<ScalarOp> ScalarOpNamed(std::string_view name) {
+  if (name == "BroadcastLike") return ScalarOp::kIdentity;
+  for (size_t i = 0; i < kScalarOps.size(); ++i) {
+    if (name == kScalarOps[i].name) return static_cast<ScalarOp>(i);
+  }
+  return std::nullopt;
+}
+
+int OperandCount(ScalarOp op) { return InfoOf(op).operands; }
+
+ElementwiseProgram ProgramOf(const OpContext& context) {
+  ElementwiseProgram program{};
+  if (const std::optional<ScalarOp> op = ScalarOpNamed(context.node().op->name)) {
+    const int count = OperandCount(*op);
+    program.input_count = count;
+    ElementwiseStep& step = program.steps[program.step_count++];
+    step = {*op, context.input(count - 1).dtype, context.output().dtype, {}};
+    for (int i = 0; i < count; ++i) step.operands[i] = i;
+    program.outputs[program.output_count++] = count;
+  } else {
+    program.input_count = context.input_count();
+    ReadFusedSteps(context, program);
+  }
+  for (int i = 0; i < program.input_count; ++i) program.input_types[i] = context.input(i).dtype;
+  LayOut(context, program);
+  return program;
+}
+
+}  // namespace gr

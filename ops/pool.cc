@@ -1,0 +1,86 @@
+#include "graphrun/ops/pool.h"
+
+#include "graphrun/graph/autodiff.h"
+#include "graphrun/ops/type_rules.h"
+#include "graphrun/ops/window.h"
+
+namespace gr {
+namespace {
+
+// In all these ops the image is the last input.
+const TensorType& ImageOf(const OpContext& context) {
+  return context.input(context.input_count() - 1);
+}
+
+TensorType PooledType(const OpContext& context) {
+  return {ImageOf(context).dtype, OutputShape(PoolGeometryOf(context))};
+}
+
+Types InferGradient(const OpContext& context) {
+  const TensorType y = PooledType(context);
+  ExpectType(context.input(0), y, "the gradient");
+  if (context.input_count() == 3) ExpectType(context.input(1), {kInt32, y.shape}, "the choice");
+  return {ImageOf(context)};
+}
+
+OpDef PoolOp(OpDef op) {
+  op.attrs = PoolAttrDefs("");
+  op.flops = [](const OpContext& context) { return WindowVisits(PoolGeometryOf(context)); };
+  return op;
+}
+
+const OpFamily kFamily({
+    PoolOp({.name = "MaxPool",
+            .summary = "(x) -> each window's maximum, and its place in the window",
+            .infer = [](const OpContext& context) -> Types {
+              const TensorType y = PooledType(context);
+              return {y, {kInt32, y.shape}};
+            },
+            .gradient = [](const GradientContext& context) -> std::vector<Value> {
+              const Value& x = context.input(0);
+              return {x.graph().Add("MaxPoolGrad", {context.gradient(), context.outputs[1], x},
+                                    context.attrs)};
+            }}),
+    PoolOp({.name = "MaxPoolGrad",
+            .summary = "(gradient, choice, like) -> MaxPool's gradient",
+            .min_inputs = 3,
+            .infer = InferGradient,
+            .shape_only_from = 2}),
+    PoolOp({.name = "AveragePool",
+            .summary = "(x) -> each window's mean",
+            .infer = [](const OpContext& context) { return Types{PooledType(context)}; },
+            .gradient = [](const GradientContext& context) -> std::vector<Value> {
+              const Value& x = context.input(0);
+              return {x.graph().Add("AveragePoolGrad", {context.gradient(), x}, context.attrs)};
+            }}),
+    PoolOp({.name = "AveragePoolGrad",
+            .summary = "(gradient, like) -> AveragePool's gradient",
+            .min_inputs = 2,
+            .infer = InferGradient,
+            .shape_only_from = 1}),
+});
+
+Value Pool(std::string_view op, const Value& x, const PoolOptions& options) {
+  const Ints& strides = options.strides.empty() ? options.window : options.strides;
+  Attrs attrs = {{"window", ForBothAxes(options.window)}, {"strides", ForBothAxes(strides)}};
+  SetPadding(attrs, options.padding);
+  return x.graph().Add(op, {x}, std::move(attrs));
+}
+
+}  // namespace
+
+Value MaxPool(const Value& x, const PoolOptions& options) { return Pool("MaxPool", x, options); }
+
+Value AveragePool(const Value& x, const PoolOptions& options) {
+  return Pool("AveragePool", x, options);
+}
+
+WindowGeometry PoolGeometryOf(const OpContext& context) {
+  if (context.attrs().Find("window") != nullptr) {
+    return PoolWindows(context.attrs(), "", ImageOf(context));
+  }
+  const TensorType convolved = {ImageOf(context).dtype, OutputShape(ConvGeometryOf(context))};
+  return PoolWindows(context.attrs(), "pool_", convolved);
+}
+
+}  // namespace gr

@@ -1,0 +1,27 @@
+// The sliding windows of convolutions and pools. Not part of the public API.
+#pragma once
+
+#include <string>
+
+#include "graphrun/ops/conv.h"
+#include "graphrun/ops/geometry.h"
+
+namespace gr {
+
+// These check the attributes and shapes. A symbolic size gives a symbolic `out`.
+WindowGeometry ConvWindows(const Attrs& attrs, const TensorType& x, const TensorType& kernel);
+// The pool's attributes have names that start with `prefix`.
+WindowGeometry PoolWindows(const Attrs& attrs, const std::string& prefix, const TensorType& x);
+
+Shape OutputShape(const WindowGeometry& geometry);
+// Once per tap, per channel of the output.
+double WindowVisits(const WindowGeometry& geometry);
+
+std::vector<AttrDef> ConvAttrDefs();
+std::vector<AttrDef> PoolAttrDefs(const std::string& prefix);
+
+// For builder functions: one number stands for both axes.
+Ints ForBothAxes(const Ints& values);
+void SetPadding(Attrs& attrs, const Padding& padding);
+
+}  // namespace gr
