@@ -4,6 +4,7 @@
 #include <tbb/task_arena.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "graphrun/graph/error.h"
@@ -41,14 +42,16 @@ class QueueRunner final : public Runner {
   QueueRunner& operator=(const QueueRunner&) = delete;
 
   ~QueueRunner() override {
-    if (unfinished_ > 0 && !backend_.Drain()) {
-      // Queued work may still call into it.
-      [[maybe_unused]] const State* leaked = state_.release();
-    }
+    if (unfinished_ == 0 || backend_.Drain()) return;
+    // Work that was given up may still call into the state, so it stays until the process ends.
+    static std::atomic<State*> kept;
+    State* state = state_.release();
+    state->kept_before = kept.exchange(state);
   }
 
   void Start(std::span<const void* const> feeds) override {
     backend_.StartRun([&](int slot) {
+      ++unfinished_;
       state_->host_failures[slot].reset();
       UploadFeeds(feeds, slot);
       // The first run loads kernels and opens connections, which a capture does not allow. It also
@@ -60,7 +63,6 @@ class QueueRunner final : public Runner {
       replay ? replay() : Enqueue(slot);
     });
     has_run_ = true;
-    ++unfinished_;
   }
 
   std::optional<InstructionFailure> Finish(std::span<void* const> results) override {
@@ -83,6 +85,7 @@ class QueueRunner final : public Runner {
     QueueBuffers buffers;
     HostFailures host_failures;
     std::vector<QueueStep> steps;
+    State* kept_before = nullptr;
   };
 
   // On streams of their own, so that they overlap the run before. The last run that read this
