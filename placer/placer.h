@@ -1,15 +1,48 @@
 // Turns one tower into a graph for many devices. Graph in, graph out: it touches no hardware.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "graphrun/graph/graph_def.h"
+#include "graphrun/placer/cluster.h"
 
 namespace gr {
 
-// How the placer works, beyond the numbers in a Layout.
+// How sums travel between memories. The bits are the same for all three.
+enum class Routing : uint8_t {
+  kSliced,        // Each device adds one slice, and hands it to the others.
+  kHierarchical,  // Two leaders each add a half of the towers, and pass the total back to it.
+  kOneDevice,     // The first device adds everything.
+};
+
+// "sliced", "hierarchical" or "one-device".
+std::string ToString(Routing routing);
+Routing ParseRouting(std::string_view text);
+
+// Where the variables that all towers share are kept and updated.
+enum class VariableHome : uint8_t {
+  kMirrored,  // In each memory that runs their layer.
+  kSpread,    // Once per worker, dealt out over its devices in the order of their names.
+  kPs,        // Once, each on the least-loaded device of the cluster's ps job.
+};
+
+// How the placer works, beyond the numbers in a Layout. Only a cluster, by way of the default
+// number of towers, can change a result's bits.
 struct PlacerOptions {
+  // Places for these machines, not for Layout::devices.
+  std::optional<ClusterSpec> cluster;
+  VariableHome variables = VariableHome::kMirrored;
+  Routing routing = Routing::kSliced;
+  // Gradients are summed in buckets, in backward order. One closes when it reaches this size.
+  int64_t bucket_bytes = int64_t{4} << 20;
+  // If not 0, the number of near-even buckets per stage, whatever their size.
+  int packs = 0;
+  // Each memory keeps and updates only its part of the optimizer's state.
+  bool shard_optimizer = false;
+  // The backward pass computes most activations again, so that they need not be kept.
+  bool recompute = false;
   // Gives each CPU device a memory of its own, as a GPU has. For tests.
   bool separate_cpu_memories = false;
 };
@@ -29,6 +62,7 @@ struct Layout {
   int towers = 0;
   // The k-th of these is named ".../device:CPU:k" or ".../device:GPU:k" in the placed graph.
   DeviceList devices;
+  // The devices of one tower. If the graph marks none with OnSplitDevice, the placer cuts it.
   int devices_per_split = 1;
   int micro_batches = 1;
   PlacerOptions options;

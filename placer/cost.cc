@@ -1,0 +1,60 @@
+#include "graphrun/placer/cost.h"
+
+#include <algorithm>
+
+#include "graphrun/graph/core_ops.h"
+#include "graphrun/placer/placer.h"
+
+namespace gr {
+namespace {
+
+constexpr int64_t kTypicalBatch = 128;
+
+int64_t RowsOf(const GraphDef& graph, const Node& input, int64_t batch) {
+  if (!graph.placement || input.tower < 0) return batch;
+  const Range micro = EvenPiece(batch, graph.placement->micro_batches, input.micro_batch);
+  return EvenPiece(micro.count, graph.placement->towers, input.tower).count;
+}
+
+void Feed(Node& input, int64_t rows) {
+  if (PublicName(input) == reserved::kRows) {
+    input.op = &FindOp("Constant");
+    input.attrs = {{"value", Tensor::Scalar(static_cast<double>(rows), kInt64)}};
+    return;
+  }
+  TensorType type = input.types[0];
+  for (int64_t& size : type.shape) {
+    if (size < 0) size = size == kBatch ? rows : 1;
+  }
+  input.attrs.Set("type", type);
+}
+
+}  // namespace
+
+GraphDef WithBatch(GraphDef graph, int64_t batch) {
+  for (Node& node : graph.nodes) {
+    if (node.Is("Input")) Feed(node, RowsOf(graph, node, batch));
+    const bool per_tower = node.per_tower;
+    InferNode(graph, node);
+    node.per_tower = per_tower;
+  }
+  return graph;
+}
+
+double KnownFlops(const GraphDef& graph, const Node& node) {
+  const auto known = [](const TensorType& type) { return type.shape.is_static(); };
+  const bool all_known =
+      std::ranges::all_of(node.types, known) &&
+      std::ranges::all_of(node.inputs, [&](ValueId input) { return known(graph.type(input)); });
+  return all_known ? Flops({graph, node}) : 0;
+}
+
+double KnownBytes(const TensorType& type) {
+  return type.shape.is_static() ? static_cast<double>(type.bytes()) : 0;
+}
+
+int64_t NominalBatch(const GraphDef& graph) {
+  return graph.defaults.batch > 0 ? graph.defaults.batch : kTypicalBatch;
+}
+
+}  // namespace gr

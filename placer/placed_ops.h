@@ -1,0 +1,42 @@
+// The ops that only placed graphs hold. None has a kernel. Not part of the public API.
+//
+//   Send(x), Recv(send)            A pair of views, on two devices, that carry x between them.
+//   Piece{index, count, flat}(x)   A view of EvenPiece of x's rows or, if `flat`, of its elements.
+//   Carve{offset}(flat, like)      A view of the elements from `offset` on, shaped as `like`.
+//
+// A collective is one member node in each memory that takes part, with no edges between them. All
+// have the attributes `group`, which names that set of devices, and `instance`, which names the
+// collective. A member takes the contributions of the `towers` towers from `first_tower` on, one
+// tower after another.
+//
+//   CollectiveReduce{reduction, routing}   k tensors per tower -> their k totals.
+//   CollectiveScatter                      One per tower -> each tower's rows of the sum.
+//   CollectiveGather                       One per tower -> the rows of all towers.
+//   CollectiveBarrier                      Any number per tower -> true.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "graphrun/graph/op.h"
+
+namespace gr {
+
+bool IsCollectiveMember(const Node& node);
+
+// How many of a member's inputs come from each of its towers.
+int64_t TensorsPerContribution(const Node& member);
+
+// The members of each collective by its instance key, in the order of their towers.
+std::map<int64_t, std::vector<int>> Collectives(const GraphDef& placed);
+
+// Whether the node is a Variable that holds only a part of the variable that it is a copy of.
+inline bool IsShard(const Node& node) {
+  const Attr* shard = node.attrs.Find("shard");
+  return node.Is("Variable") && shard != nullptr && !std::get<Ints>(*shard).empty();
+}
+
+// Whether the node's input `i` lends only its type.
+inline bool IsShapeOnly(const Node& node, int i) { return i >= node.op->shape_only_from; }
+
+}  // namespace gr

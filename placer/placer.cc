@@ -1,0 +1,120 @@
+#include "graphrun/placer/placer.h"
+
+#include <algorithm>
+
+#include "graphrun/graph/builder.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/graph/passes.h"
+#include "graphrun/ops/collective.h"
+#include "graphrun/placer/placed_ops.h"
+#include "graphrun/placer/recompute.h"
+#include "graphrun/placer/replicate.h"
+#include "graphrun/placer/stages.h"
+#include "graphrun/placer/traits.h"
+#include "graphrun/placer/writer.h"
+
+namespace gr {
+namespace {
+
+constexpr const char* kSampleCount = "num_samples_in_batch";
+constexpr double kMaxPlacedNodes = 2e7;
+
+bool IsFedOrStored(const Node& node) { return node.Is("Input") || node.Is("Variable"); }
+
+void CheckRequest(const GraphDef& tower, const Topology& topology, const PlacerOptions& options) {
+  if (tower.placement) Fail("the graph is already placed");
+  for (const Node& node : tower.nodes) {
+    if (IsCollectiveMember(node) || node.Is("Send") || node.Is("Recv")) {
+      Fail("{} belongs in placed graphs only", Describe(node));
+    }
+  }
+  if (std::ranges::count(tower.metrics, kSampleCount, &MetricDef::name) > 0) {
+    Fail("the metric '{}' is the placer's own; give yours another name", kSampleCount);
+  }
+  if (options.bucket_bytes < 0 || options.packs < 0) {
+    Fail("buckets cannot have {} bytes or number {}", options.bucket_bytes, options.packs);
+  }
+  if (static_cast<double>(tower.nodes.size()) * topology.towers() * topology.micro_batches() >
+      kMaxPlacedNodes) {
+    Fail("{} nodes on {} towers with {} micro-batches come to more than {:.0f} nodes",
+         tower.nodes.size(), topology.towers(), topology.micro_batches(), kMaxPlacedNodes);
+  }
+}
+
+void CheckWrites(const GraphDef& tower, int micro_batches) {
+  const std::vector<Traits> traits = TraitsOf(tower);
+  for (const Node& node : tower.nodes) {
+    for (const int written : WrittenVariables(tower, node)) {
+      const Node& variable = tower.nodes[written];
+      if (variable.per_tower) continue;
+      for (const ValueId input : node.inputs) {
+        if (tower.producer(input).per_tower) {
+          Fail(
+              "{} writes the shared variable '{}' from '{}', which differs between towers; reduce "
+              "it first with SumOverBatch or AllReduce, or make the variable per-tower",
+              Describe(node), variable.name, tower.NameOf(input));
+        }
+        if (micro_batches > 1 && traits[input.node].per_micro_batch &&
+            OptionsOf(variable).use == VariableUse::kTrainable) {
+          Fail(
+              "{} would update '{}' {} times a step, since '{}' differs between micro-batches; add "
+              "them up with SumOverBatch",
+              Describe(node), variable.name, micro_batches, tower.NameOf(input));
+        }
+      }
+    }
+  }
+}
+
+// The float64 total of one half of a metric, over the towers and micro-batches that it varies with.
+ValueId Total(Graph& graph, ValueId id, bool per_tower, bool per_micro_batch) {
+  Value value(graph, id);
+  const OnSplitDevice stage(graph, value.node().split);
+  if (value.dtype() != kFloat64)
+    value = graph.Add("Cast", {value}, {{"dtype", ToString(kFloat64)}});
+  if (!per_micro_batch) return per_tower ? AllReduce(value).id() : value.id();
+  return SumOverBatch(per_tower ? value : graph.Add("KeepOnTower", {value})).id();
+}
+
+GraphDef WithMetricTotals(GraphDef tower) {
+  Graph graph(std::move(tower));
+  const ValueId rows = graph.Reserved(reserved::kRows).id();
+  const std::vector<Traits> traits = TraitsOf(graph.def());
+  std::vector<MetricDef> metrics = graph.def().metrics;
+  for (MetricDef& metric : metrics) {
+    const NameScope scope(graph, "metrics/" + metric.name);
+    // The two halves of a mean are counted equally often.
+    const int sum = metric.sum.node;
+    const int weight = metric.weight.value_or(metric.sum).node;
+    const bool per_tower = graph.def().nodes[sum].per_tower || graph.def().nodes[weight].per_tower;
+    const bool per_micro_batch = traits[sum].per_micro_batch || traits[weight].per_micro_batch;
+    metric.sum = Total(graph, metric.sum, per_tower, per_micro_batch);
+    if (metric.weight) metric.weight = Total(graph, *metric.weight, per_tower, per_micro_batch);
+  }
+  const NameScope scope(graph, std::string("metrics/") + kSampleCount);
+  metrics.push_back({kSampleCount, Total(graph, rows, true, true), graph.Scalar(1, kFloat64).id()});
+  GraphDef result = graph.def();
+  result.metrics = std::move(metrics);
+  return result;
+}
+
+}  // namespace
+
+GraphDef Place(const GraphDef& tower, const Layout& layout) {
+  const Topology topology(layout);
+  CheckRequest(tower, topology, layout.options);
+
+  GraphDef prepared = tower;
+  Prune(prepared, IsFedOrStored);
+  CheckWrites(prepared, topology.micro_batches());
+  AssignStages(prepared, topology.stages());
+  if (layout.options.recompute) Recompute(prepared);
+
+  GraphDef placed = Replicate(WithMetricTotals(std::move(prepared)), topology, layout.options);
+  // A member is needed even if its own result is not: the others wait for it.
+  Prune(placed, [](const Node& node) { return IsFedOrStored(node) || IsCollectiveMember(node); });
+  MakeNamesUnique(placed);
+  return placed;
+}
+
+}  // namespace gr

@@ -1,0 +1,296 @@
+#include "graphrun/placer/replicate.h"
+
+#include <algorithm>
+#include <map>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/placer/copies.h"
+#include "graphrun/placer/placed_ops.h"
+#include "graphrun/placer/schedule.h"
+
+namespace gr {
+namespace {
+
+// Turns the node into one of another op, whose types are still to be inferred.
+void Become(Node& node, std::string_view op, Attrs attrs = {}) {
+  node.op = &FindOp(op);
+  node.attrs = std::move(attrs);
+  node.types.clear();
+}
+
+class Replicator {
+ public:
+  Replicator(const GraphDef& tower, const Topology& topology, const Homes& homes,
+             const PlacerOptions& options)
+      : tower_(tower),
+        topology_(topology),
+        homes_(homes),
+        options_(options),
+        traits_(TraitsOf(tower)),
+        placed_{.defaults = tower.defaults, .placement = topology.placement()},
+        copies_(tower, traits_, topology, homes, placed_) {}
+
+  GraphDef Run() && {
+    for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
+      if (traits_[n].portable && tower_.nodes[n].Is("Input")) FirstCopy({n}, 0);
+    }
+    const std::vector<Step> steps = Schedule(tower_, traits_, topology_.placement(), options_);
+    placed_.nodes.reserve(ExpectedNodes(steps));
+    for (const Step& step : steps) {
+      if (step.kind == Step::Kind::kRun) AddNode(step.node, step.micro_batch);
+      if (step.kind == Step::Kind::kAccumulate) Accumulate(step.node, step.micro_batch);
+      if (step.kind == Step::Kind::kReduce) Reduce(step.bucket);
+    }
+    AddResults();
+    return std::move(placed_);
+  }
+
+ private:
+  // One tower's inputs to a collective, and what those wait for.
+  struct Contribution {
+    std::vector<ValueId> values;
+    std::vector<int> after;
+  };
+
+  size_t ExpectedNodes(const std::vector<Step>& steps) const {
+    const size_t memories = topology_.memory(topology_.splits().back().first_device) + 1;
+    size_t count = tower_.nodes.size() * memories;
+    for (const Step& step : steps) {
+      if (step.kind == Step::Kind::kRun && !tower_.nodes[step.node].per_tower) continue;
+      count += topology_.towers();
+    }
+    return count;
+  }
+
+  ValueId Add(Node node) { return copies_.writer().Add(std::move(node)); }
+
+  void AddNode(int n, int micro_batch) {
+    const Node& node = tower_.nodes[n];
+    if (node.Is("AllReduce")) {
+      AddCollective(n, micro_batch, "CollectiveReduce", ReduceAttrs(node));
+    } else if (node.Is("ReduceScatter")) {
+      AddCollective(n, micro_batch, "CollectiveScatter");
+    } else if (node.Is("AllGather")) {
+      AddCollective(n, micro_batch, "CollectiveGather");
+    } else if (node.Is("Barrier")) {
+      AddCollective(n, micro_batch, "CollectiveBarrier");
+    } else if (CrossesTowers(node) && !node.Is("BroadcastFromTower") && !node.Is("OwnRows")) {
+      Fail("{} crosses towers in a way that the placer does not know", Describe(node));
+    } else if (node.per_tower) {
+      for (int tower = 0; tower < topology_.towers(); ++tower) {
+        const Site site = copies_.SiteOf(tower, micro_batch);
+        copies_.Record(n, site, AddCopy(n, site, {homes_.Device(n, site.split)}));
+      }
+    } else {
+      for (const MemoryRun& run : copies_.RunsOf(n)) {
+        copies_.Record(n, run, micro_batch, AddCopy(n, {run.first_split, -1, micro_batch}, run));
+      }
+    }
+  }
+
+  int RootOf(const Node& node) const {
+    const int64_t root = node.attrs.GetInt("root");
+    if (root >= topology_.towers()) {
+      Fail("{}: there is no tower {} among the {}", Describe(node), root, topology_.towers());
+    }
+    return static_cast<int>(root);
+  }
+
+  ValueId AddCopy(int n, Site site, const MemoryRun& run) {
+    const Node& node = tower_.nodes[n];
+    Node copy = copies_.Draft(n, site, run.device);
+    if (!node.per_tower) site.split = homes_.Supplier(n, site.split);
+    copy.after = copies_.After(n, site, run, traits_[n].per_micro_batch);
+
+    if (node.Is("KeepOnTower")) Become(copy, site.tower == RootOf(node) ? "Identity" : "ZerosLike");
+    if (node.Is("BroadcastFromTower")) {
+      Become(copy, "Identity");
+      site = copies_.SiteOf(RootOf(node), site.micro_batch);
+    }
+    copy.inputs.reserve(node.inputs.size());
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      copy.inputs.push_back(IsShapeOnly(copy, i)
+                                ? copies_.Find(node.inputs[i], site, run.device)
+                                : copies_.Fetch(node.inputs[i], site, run.device, n));
+    }
+    if (node.Is("OwnRows")) {
+      Become(copy, "ConcatGrad", {{"axis", int64_t{0}}, {"index", int64_t{site.tower}}});
+      copy.inputs.pop_back();
+      for (int tower = 0; tower < topology_.towers(); ++tower) {
+        const Site other = copies_.SiteOf(tower, site.micro_batch);
+        copy.inputs.push_back(copies_.Find(node.inputs[1], other, run.device));
+      }
+    }
+    return Add(std::move(copy));
+  }
+
+  Attrs ReduceAttrs(const Node& node) const {
+    Attrs attrs = node.attrs;
+    attrs.Set("routing", ToString(options_.routing));
+    return attrs;
+  }
+
+  Contribution ContributionOf(int n, int tower, int micro_batch, bool per_micro_batch) {
+    const Site site = copies_.SiteOf(tower, micro_batch);
+    const int device = homes_.Device(n, site.split);
+    Contribution own{.after = copies_.After(n, site, {device}, per_micro_batch)};
+    for (const ValueId input : tower_.nodes[n].inputs) {
+      own.values.push_back(copies_.Fetch(input, site, device, n));
+    }
+    return own;
+  }
+
+  // Adds a member on each run's device, in place of the node `n`.
+  std::vector<ValueId> AddMembers(int n, int micro_batch, const std::vector<MemoryRun>& runs,
+                                  const std::vector<Contribution>& towers, std::string_view op,
+                                  Attrs attrs) {
+    std::vector<int> devices(runs.size());
+    std::ranges::transform(runs, devices.begin(), &MemoryRun::device);
+    const Attrs keys = copies_.writer().NewCollective(devices);
+    for (const auto& [name, value] : keys.entries()) attrs.Set(name, value);
+    const std::string label = tower_.nodes[n].Is("SumOverBatch")
+                                  ? fmt::format("all_reduce_{}", keys.GetInt("instance"))
+                                  : "";
+    std::vector<ValueId> members;
+    for (const MemoryRun& run : runs) {
+      Node member = copies_.Draft(n, {run.first_split, -1, micro_batch}, run.device, label);
+      Become(member, op, attrs);
+      member.attrs.Set("first_tower", int64_t{run.first_tower});
+      member.attrs.Set("towers", int64_t{run.end_tower - run.first_tower});
+      for (int tower = run.first_tower; tower < run.end_tower; ++tower) {
+        const auto& [values, after] = towers[tower];
+        member.inputs.insert(member.inputs.end(), values.begin(), values.end());
+        member.after.insert(member.after.end(), after.begin(), after.end());
+      }
+      members.push_back(Add(std::move(member)));
+    }
+    return members;
+  }
+
+  void AddCollective(int n, int micro_batch, std::string_view op, Attrs attrs = {}) {
+    std::vector<Contribution> towers(topology_.towers());
+    for (int tower = 0; tower < topology_.towers(); ++tower) {
+      towers[tower] = ContributionOf(n, tower, micro_batch, traits_[n].per_micro_batch);
+    }
+    const std::vector<MemoryRun> runs = copies_.RunsOf(n);
+    const std::vector<ValueId> members =
+        AddMembers(n, micro_batch, runs, towers, op, std::move(attrs));
+    for (size_t r = 0; r < runs.size(); ++r) {
+      if (!tower_.nodes[n].per_tower) {
+        copies_.Record(n, runs[r], micro_batch, members[r]);
+        continue;
+      }
+      for (int tower = runs[r].first_tower; tower < runs[r].end_tower; ++tower) {
+        copies_.Record(n, copies_.SiteOf(tower, micro_batch),
+                       {members[r].node, tower - runs[r].first_tower});
+      }
+    }
+  }
+
+  void Accumulate(int n, int micro_batch) {
+    std::vector<Contribution>& totals = totals_[n];
+    totals.resize(topology_.towers());
+    for (int tower = 0; tower < topology_.towers(); ++tower) {
+      const Contribution term = ContributionOf(n, tower, micro_batch, true);
+      Contribution& total = totals[tower];
+      total.after.insert(total.after.end(), term.after.begin(), term.after.end());
+      if (micro_batch == 0) {
+        total.values = term.values;
+        continue;
+      }
+      const Site site = copies_.SiteOf(tower, micro_batch);
+      Node add = copies_.Draft(n, site, homes_.Device(n, site.split));
+      Become(add, "Add");
+      add.inputs = {total.values[0], term.values[0]};
+      total.values = {Add(std::move(add))};
+    }
+  }
+
+  void Reduce(const std::vector<int>& bucket) {
+    std::vector<Contribution> towers(topology_.towers());
+    for (const int n : bucket) {
+      for (size_t tower = 0; tower < towers.size(); ++tower) {
+        const auto& [values, after] = totals_[n][tower];
+        towers[tower].values.push_back(values[0]);
+        towers[tower].after.insert(towers[tower].after.end(), after.begin(), after.end());
+      }
+      totals_.erase(n);
+    }
+    const int first = bucket[0];
+    const std::vector<MemoryRun> runs = copies_.RunsOf(first);
+    const std::vector<ValueId> members =
+        AddMembers(first, 0, runs, towers, "CollectiveReduce", ReduceAttrs(tower_.nodes[first]));
+    for (size_t r = 0; r < runs.size(); ++r) {
+      for (int i = 0; i < std::ssize(bucket); ++i) {
+        copies_.Record(bucket[i], runs[r], 0, {members[r].node, i});
+      }
+    }
+  }
+
+  ValueId FirstCopy(ValueId value, int device) { return copies_.Find(value, {0, 0, 0}, device); }
+
+  // The copies of an output, in the order of the global batch, as one value.
+  ValueId Join(const OutputDef& output) {
+    const int n = output.value.node;
+    const int device = homes_.Device(n, 0);
+    const bool per_tower = tower_.nodes[n].per_tower;
+    const int micro_batches = traits_[n].per_micro_batch ? topology_.micro_batches() : 1;
+    if (!per_tower && micro_batches == 1) return FirstCopy(output.value, device);
+
+    const Shape& shape = tower_.type(output.value).shape;
+    const auto batch_axis = std::ranges::find(shape, kBatch);
+    const bool has_rows = batch_axis != shape.end() || (!shape.empty() && shape[0] < 0);
+    const int64_t axis = batch_axis != shape.end() ? batch_axis - shape.begin() : 0;
+    const Node where{.role = tower_.nodes[n].role, .device = device};
+    Node join = NodeBeside(where, tower_.nodes[n].name + "/joined", "Concat", {{"axis", axis}});
+    for (int m = 0; m < micro_batches; ++m) {
+      for (int tower = 0; tower < (per_tower ? topology_.towers() : 1); ++tower) {
+        ValueId part = copies_.Fetch(output.value, copies_.SiteOf(tower, m), device, n);
+        if (!has_rows) {
+          const Node& producer = placed_.producer(part);
+          Node row =
+              NodeBeside(producer, producer.name + "/row", "ExpandDims", {{"axes", Ints{0}}});
+          row.inputs = {part};
+          part = Add(std::move(row));
+        }
+        join.inputs.push_back(part);
+      }
+    }
+    return join.inputs.size() == 1 ? join.inputs[0] : Add(std::move(join));
+  }
+
+  void AddResults() {
+    for (MetricDef metric : tower_.metrics) {
+      metric.sum = FirstCopy(metric.sum, 0);
+      if (metric.weight) metric.weight = FirstCopy(*metric.weight, 0);
+      placed_.metrics.push_back(std::move(metric));
+    }
+    for (const OutputDef& output : tower_.outputs) {
+      placed_.outputs.push_back({output.name, Join(output)});
+    }
+    for (const int n : tower_.updates) {
+      const std::vector<int> all =
+          traits_[n].portable ? std::vector{FirstCopy({n}, 0).node} : copies_.All(n);
+      placed_.updates.insert(placed_.updates.end(), all.begin(), all.end());
+    }
+  }
+
+  const GraphDef& tower_;
+  const Topology& topology_;
+  const Homes& homes_;
+  const PlacerOptions& options_;
+  std::vector<Traits> traits_;
+  GraphDef placed_;
+  Copies copies_;
+  // Per SumOverBatch node: each tower's sum over the micro-batches so far.
+  std::map<int, std::vector<Contribution>> totals_;
+};
+
+}  // namespace
+
+GraphDef Replicate(const GraphDef& tower, Topology topology, const PlacerOptions& options) {
+  const Homes homes(tower, topology, options.variables);
+  return Replicator(tower, topology, homes, options).Run();
+}
+
+}  // namespace gr

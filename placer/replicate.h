@@ -1,0 +1,12 @@
+// Copies a prepared tower onto the devices. Not part of the public API.
+#pragma once
+
+#include "graphrun/placer/topology.h"
+
+namespace gr {
+
+// `tower` has its stages, and shared totals as its metrics. The result may hold copies that nothing
+// uses, and names that repeat.
+GraphDef Replicate(const GraphDef& tower, Topology topology, const PlacerOptions& options);
+
+}  // namespace gr

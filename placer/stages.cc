@@ -1,0 +1,163 @@
+#include "graphrun/placer/stages.h"
+
+#include <algorithm>
+#include <numeric>
+#include <string_view>
+#include <unordered_map>
+
+#include "graphrun/graph/error.h"
+#include "graphrun/placer/cost.h"
+#include "graphrun/placer/placed_ops.h"
+#include "graphrun/placer/traits.h"
+
+namespace gr {
+namespace {
+
+// Consecutive forward nodes that are never cut apart.
+struct Layer {
+  std::vector<int> nodes;
+  double flops = 0;
+};
+
+bool IsActivation(const Node& node) {
+  return node.per_tower && node.role == Role::kForward && !node.inputs.empty();
+}
+
+// A product or a convolution, as opposed to the cheap steps that follow one.
+bool IsHeavy(const Node& node, double flops) {
+  return node.op->flops && flops > 2.0 * static_cast<double>(node.types[0].shape.elements());
+}
+
+// A layer starts at each heavy node or, if `finest`, at each node.
+std::vector<Layer> LayersOf(const GraphDef& sized, bool finest) {
+  std::vector<Layer> layers(1);
+  bool has_start = false;
+  for (int n = 0; n < std::ssize(sized.nodes); ++n) {
+    const Node& node = sized.nodes[n];
+    if (!IsActivation(node)) continue;
+    const double flops = KnownFlops(sized, node);
+    const bool starts = flops > 0 && (finest || IsHeavy(node, flops));
+    if (starts && has_start) layers.emplace_back();
+    has_start |= starts;
+    layers.back().nodes.push_back(n);
+    layers.back().flops += flops;
+  }
+  return layers;
+}
+
+// Fills each stage up to `limit`, but leaves a layer for each later stage. Returns each layer's.
+std::vector<int> Fill(const std::vector<Layer>& layers, int stages, double limit) {
+  std::vector<int> stage_of;
+  int stage = 0;
+  double load = 0;
+  for (const Layer& layer : layers) {
+    const auto layers_left = std::ssize(layers) - std::ssize(stage_of);
+    if (!stage_of.empty() && (load + layer.flops > limit || layers_left < stages - stage)) {
+      ++stage;
+      load = 0;
+    }
+    load += layer.flops;
+    stage_of.push_back(stage);
+  }
+  return stage_of;
+}
+
+// The cut whose costliest stage is cheapest, by bisection on that cost.
+std::vector<int> Balance(const std::vector<Layer>& layers, int stages) {
+  double low = 0;
+  double high = 0;
+  for (const Layer& layer : layers) {
+    low = std::max(low, layer.flops);
+    high += layer.flops;
+  }
+  for (int round = 0; round < 40; ++round) {
+    const double middle = (low + high) / 2;
+    (Fill(layers, stages, middle).back() < stages ? high : low) = middle;
+  }
+  return Fill(layers, stages, high);
+}
+
+// Moves each node that `picks` to the earliest stage that takes its value in the forward pass.
+template <typename Picks>
+void MoveToFirstUser(GraphDef& tower, int stages, const Picks& picks) {
+  std::vector<int> first_user(tower.nodes.size(), stages);
+  for (int n = static_cast<int>(tower.nodes.size()) - 1; n >= 0; --n) {
+    Node& node = tower.nodes[n];
+    if (picks(node)) {
+      if (first_user[n] == stages) continue;
+      node.split = first_user[n];
+    }
+    if (node.role != Role::kForward) continue;
+    for (int i = 0; i < std::ssize(node.inputs) && !IsShapeOnly(node, i); ++i) {
+      int& stage = first_user[node.inputs[i].node];
+      stage = std::min(stage, node.split);
+    }
+  }
+}
+
+void FollowOrigins(GraphDef& tower) {
+  std::unordered_map<std::string_view, const Node*> by_name;
+  for (const Node& node : tower.nodes) by_name.emplace(node.name, &node);
+  for (Node& node : tower.nodes) {
+    if (const auto origin = by_name.find(node.origin); origin != by_name.end()) {
+      node.split = origin->second->split;
+    } else if (node.role != Role::kForward && !node.inputs.empty()) {
+      node.split = tower.producer(node.inputs[0]).split;
+    }
+  }
+}
+
+void CutEvenly(GraphDef& tower, int stages) {
+  const GraphDef sized = WithBatch(tower, NominalBatch(tower));
+  std::vector<Layer> layers = LayersOf(sized, false);
+  if (std::ssize(layers) < stages) layers = LayersOf(sized, true);
+  const std::vector<int> stage_of = Balance(layers, stages);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (const int n : layers[i].nodes) tower.nodes[n].split = stage_of[i];
+  }
+  MoveToFirstUser(tower, stages, [](const Node& node) {
+    return node.role == Role::kForward && !IsActivation(node);
+  });
+  FollowOrigins(tower);
+}
+
+}  // namespace
+
+void AssignStages(GraphDef& tower, int stages) {
+  const bool marked = std::ranges::any_of(tower.nodes, [](const Node& n) { return n.split != 0; });
+  for (Node& node : tower.nodes) node.split = (node.split % stages + stages) % stages;
+  if (stages == 1) return;
+  if (!marked) CutEvenly(tower, stages);
+  MoveToFirstUser(tower, stages, [](const Node& node) { return node.Is("Input"); });
+
+  const std::vector<int> families = VariableFamilies(tower);
+  for (size_t n = 0; n < tower.nodes.size(); ++n) {
+    Node& node = tower.nodes[n];
+    if (families[n] >= 0) node.split = tower.nodes[families[n]].split;
+    // A sum starts where its terms are.
+    if (node.Is("SumOverBatch")) node.split = tower.producer(node.inputs[0]).split;
+  }
+}
+
+std::vector<int> VariableFamilies(const GraphDef& tower) {
+  std::vector<int> first(tower.nodes.size());
+  std::iota(first.begin(), first.end(), 0);
+  const auto find = [&](int n) {
+    while (first[n] != n) n = first[n] = first[first[n]];
+    return n;
+  };
+  for (int n = 0; n < std::ssize(tower.nodes); ++n) {
+    for (const int variable : WrittenVariables(tower, tower.nodes[n])) {
+      const int a = find(n);
+      const int b = find(variable);
+      first[std::max(a, b)] = std::min(a, b);
+    }
+  }
+  std::vector<int> families(first.size());
+  for (int n = 0; n < std::ssize(first); ++n) {
+    families[n] = tower.nodes[find(n)].Is("Variable") ? find(n) : -1;
+  }
+  return families;
+}
+
+}  // namespace gr

@@ -1,0 +1,51 @@
+// Which devices there are, and which towers each runs. Not part of the public API.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graphrun/placer/placer.h"
+
+namespace gr {
+
+class Topology {
+ public:
+  // Consecutive devices, one per stage, and the towers that share them.
+  struct Split {
+    int worker = 0;
+    int first_device = 0;
+    int first_tower = 0;
+    int towers = 0;
+  };
+
+  explicit Topology(const Layout& layout);
+
+  const Cluster& cluster() const { return cluster_; }
+  const Placement& placement() const { return placement_; }
+  int towers() const { return placement_.towers; }
+  int micro_batches() const { return placement_.micro_batches; }
+  int stages() const { return placement_.devices_per_split; }
+  int memory(int device) const { return placement_.devices[device].memory; }
+
+  // Those that have towers, in tower order.
+  const std::vector<Split>& splits() const { return splits_; }
+  int split_of(int tower) const { return split_of_[tower]; }
+  // "tower_W_S": tower S of worker W.
+  const std::string& tower_name(int tower) const { return tower_names_[tower]; }
+
+  // The device's index. It is added if it is new.
+  int Device(const std::string& name);
+
+ private:
+  Cluster cluster_;
+  bool separate_cpu_memories_;
+  Placement placement_;
+  std::vector<Split> splits_;
+  std::vector<int> split_of_;
+  std::vector<std::string> tower_names_;
+  std::map<std::string, int> devices_;
+  std::map<std::string, int> memories_;
+};
+
+}  // namespace gr

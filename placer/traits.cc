@@ -1,0 +1,48 @@
+#include "graphrun/placer/traits.h"
+
+#include <algorithm>
+
+#include "graphrun/graph/passes.h"
+
+namespace gr {
+namespace {
+
+bool IsPerMicroBatch(const Node& node, const std::vector<Traits>& traits) {
+  if (node.Is("SumOverBatch")) return false;
+  if (node.Is("Input")) return node.per_tower;
+  if (node.op->sharing == Sharing::kPerTower && node.op->impure) return true;
+  return std::ranges::any_of(node.inputs,
+                             [&](ValueId input) { return traits[input.node].per_micro_batch; });
+}
+
+}  // namespace
+
+std::vector<Traits> TraitsOf(const GraphDef& tower) {
+  const std::vector<bool> late = LateNodes(tower);
+  std::vector<Traits> traits(tower.nodes.size());
+  for (int n = 0; n < std::ssize(tower.nodes); ++n) {
+    const Node& node = tower.nodes[n];
+    Traits& own = traits[n];
+    own.per_micro_batch = IsPerMicroBatch(node, traits);
+    own.follows_batch = own.per_micro_batch;
+    own.follows_variable = node.Is("Variable");
+    own.portable = !node.per_tower && !node.Is("Variable") && !CrossesTowers(node);
+    own.late = late[n];
+    ForEachPredecessor(node, [&](int before) {
+      own.follows_batch |= traits[before].follows_batch;
+      own.follows_variable |= traits[before].follows_variable;
+      own.portable &= traits[before].portable;
+      own.sums = std::max(own.sums, traits[before].sums);
+    });
+    if (node.Is("SumOverBatch")) ++own.sums;
+  }
+  return traits;
+}
+
+std::vector<int> WrittenVariables(const GraphDef& graph, const Node& node) {
+  std::vector<int> variables = WrittenInputs({graph, node});
+  for (int& entry : variables) entry = node.inputs[entry].node;
+  return variables;
+}
+
+}  // namespace gr

@@ -1,0 +1,72 @@
+#include "graphrun/placer/writer.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/placer/traits.h"
+
+namespace gr {
+
+ValueId PlacedWriter::Add(Node node) {
+  const int index = static_cast<int>(placed_.nodes.size());
+  if (node.types.empty()) InferNode(placed_, node);
+  for (const int variable : WrittenVariables(placed_, node)) last_write_[variable] = index;
+  placed_.nodes.push_back(std::move(node));
+  return {index, 0};
+}
+
+ValueId PlacedWriter::Deliver(ValueId value, int device, bool late) {
+  const Node& producer = placed_.producer(value);
+  const int memory = placed_.placement->devices[device].memory;
+  const bool shared = producer.tower < 0;
+  if (shared ? placed_.memory(producer) == memory : producer.device == device) return value;
+
+  const auto write = late ? last_write_.find(value.node) : last_write_.end();
+  const int wait_for = write == last_write_.end() ? -1 : write->second;
+  const auto [entry, is_new] = received_.try_emplace({value, shared ? memory : device, wait_for});
+  if (!is_new) return entry->second;
+
+  std::string stem = placed_.NameOf(value);
+  std::ranges::replace(stem, ':', '_');
+  Node send = NodeBeside(producer, fmt::format("{}/send_to_{}", stem, device), "Send");
+  Node recv = NodeBeside(producer, fmt::format("{}/recv_on_{}", stem, device), "Recv");
+  send.inputs = {value};
+  if (wait_for >= 0) send.after = {wait_for};
+  recv.inputs = {Add(std::move(send))};
+  recv.device = device;
+  return entry->second = Add(std::move(recv));
+}
+
+Attrs PlacedWriter::NewCollective(const std::vector<int>& devices) {
+  const int64_t group = groups_.try_emplace(devices, groups_.size() + 1).first->second;
+  return {{"group", group}, {"instance", next_instance_++}};
+}
+
+Node NodeBeside(const Node& like, std::string name, std::string_view op, Attrs attrs) {
+  return {.name = std::move(name),
+          .op = &FindOp(op),
+          .attrs = std::move(attrs),
+          .role = like.role,
+          .split = like.split,
+          .device = like.device,
+          .tower = like.tower,
+          .micro_batch = like.micro_batch};
+}
+
+void MakeNamesUnique(GraphDef& graph) {
+  std::unordered_set<std::string_view> names(2 * graph.nodes.size());
+  std::vector<Node*> repeats;
+  for (Node& node : graph.nodes) {
+    if (!names.insert(node.name).second) repeats.push_back(&node);
+  }
+  std::unordered_map<std::string, int> last_number;
+  for (Node* node : repeats) {
+    const std::string stem = node->name;
+    do {
+      node->name = fmt::format("{}_{}", stem, ++last_number[stem]);
+    } while (!names.insert(node->name).second);
+  }
+}
+
+}  // namespace gr

@@ -1,0 +1,44 @@
+// Appends nodes to a placed graph, and joins its devices. Not part of the public API.
+#pragma once
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "graphrun/graph/op.h"
+
+namespace gr {
+
+class PlacedWriter {
+ public:
+  explicit PlacedWriter(GraphDef& placed) : placed_(placed) {}
+
+  // Infers the node's types, unless it has them.
+  ValueId Add(Node node);
+
+  // `value` as a node on `device` may take it: through a Send and a Recv, made once, if it is a
+  // tower's value on another device, or any value in another memory. A `late` user of a variable
+  // sees the writes added so far.
+  ValueId Deliver(ValueId value, int device, bool late = false);
+
+  // The `group` of a collective among these devices, and a new `instance`.
+  Attrs NewCollective(const std::vector<int>& devices);
+
+ private:
+  GraphDef& placed_;
+  // By value, destination (a device, or a memory for a shared value) and the write to wait for.
+  std::map<std::tuple<ValueId, int, int>, ValueId> received_;
+  std::unordered_map<int, int> last_write_;
+  std::map<std::vector<int>, int64_t> groups_;
+  int64_t next_instance_ = 100;
+};
+
+// A node without inputs, for the same device, tower, micro-batch and role as `like`.
+Node NodeBeside(const Node& like, std::string name, std::string_view op, Attrs attrs = {});
+
+// Adds a number to each name that an earlier node has too.
+void MakeNamesUnique(GraphDef& graph);
+
+}  // namespace gr
