@@ -10,7 +10,7 @@ namespace gr::nn {
 // session, as the internal float64 variable `name` that holds {Σ value·weight, Σ weight}.
 class RunningMean {
  public:
-  RunningMean(std::string name, const WeightedMean& mean);
+  RunningMean(const std::string& name, const WeightedMean& mean);
 
   // Adds a batch to the totals. Training steps run it; make it an output to run it in other calls.
   const Value& update() const { return update_; }

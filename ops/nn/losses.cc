@@ -1,0 +1,113 @@
+#include "graphrun/ops/nn/losses.h"
+
+#include <numeric>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/ops/check.h"
+#include "graphrun/ops/elementwise.h"
+#include "graphrun/ops/nn/support.h"
+#include "graphrun/ops/reduce.h"
+#include "graphrun/ops/shape.h"
+#include "graphrun/ops/softmax.h"
+
+namespace gr::nn {
+namespace {
+
+Value AsFloats(const Value& x) { return IsFloat(x.dtype()) ? x : Cast(x, kFloat64); }
+
+// In float64, whose sums of whole numbers stay exact where float32's do not.
+Value CheckedWeights(const Value& weights) {
+  return CheckWeights(As(StopGradient(weights), kFloat64));
+}
+
+// Selects, because 0 times NaN or infinity is not 0.
+Value Weigh(const Value& values, const Value& weights) {
+  return Where(weights > 0, values * As(weights, values.dtype()), 0);
+}
+
+Shape Leading(const Shape& shape, int axes) {
+  return Shape(Ints(shape.begin(), shape.begin() + axes));
+}
+
+// Gives each of the values the weight of its leading indices.
+Value WeightOfEach(const Value& values, const Value& weights) {
+  if (weights.rank() > values.rank() ||
+      !Compatible(weights.shape(), Leading(values.shape(), weights.rank()))) {
+    Fail("the weights '{}' are {}, which does not match the leading sizes of the values, {}",
+         weights.name(), ToString(weights.shape()), ToString(values.shape()));
+  }
+  Ints trailing(values.rank() - weights.rank());
+  std::iota(trailing.begin(), trailing.end(), weights.rank());
+  const Value checked = CheckedWeights(weights);
+  return BroadcastLike(trailing.empty() ? checked : ExpandDims(checked, trailing), values);
+}
+
+}  // namespace
+
+WeightedMean CrossEntropy(const Value& logits, const Value& labels, const Value& weights) {
+  const NameScope scope(logits.graph(), "cross_entropy");
+  return MeanOverRows(SoftmaxCrossEntropy(logits, labels), weights);
+}
+
+WeightedMean SquaredError(const Value& predictions, const Value& targets, const Value& weights) {
+  // Broadcasting [batch] against [batch, 1] would compare every row with every other.
+  if (!IsFloat(predictions.dtype()) || !Compatible(predictions.shape(), targets.shape())) {
+    Fail(
+        "SquaredError needs float predictions and targets of their shape, but '{}' is {} and '{}' "
+        "is {}",
+        predictions.name(), ToString(predictions.type()), targets.name(), ToString(targets.type()));
+  }
+  const NameScope scope(predictions.graph(), "squared_error");
+  return MeanOverRows(Square(predictions - As(targets, predictions.dtype())), weights);
+}
+
+WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& weights) {
+  if (logits.rank() == 0 || IsFloat(labels.dtype()) ||
+      !Compatible(Leading(logits.shape(), logits.rank() - 1), labels.shape())) {
+    Fail(
+        "Accuracy needs logits [..., classes] and integer labels [...], but '{}' is {} and '{}' "
+        "is {}",
+        logits.name(), ToString(logits.type()), labels.name(), ToString(labels.type()));
+  }
+  const NameScope scope(logits.graph(), "accuracy");
+  return MeanOverRows(Equal(ArgMax(logits), As(labels, kInt64)), weights);
+}
+
+WeightedMean MeanOverRows(const Value& values, const Value& weights) {
+  if (values.rank() == 0) {
+    Fail(
+        "MeanOverRows needs a value for each row, but '{}' is a scalar; for a tower's own mean, "
+        "use nn::Weighted(value, weight)",
+        values.name());
+  }
+  if (!weights) return {ReduceSum(AsFloats(values)), CountOver(values, values.rank())};
+  const Value each = WeightOfEach(values, weights);
+  return {ReduceSum(Weigh(AsFloats(values), each)), ReduceSum(each)};
+}
+
+WeightedMean Weighted(const Value& value, const Value& weight) {
+  if (value.rank() != 0 || weight.rank() != 0) {
+    Fail(
+        "Weighted needs two scalars, but '{}' is {} and '{}' is {}; for a value in each row, use "
+        "nn::MeanOverRows",
+        value.name(), ToString(value.type()), weight.name(), ToString(weight.type()));
+  }
+  const Value checked = CheckedWeights(weight);
+  return {Weigh(AsFloats(value), checked), checked, /*undefined_at_zero_weight=*/true};
+}
+
+Value L2Penalty(const std::vector<Value>& variables) {
+  if (variables.empty()) Fail("L2Penalty needs at least one variable");
+  Value total;
+  for (const Value& variable : variables) {
+    Value squares;
+    {
+      const Serving beside(variable, Role::kForward, "l2_penalty");
+      squares = ReduceSum(Square(variable));
+    }
+    total = AddPresent(total, squares);
+  }
+  return total;
+}
+
+}  // namespace gr::nn

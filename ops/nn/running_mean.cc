@@ -1,0 +1,20 @@
+#include "graphrun/ops/nn/running_mean.h"
+
+#include "graphrun/ops/collective.h"
+#include "graphrun/ops/nn/support.h"
+#include "graphrun/ops/shape.h"
+#include "graphrun/ops/update.h"
+
+namespace gr::nn {
+
+RunningMean::RunningMean(const std::string& name, const WeightedMean& mean) {
+  Graph graph = mean.sum.graph();
+  const Value totals = graph.Variable(name, {2}, {}, {kFloat64, VariableUse::kInternal});
+  name_ = totals.name();
+  const NameScope scope(graph, name);
+  const Value own = Stack({As(mean.sum, kFloat64), As(mean.weight, kFloat64)});
+  update_ = AssignAdd(totals, own.per_tower() ? SumOverBatch(own) : own);
+  graph.Update(update_);
+}
+
+}  // namespace gr::nn

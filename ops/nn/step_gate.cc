@@ -1,0 +1,98 @@
+#include "graphrun/ops/nn/step_gate.h"
+
+#include <map>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/graph/passes.h"
+#include "graphrun/ops/check.h"
+#include "graphrun/ops/nn/support.h"
+
+namespace gr::nn {
+namespace {
+
+// The inputs of Assign, AssignAdd and AssignSub.
+enum AssignInput { kTarget, kValue, kGate };
+
+// Made by a layer or by the user. Another optimizer's have a gate of their own.
+bool IsModelAssignment(const Node& node) {
+  return node.role != Role::kUpdate &&
+         (node.Is("Assign") || node.Is("AssignAdd") || node.Is("AssignSub"));
+}
+
+// What the step is about to write to running statistics. A variance may overflow and leave the loss
+// finite.
+std::vector<Value> NewStatistics(const Graph& graph) {
+  std::vector<Value> values;
+  const GraphDef& def = graph.def();
+  for (const int update : def.updates) {
+    const Node& node = def.nodes[update];
+    if (!IsModelAssignment(node) || node.per_tower) continue;
+    if (OptionsOf(def.producer(node.inputs[kTarget])).use != VariableUse::kState) continue;
+    values.emplace_back(graph, node.inputs[kValue]);
+  }
+  // What follows a write runs after the checks.
+  const std::vector<bool> late = LateNodes(def);
+  std::erase_if(values, [&](const Value& value) { return late[value.id().node]; });
+  return values;
+}
+
+// An assignment that another node uses would go on running without the gate.
+void ExpectAssignmentsUnused(const GraphDef& def) {
+  const std::vector<std::vector<int>> users = Users(def);
+  for (size_t i = 0; i < def.nodes.size(); ++i) {
+    if (!IsModelAssignment(def.nodes[i])) continue;
+    for (const int user : users[i]) {
+      if (user == kOutside) continue;
+      Fail(
+          "skip_non_finite cannot hold back {}, which {} uses; make both after the optimizer, "
+          "with UpdateInfo::applied as the gate",
+          Describe(def.nodes[i]), Describe(def.nodes[user]));
+    }
+  }
+}
+
+// Replaces each of the model's assignments with one that also obeys `gate`.
+void GateAssignments(Graph graph, const Value& gate) {
+  ExpectAssignmentsUnused(graph.def());
+  for (const Value& update : graph.TakeUpdates()) {
+    const Node node = update.node();
+    if (!IsModelAssignment(node)) {
+      graph.Update(update);
+      continue;
+    }
+    const Value target(graph, node.inputs[kTarget]);
+    // The role stays, so that a later optimizer adds its gate too.
+    const Serving beside(target, node.role, "unless_skipped");
+    graph.scope().after = node.after;
+    const Value own = node.inputs.size() > kGate ? Value(graph, node.inputs[kGate]) : Value();
+    const Value value(graph, node.inputs[kValue]);
+    graph.Update(graph.Add(node.op->name, {target, value, AndPresent(own, gate)}));
+  }
+}
+
+}  // namespace
+
+Value StepGate(const GradientSet& set, bool skip_non_finite) {
+  const Graph graph = set.gradients.front().variable.graph();
+  std::vector<Value> values = set.checked;
+  for (const VariableGradient& gradient : set.gradients) values.push_back(gradient.unscaled);
+  for (const Value& statistic : NewStatistics(graph)) values.push_back(statistic);
+
+  // One test on each device of a split, so that no gradient has to travel for it.
+  std::map<int, std::vector<Value>> by_split;
+  for (const Value& value : values) by_split[value.node().split].push_back(value);
+  Value finite;
+  for (const auto& [split, local] : by_split) {
+    const OnSplitDevice device(graph, split);
+    finite = AndPresent(finite, AllFinite(local));
+  }
+
+  if (skip_non_finite) {
+    GateAssignments(graph, finite);
+  } else {
+    finite = Check(finite, "the loss or a gradient is not finite");
+  }
+  return AndPresent(finite, set.has_weight);
+}
+
+}  // namespace gr::nn
