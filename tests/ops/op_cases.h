@@ -50,6 +50,8 @@ struct OpCase {
   std::vector<Tensor> MakeInputs() const;
 };
 
+std::string TextOf(const Attr& attr);
+
 const std::vector<OpCase>& OpCases();
 // The ops that have cases, sorted.
 std::vector<std::string> OpsWithCases();

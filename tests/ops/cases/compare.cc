@@ -11,17 +11,6 @@ namespace {
 
 using reference::Number;
 
-std::string TextOf(const Attr& attr) {
-  if (const auto* value = std::get_if<int64_t>(&attr)) return std::to_string(*value);
-  if (const auto* value = std::get_if<double>(&attr)) return fmt::format("{}", *value);
-  if (const auto* value = std::get_if<bool>(&attr)) return *value ? "true" : "false";
-  if (const auto* value = std::get_if<std::string>(&attr)) return *value;
-  if (const auto* value = std::get_if<Ints>(&attr)) return ::testing::PrintToString(*value);
-  if (const auto* value = std::get_if<Shape>(&attr)) return ToString(*value);
-  if (const auto* value = std::get_if<TensorType>(&attr)) return ToString(*value);
-  return ToString(std::get<Tensor>(attr).type());
-}
-
 // Describes the first element that is too far off, if any.
 std::optional<std::string> Mismatch(const Tensor& actual, const Tensor& expected,
                                     Tolerance tolerance) {
@@ -97,6 +86,21 @@ std::optional<std::string> Disagreement(const OpCase& test, const Evaluator& run
 }
 
 }  // namespace
+
+std::string TextOf(const Attr& attr) {
+  if (const auto* value = std::get_if<int64_t>(&attr)) return std::to_string(*value);
+  if (const auto* value = std::get_if<double>(&attr)) return fmt::format("{}", *value);
+  if (const auto* value = std::get_if<bool>(&attr)) return *value ? "true" : "false";
+  if (const auto* value = std::get_if<std::string>(&attr)) return '"' + *value + '"';
+  if (const auto* value = std::get_if<Ints>(&attr)) {
+    std::vector<std::string> items;
+    for (const int64_t item : *value) items.push_back(std::to_string(item));
+    return "[" + Join(items) + "]";
+  }
+  if (const auto* value = std::get_if<Shape>(&attr)) return ToString(*value);
+  if (const auto* value = std::get_if<TensorType>(&attr)) return ToString(*value);
+  return ToString(std::get<Tensor>(attr).type());
+}
 
 std::string OpCase::Describe() const {
   std::vector<std::string> settings;

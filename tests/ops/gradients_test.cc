@@ -1,0 +1,122 @@
+// Each op's gradient against central differences, in float64, on the reference kernels.
+#include <algorithm>
+#include <cmath>
+
+#include "graphrun/graph/autodiff.h"
+#include "graphrun/ops/ops.h"
+#include "tests/ops/cases/table.h"
+#include "tests/ops/each_op.h"
+
+namespace gr::testing {
+namespace {
+
+constexpr double kStep = 1e-6;
+constexpr int64_t kMostElements = 1500;
+// Besides one random direction through all of an input's elements.
+constexpr int64_t kSingleElements = 5;
+
+Tensor RandomLike(const TensorType& type, std::mt19937_64& random) {
+  Tensor tensor(type);
+  Any(type.dtype, type.shape).fill(tensor, random);
+  return tensor;
+}
+
+// A scalar that gives each element of each float output its own random weight.
+Value Probe(const Value& node, std::mt19937_64& random) {
+  Graph graph = node.graph();
+  Value total = graph.Scalar(0, kFloat64);
+  for (int i = 0; i < std::ssize(node.node().types); ++i) {
+    const Value output = node.output(i);
+    if (output.dtype() != kFloat64) continue;
+    total = total + ReduceSum(output * graph.Constant(RandomLike(output.type(), random)));
+  }
+  return total;
+}
+
+std::vector<Tensor> Directions(const TensorType& type, std::mt19937_64& random) {
+  std::vector<Tensor> directions = {RandomLike(type, random)};
+  const int64_t elements = type.shape.elements();
+  for (int64_t i = 0; i < std::min(elements, kSingleElements); ++i) {
+    directions.emplace_back(type).Set(static_cast<int64_t>(random() % elements), 1);
+  }
+  return directions;
+}
+
+// Returns how many inputs it checked.
+int CheckGradients(const OpCase& test) {
+  std::mt19937_64 random(1);
+  Graph graph;
+  const Value y = Probe(test.AddTo(graph), random);
+  const std::vector<Tensor> inputs = test.MakeInputs();
+  const int read = std::min(static_cast<int>(inputs.size()), FindOp(test.op).shape_only_from);
+  int checked = 0;
+  for (int i = 0; i < read; ++i) {
+    if (inputs[i].dtype() != kFloat64) continue;
+    ++checked;
+    const Tensor gradient = Interpret(Gradients(y, {Value(graph, {i, 0})}), inputs)[0];
+    EXPECT_EQ(gradient.type(), inputs[i].type()) << test.Describe();
+    for (const Tensor& direction : Directions(inputs[i].type(), random)) {
+      const auto at = [&](double distance) {
+        std::vector<Tensor> moved = inputs;
+        moved[i] = inputs[i].Clone();
+        for (int64_t k = 0; k < direction.elements(); ++k) {
+          moved[i].Set(k, inputs[i].At(k) + distance * direction.At(k));
+        }
+        return Interpret({y}, moved)[0].At(0);
+      };
+      double slope = 0;
+      for (int64_t k = 0; k < direction.elements(); ++k) slope += gradient.At(k) * direction.At(k);
+      EXPECT_NEAR(slope, (at(kStep) - at(-kStep)) / (2 * kStep), 1e-5 * (1 + std::abs(slope)))
+          << test.Describe() << ", input " << i;
+    }
+  }
+  return checked;
+}
+
+TEST(OpGradients, MatchFiniteDifferences) {
+  // Their results do not depend on any float's value, or by design their gradient ignores it.
+  const std::vector<std::string> without_slope = {"RandomUniform", "RandomNormal", "ZerosLike",
+                                                  "Zeros",         "DimSize",      "StopGradient",
+                                                  "Not",           "And",          "Or"};
+  for (const std::string& op : OpsWithCases()) {
+    if (!FindOp(op).gradient || std::count(without_slope.begin(), without_slope.end(), op))
+      continue;
+    int checked = 0;
+    for (const OpCase& test : CasesOf(op)) {
+      if (test.smooth && InputElements(test) <= kMostElements) checked += CheckGradients(test);
+    }
+    EXPECT_GT(checked, 0) << op << " needs a small, smooth float64 case";
+  }
+}
+
+// The gradient of the sum of f(x).
+std::vector<double> SlopesAt(const std::vector<double>& x, const std::function<Value(Value)>& f) {
+  Graph graph;
+  const Value input = graph.Constant(Tensor::Of({std::ssize(x)}, x));
+  return Interpret(Gradients(ReduceSum(f(input)), {input}), {})[0].ToDoubles();
+}
+
+using Doubles = std::vector<double>;
+
+TEST(OpGradients, FollowTheStatedRulesAtKinks) {
+  EXPECT_EQ(SlopesAt({-1, 0, 1}, Relu), (Doubles{0, 0, 1}));
+  EXPECT_EQ(SlopesAt({-1, 0, 1}, Abs), (Doubles{-1, 0, 1}));
+  EXPECT_EQ(SlopesAt({-1, 0, 1}, [](const Value& x) { return Maximum(x, 0); }), (Doubles{0, 1, 1}));
+  EXPECT_EQ(SlopesAt({-1, 0, 1}, [](const Value& x) { return Minimum(0, x); }), (Doubles{1, 0, 0}));
+  EXPECT_EQ(SlopesAt({3, 1, 3}, [](const Value& x) { return ReduceMax(x); }),
+            (Doubles{0.5, 0, 0.5}));
+  EXPECT_EQ(SlopesAt({-3, 0}, [](const Value& x) { return Pow(x, 2); }), (Doubles{-6, 0}));
+  EXPECT_EQ(SlopesAt({2, 3}, [](const Value& x) { return x * StopGradient(x); }), (Doubles{2, 3}));
+}
+
+TEST(OpGradients, StayFiniteWhereActivationsSaturate) {
+  for (const auto activation : {Sigmoid, Tanh}) {
+    EXPECT_EQ(SlopesAt({-1000, 1000}, activation), (Doubles{0, 0}));
+  }
+  for (const auto activation : {Softplus, Silu, Gelu}) {
+    EXPECT_EQ(SlopesAt({-1000, 0, 1000}, activation), (Doubles{0, 0.5, 1}));
+  }
+}
+
+}  // namespace
+}  // namespace gr::testing
