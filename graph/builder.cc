@@ -149,6 +149,13 @@ void Graph::Update(const Value& value) {
   state_->def.updates.push_back(IdIn(*this, value, "Update").node);
 }
 
+std::vector<Value> Graph::TakeUpdates() {
+  std::vector<Value> updates;
+  for (const int n : state_->def.updates) updates.emplace_back(*this, ValueId{n, 0});
+  state_->def.updates.clear();
+  return updates;
+}
+
 int64_t Graph::NewRandomStream() { return state_->next_stream++; }
 
 std::vector<Value> Graph::Variables() const {

@@ -55,6 +55,8 @@ class Graph {
   Value Output(const std::string& name, const Value& value);
   // Makes every training step run the node behind `value`.
   void Update(const Value& value);
+  // Returns those given to Update() so far, which steps then no longer run.
+  std::vector<Value> TakeUpdates();
 
   // A number that no random op of this graph has yet as its "stream" attribute.
   int64_t NewRandomStream();
