@@ -1,0 +1,153 @@
+#include "graphrun/ops/cpu/onednn.h"
+
+#include <omp.h>
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr::cpu {
+namespace {
+
+using Desc = dnnl::memory::desc;
+using Dims = dnnl::memory::dims;
+using Tag = dnnl::memory::format_tag;
+
+// The setting belongs to the calling thread, which may be the host's.
+class OneThread {
+ public:
+  OneThread() : saved_(omp_get_max_threads()) { omp_set_num_threads(1); }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread() { omp_set_num_threads(saved_); }
+
+ private:
+  int saved_;
+};
+
+// Never destroyed, because a session in static storage may outlive it.
+const dnnl::engine& Engine() {
+  static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *engine;
+}
+
+Desc FloatDesc(const Dims& dims, Tag tag) { return {dims, dnnl::memory::data_type::f32, tag}; }
+
+dnnl::memory Wrap(const Desc& desc, const void* data) {
+  return {desc, Engine(), const_cast<void*>(data)};
+}
+
+void Execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnnl::memory>& args) {
+  dnnl::stream stream(Engine());
+  primitive.execute(stream, args);
+  stream.wait();
+}
+
+// oneDNN 2 describes the operation in a separate object, which oneDNN 3 has dropped.
+template <typename Primitive, typename... Operation>
+typename Primitive::primitive_desc Describe(const dnnl::convolution_forward::primitive_desc* hint,
+                                            const Operation&... operation) {
+  constexpr bool kForward = std::is_same_v<Primitive, dnnl::convolution_forward>;
+  dnnl::primitive_attr attr;
+  attr.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+#if DNNL_VERSION_MAJOR >= 3
+  if constexpr (kForward) {
+    return {Engine(), operation..., attr};
+  } else {
+    return {Engine(), operation..., *hint, attr};
+  }
+#else
+  const typename Primitive::desc desc(operation...);
+  if constexpr (kForward) {
+    return {desc, attr, Engine()};
+  } else {
+    return {desc, attr, Engine(), *hint};
+  }
+#endif
+}
+
+}  // namespace
+
+void Sgemm(const MatMulGeometry& shape, const float* a, int64_t a_stride, const float* b,
+           int64_t b_stride, float* c, int64_t c_stride) {
+  const OneThread one_thread;
+  const dnnl_status_t status =
+      dnnl_sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N', shape.m, shape.n,
+                 shape.k, 1, a, a_stride, b, b_stride, 0, c, c_stride);
+  if (status != dnnl_success) {
+    Fail<RunError>("oneDNN's matrix product failed with status {}", static_cast<int>(status));
+  }
+}
+
+struct DnnlConv::Primitives {
+  ConvResult result;
+  Desc input, output, plain, packed, scratch;
+  dnnl::primitive convolve, repack;
+};
+
+DnnlConv::DnnlConv(const WindowGeometry& g, ConvResult result) {
+  const OneThread one_thread;
+  const Dims kernel_dims = {g.out_channels, g.in_channels, g.height.taps, g.width.taps};
+  Primitives p = {
+      .result = result,
+      .input = FloatDesc({g.batch, g.in_channels, g.height.in, g.width.in}, Tag::nhwc),
+      .output = FloatDesc({g.batch, g.out_channels, g.height.out, g.width.out}, Tag::nhwc),
+      .plain = FloatDesc(kernel_dims, Tag::hwio),
+  };
+  const Desc any = FloatDesc(kernel_dims, Tag::any);
+  const Dims strides = {g.height.stride, g.width.stride};
+  const Dims gaps = {g.height.dilation - 1, g.width.dilation - 1};
+  const Dims before = {g.height.pad_before, g.width.pad_before};
+  const Dims after = {g.height.pad_after, g.width.pad_after};
+  const auto direct = dnnl::algorithm::convolution_direct;
+
+  const auto forward =
+      Describe<dnnl::convolution_forward>(nullptr, dnnl::prop_kind::forward_training, direct,
+                                          p.input, any, p.output, strides, gaps, before, after);
+  const auto adopt = [&](const dnnl::primitive_desc& chosen, const Desc& packed) {
+    p.convolve = dnnl::primitive(chosen);
+    p.scratch = chosen.scratchpad_desc();
+    p.packed = packed;
+  };
+  if (result == ConvResult::kOutput) {
+    adopt(forward, forward.weights_desc());
+  } else if (result == ConvResult::kInput) {
+    const auto chosen = Describe<dnnl::convolution_backward_data>(
+        &forward, direct, p.input, any, p.output, strides, gaps, before, after);
+    adopt(chosen, chosen.weights_desc());
+  } else {
+    const auto chosen = Describe<dnnl::convolution_backward_weights>(
+        &forward, direct, p.input, any, p.output, strides, gaps, before, after);
+    adopt(chosen, chosen.diff_weights_desc());
+  }
+  const bool unpacks = result == ConvResult::kKernel;
+  p.repack = dnnl::reorder(dnnl::reorder::primitive_desc(Engine(), unpacks ? p.packed : p.plain,
+                                                         Engine(), unpacks ? p.plain : p.packed));
+  primitives_ = std::make_shared<const Primitives>(std::move(p));
+}
+
+size_t DnnlConv::packed_bytes() const { return primitives_->packed.get_size(); }
+size_t DnnlConv::scratch_bytes() const { return primitives_->scratch.get_size(); }
+
+void DnnlConv::Repack(const float* from, float* to) const {
+  const OneThread one_thread;
+  const Primitives& p = *primitives_;
+  const bool unpacks = p.result == ConvResult::kKernel;
+  Execute(p.repack, {{DNNL_ARG_FROM, Wrap(unpacks ? p.packed : p.plain, from)},
+                     {DNNL_ARG_TO, Wrap(unpacks ? p.plain : p.packed, to)}});
+}
+
+void DnnlConv::Run(const float* input, const float* packed, const float* output,
+                   void* scratch) const {
+  const OneThread one_thread;
+  const Primitives& p = *primitives_;
+  const int input_arg = p.result == ConvResult::kInput ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC;
+  const int kernel_arg = p.result == ConvResult::kKernel ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS;
+  const int output_arg = p.result == ConvResult::kOutput ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST;
+  Execute(p.convolve, {{input_arg, Wrap(p.input, input)},
+                       {kernel_arg, Wrap(p.packed, packed)},
+                       {output_arg, Wrap(p.output, output)},
+                       {DNNL_ARG_SCRATCHPAD, Wrap(p.scratch, scratch)}});
+}
+
+}  // namespace gr::cpu

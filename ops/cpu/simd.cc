@@ -1,0 +1,259 @@
+#include "graphrun/ops/cpu/simd.h"
+
+#include <algorithm>
+
+#include "graphrun/ops/cpu/simd_targets.h"
+
+// Highway includes this file again for each target.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "graphrun/ops/cpu/simd.cc"
+#include <hwy/foreach_target.h>
+// These must follow it.
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace gr::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::CappedTag<float, 16>;
+using Vec = hn::Vec<Floats>;
+constexpr Floats kD;
+constexpr hn::RebindToSigned<Floats> kInts;
+
+HWY_INLINE int64_t Lanes() { return static_cast<int64_t>(hn::Lanes(kD)); }
+HWY_INLINE Vec Load(const float* from) { return hn::LoadU(kD, from); }
+HWY_INLINE void Store(Vec v, float* to) { hn::StoreU(v, kD, to); }
+HWY_INLINE Vec All(float value) { return hn::Set(kD, value); }
+
+// The first `count` lanes; the others load as 0.
+HWY_INLINE Vec LoadSome(const float* from, int64_t count) {
+  float lanes[16] = {};
+  std::copy_n(from, count, lanes);
+  return Load(lanes);
+}
+
+HWY_INLINE void StoreSome(Vec v, float* to, int64_t count) {
+  float lanes[16];
+  Store(v, lanes);
+  std::copy_n(lanes, count, to);
+}
+
+// Highway's exponentials lose NaN, and go wrong far beyond the range of a float.
+HWY_INLINE Vec KeepNan(Vec x, Vec y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
+HWY_INLINE Vec Exp(Vec x) { return KeepNan(x, hn::Exp(kD, hn::Min(x, All(100)))); }
+
+template <ScalarOp kOp>
+HWY_INLINE Vec Compute(Vec a, Vec b) {
+  if constexpr (kOp == ScalarOp::kNeg) return hn::Neg(a);
+  if constexpr (kOp == ScalarOp::kAbs) return hn::Abs(a);
+  if constexpr (kOp == ScalarOp::kRelu) return hn::IfThenZeroElse(hn::Le(a, All(0)), a);
+  if constexpr (kOp == ScalarOp::kSqrt) return hn::Sqrt(a);
+  if constexpr (kOp == ScalarOp::kExp) return Exp(a);
+  if constexpr (kOp == ScalarOp::kTanh) return KeepNan(a, hn::Tanh(kD, a));
+  if constexpr (kOp == ScalarOp::kSigmoid) return hn::Div(All(1), hn::Add(All(1), Exp(hn::Neg(a))));
+  if constexpr (kOp == ScalarOp::kAdd) return hn::Add(a, b);
+  if constexpr (kOp == ScalarOp::kSub) return hn::Sub(a, b);
+  if constexpr (kOp == ScalarOp::kMul) return hn::Mul(a, b);
+  if constexpr (kOp == ScalarOp::kDiv) return hn::Div(a, b);
+  if constexpr (kOp == ScalarOp::kMaximum) return KeepNan(a, hn::IfThenElse(hn::Ge(a, b), a, b));
+  if constexpr (kOp == ScalarOp::kMinimum) return KeepNan(a, hn::IfThenElse(hn::Le(a, b), a, b));
+  if constexpr (kOp == ScalarOp::kReluGrad) return hn::IfThenElseZero(hn::Gt(b, All(0)), a);
+  return a;
+}
+
+template <ScalarOp kOp>
+void Loop(const void* const* operands, void* result, int64_t count) {
+  const auto* a = static_cast<const float*>(operands[0]);
+  const auto* b = static_cast<const float*>(operands[1]);
+  auto* out = static_cast<float*>(result);
+  int64_t i = 0;
+  for (; i + Lanes() <= count; i += Lanes()) Store(Compute<kOp>(Load(a + i), Load(b + i)), out + i);
+  if (const int64_t rest = count - i; rest > 0) {
+    StoreSome(Compute<kOp>(LoadSome(a + i, rest), LoadSome(b + i, rest)), out + i, rest);
+  }
+}
+
+template <ScalarOp... kOps>
+StepLoop LoopAmong(ScalarOp op) {
+  StepLoop found = nullptr;
+  ((found = op == kOps ? Loop<kOps> : found), ...);
+  return found;
+}
+
+StepLoop Step(ScalarOp op) {
+  using Op = ScalarOp;
+  return LoopAmong<Op::kNeg, Op::kAbs, Op::kRelu, Op::kSqrt, Op::kExp, Op::kTanh, Op::kSigmoid,
+                   Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMaximum, Op::kMinimum,
+                   Op::kReluGrad>(op);
+}
+
+void BytesToFloats(const void* const* operands, void* result, int64_t count) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const auto* x = static_cast<const uint8_t*>(operands[0]);
+  auto* out = static_cast<float*>(result);
+  int64_t i = 0;
+  for (; i + Lanes() <= count; i += Lanes()) {
+    Store(hn::ConvertTo(kD, hn::PromoteTo(kInts, hn::LoadU(bytes, x + i))), out + i);
+  }
+  for (; i < count; ++i) out[i] = x[i];
+}
+
+void AddBias(const float* bias, int64_t width, float* rows, int64_t count, int64_t stride) {
+  for (float* row = rows; count > 0; --count, row += stride) {
+    int64_t i = 0;
+    for (; i + Lanes() <= width; i += Lanes()) {
+      Store(hn::Add(Load(row + i), Load(bias + i)), row + i);
+    }
+    for (; i < width; ++i) row[i] += bias[i];
+  }
+}
+
+float Sum(const float* x, int64_t count) {
+  Vec even = All(0);
+  Vec odd = All(0);
+  int64_t i = 0;
+  for (; i + 2 * Lanes() <= count; i += 2 * Lanes()) {
+    even = hn::Add(even, Load(x + i));
+    odd = hn::Add(odd, Load(x + i + Lanes()));
+  }
+  float sum = hn::GetLane(hn::SumOfLanes(kD, hn::Add(even, odd)));
+  for (; i < count; ++i) sum += x[i];
+  return sum;
+}
+
+void SumRows(const float* rows, int64_t count, int64_t stride, float* out, int64_t width) {
+  const int64_t lanes = Lanes();
+  int64_t i = 0;
+  for (; i + 4 * lanes <= width; i += 4 * lanes) {
+    const float* row = rows + i;
+    Vec a = Load(row);
+    Vec b = Load(row + lanes);
+    Vec c = Load(row + 2 * lanes);
+    Vec d = Load(row + 3 * lanes);
+    for (int64_t r = 1; r < count; ++r) {
+      row += stride;
+      a = hn::Add(a, Load(row));
+      b = hn::Add(b, Load(row + lanes));
+      c = hn::Add(c, Load(row + 2 * lanes));
+      d = hn::Add(d, Load(row + 3 * lanes));
+    }
+    Store(a, out + i);
+    Store(b, out + i + lanes);
+    Store(c, out + i + 2 * lanes);
+    Store(d, out + i + 3 * lanes);
+  }
+  for (; i + lanes <= width; i += lanes) {
+    Vec sum = Load(rows + i);
+    for (int64_t r = 1; r < count; ++r) sum = hn::Add(sum, Load(rows + r * stride + i));
+    Store(sum, out + i);
+  }
+  for (; i < width; ++i) {
+    float sum = rows[i];
+    for (int64_t r = 1; r < count; ++r) sum += rows[r * stride + i];
+    out[i] = sum;
+  }
+}
+
+bool AllFinite(const float* x, int64_t count) {
+  // A finite number less itself is 0, and any other NaN, whose bits survive an Or.
+  Vec seen = All(0);
+  int64_t i = 0;
+  for (; i + Lanes() <= count; i += Lanes()) seen = hn::Or(seen, hn::Sub(Load(x + i), Load(x + i)));
+  return hn::AllFalse(kD, hn::IsNaN(seen)) &&
+         std::all_of(x + i, x + count, [](float value) { return std::isfinite(value); });
+}
+
+int64_t MaxPool(const WindowGeometry& pool, const float* x, float* y, int32_t* choice) {
+  const int64_t channels = pool.in_channels;
+  const int64_t handled = channels / Lanes() * Lanes();
+  for (int64_t row = 0; row < pool.height.out; ++row) {
+    const Taps down = TapsInside(pool.height, row);
+    for (int64_t column = 0; column < pool.width.out; ++column) {
+      const Taps across = TapsInside(pool.width, column);
+      for (int64_t c = 0; c < handled; c += Lanes()) {
+        Vec best = All(-HUGE_VALF);
+        auto cell =
+            hn::Set(kInts, static_cast<int32_t>(down.first * pool.width.taps + across.first));
+        for (int64_t i = down.first; i < down.last; ++i) {
+          for (int64_t j = across.first; j < across.last; ++j) {
+            const int64_t pixel = (down.origin + i) * pool.width.in + across.origin + j;
+            const Vec value = Load(x + pixel * channels + c);
+            const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+            const auto here = hn::Set(kInts, static_cast<int32_t>(i * pool.width.taps + j));
+            best = hn::IfThenElse(wins, value, best);
+            cell = hn::IfThenElse(hn::RebindMask(kInts, wins), here, cell);
+          }
+        }
+        Store(best, y + c);
+        hn::StoreU(cell, kInts, choice + c);
+      }
+      y += channels;
+      choice += channels;
+    }
+  }
+  return handled;
+}
+
+// These two follow update_rules.h operation by operation, so that its scalar code can be the tail.
+void Sgd(const SgdStep<float>& settings, float* variable, float* velocity, const float* gradient,
+         int64_t count) {
+  const SgdStep<float> step = settings;  // A copy, which the stores cannot alias.
+  int64_t i = 0;
+  for (; i + Lanes() <= count; i += Lanes()) {
+    const Vec value = Load(variable + i);
+    Vec direction = hn::Mul(Load(gradient + i), All(step.scale));
+    if (step.decay != 0) direction = hn::Add(direction, hn::Mul(All(step.decay), value));
+    if (velocity != nullptr) {
+      const Vec moved = hn::Add(hn::Mul(All(step.momentum), Load(velocity + i)), direction);
+      Store(moved, velocity + i);
+      direction = step.nesterov ? hn::Add(direction, hn::Mul(All(step.momentum), moved)) : moved;
+    }
+    Store(hn::Sub(value, hn::Mul(All(step.rate), direction)), variable + i);
+  }
+  for (; i < count; ++i) {
+    step(variable[i], velocity != nullptr ? velocity + i : nullptr, gradient[i]);
+  }
+}
+
+void Adam(const AdamStep<float>& settings, float* variable, float* mean, float* square,
+          const float* gradient, int64_t count) {
+  const AdamStep<float> step = settings;
+  int64_t i = 0;
+  for (; i + Lanes() <= count; i += Lanes()) {
+    const Vec value = Load(variable + i);
+    Vec g = hn::Mul(Load(gradient + i), All(step.scale));
+    if (step.decay != 0) g = hn::Add(g, hn::Mul(All(step.decay), value));
+    const Vec m = hn::Add(hn::Mul(All(step.beta1), Load(mean + i)), hn::Mul(All(step.rest1), g));
+    const Vec v = hn::Add(hn::Mul(All(step.beta2), Load(square + i)),
+                          hn::Mul(All(step.rest2), hn::Mul(g, g)));
+    const Vec move = hn::Div(hn::Mul(All(step.size), m), hn::Add(hn::Sqrt(v), All(step.epsilon)));
+    Store(m, mean + i);
+    Store(v, square + i);
+    Store(hn::Sub(hn::Mul(All(step.shrink), value), move), variable + i);
+  }
+  for (; i < count; ++i) step(variable[i], mean[i], square[i], gradient[i]);
+}
+
+}  // namespace
+
+VectorLoops MakeVectorLoops() {
+  return {Step, BytesToFloats, AddBias, Sum, SumRows, AllFinite, MaxPool, Sgd, Adam};
+}
+
+}  // namespace gr::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace gr::cpu {
+
+HWY_EXPORT(MakeVectorLoops);
+
+const VectorLoops& Vectors() {
+  static const VectorLoops loops = HWY_DYNAMIC_DISPATCH(MakeVectorLoops)();
+  return loops;
+}
+
+}  // namespace gr::cpu
+#endif

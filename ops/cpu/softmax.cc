@@ -1,0 +1,91 @@
+#include <array>
+
+#include "graphrun/ops/cpu/simd.h"
+#include "graphrun/ops/cpu/support.h"
+#include "graphrun/ops/kernel_errors.h"
+
+namespace gr::cpu {
+namespace {
+
+constexpr int64_t kMaxRowsPerPiece = 256;
+
+// Sets output `which` to exp(logits - the row's peak), and then calls finish(row, logits, that
+// output, peak, sum) with each row's parts. One loop takes the exponentials of many rows, because
+// a row is often shorter than a vector or two.
+template <typename T, typename Finish>
+void ForExponentials(const KernelArgs& args, const AxisGeometry& shape, int which,
+                     const Finish& finish) {
+  const int64_t classes = shape.size;
+  const int64_t grain = std::min(kMaxRowsPerPiece, GrainOf(4 * classes));
+  ForRanges(args, shape.outer, grain, [&](int64_t first, int64_t count, void*) {
+    const T* x = args.input<T>(0) + first * classes;
+    T* y = args.output<T>(which) + first * classes;
+    std::array<T, kMaxRowsPerPiece> peaks;
+    for (int64_t row = 0, at = 0; row < count; ++row, at += classes) {
+      T peak = x[at];
+      for (int64_t i = 1; i < classes; ++i) peak = std::max(peak, x[at + i]);
+      for (int64_t i = 0; i < classes; ++i) y[at + i] = x[at + i] - peak;
+      peaks[row] = peak;
+    }
+    FinishRows<T>(nullptr, ScalarOp::kExp, y, count, classes, classes);
+    for (int64_t row = 0, at = 0; row < count; ++row, at += classes) {
+      double sum = 0;
+      for (int64_t i = 0; i < classes; ++i) sum += y[at + i];
+      finish(first + row, x + at, y + at, peaks[row], sum);
+    }
+  });
+}
+
+template <typename T>
+void Normalize(T* y, int64_t classes, double sum) {
+  const T scale = static_cast<T>(1 / sum);
+  for (int64_t i = 0; i < classes; ++i) y[i] *= scale;
+}
+
+AxisGeometry RowsOf(const OpContext& context) {
+  const Shape& logits = context.input(0).shape;
+  return AroundAxis(logits, logits.rank() - 1);
+}
+
+Kernel MakeSoftmax(const OpContext& context) {
+  const bool logarithm = context.node().Is("LogSoftmax");
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{[shape = RowsOf(context), logarithm](const KernelArgs& args) {
+      ForExponentials<T>(args, shape, 0, [&](int64_t, const T* x, T* y, T peak, double sum) {
+        if (!logarithm) return Normalize(y, shape.size, sum);
+        const T log_sum = static_cast<T>(std::log(sum));
+        for (int64_t i = 0; i < shape.size; ++i) y[i] = (x[i] - peak) - log_sum;
+      });
+    }};
+  });
+}
+
+int64_t LabelAt(const KernelArgs& args, DType dtype, int64_t row) {
+  if (dtype == kInt64) return args.input<int64_t>(1)[row];
+  return dtype == kInt32 ? args.input<int32_t>(1)[row] : args.input<uint8_t>(1)[row];
+}
+
+Kernel MakeCrossEntropy(const OpContext& context) {
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{[shape = RowsOf(context),
+                   labels = context.input(1).dtype](const KernelArgs& args) {
+      for (int64_t row = 0; row < shape.outer; ++row) {
+        const int64_t label = LabelAt(args, labels, row);
+        if (label < 0 || label >= shape.size) FailLabel(label, shape.size);
+      }
+      ForExponentials<T>(args, shape, 1, [&](int64_t row, const T* x, T* y, T peak, double sum) {
+        const int64_t label = LabelAt(args, labels, row);
+        args.output<T>()[row] = static_cast<T>(std::log(sum) - (x[label] - peak));
+        Normalize(y, shape.size, sum);
+        y[label] -= 1;
+      });
+    }};
+  });
+}
+
+const KernelFamily kFamily(CpuKernels(), {{"Softmax", MakeSoftmax},
+                                          {"LogSoftmax", MakeSoftmax},
+                                          {"SoftmaxCrossEntropy", MakeCrossEntropy}});
+
+}  // namespace
+}  // namespace gr::cpu
