@@ -95,7 +95,10 @@ void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
     if (const auto kept = node.op->forwards ? node.op->forwards(context) : std::nullopt) {
       const ValueId result = node.inputs[*kept];
       Become(graph, node, "Identity", {result}, {});
-      if (node.after.empty()) replacements[{n, 0}] = result;
+      // A user that comes after a write would see another value in the variable itself.
+      if (node.after.empty() && !graph.producer(result).Is("Variable")) {
+        replacements[{n, 0}] = result;
+      }
       continue;
     }
     std::optional<Tensor> value = node.op->folds ? node.op->folds(context) : std::nullopt;

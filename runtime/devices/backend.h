@@ -6,19 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "graphrun/runtime/plan/plan.h"
+#include "graphrun/runtime/plan/planner.h"
 
 namespace gr {
-
-// An instruction's kernel refused its values.
-struct InstructionFailure {
-  int instruction = 0;
-  std::exception_ptr error;
-};
 
 // A plan with its memory, ready to run again and again.
 class Runner {
  public:
+  // Runs may still be in flight. Their feeds may be gone by now.
   virtual ~Runner() = default;
 
   // Starts a run on host data, one pointer per Plan::feeds, that stays valid until its Finish().
@@ -35,17 +30,8 @@ class Runner {
 
 inline constexpr int kRunsInFlight = 2;
 
-class Backend {
+class Backend : public KernelSource {
  public:
-  virtual ~Backend() = default;
-
-  // Whether the node can run in its own memory. If not, it is planned for kHostMemory.
-  virtual bool HasKernel(const OpContext& context) const = 0;
-  virtual Kernel MakeKernel(const OpContext& context, int memory) = 0;
-  // A plan reuses memory only if it would otherwise need more than this. Reuse keeps caches warm,
-  // but orders instructions that could have overlapped.
-  virtual size_t ReuseThreshold() const = 0;
-
   // Aligned to kBufferAlignment. Throws, naming the bytes needed, if there is not enough.
   virtual std::shared_ptr<void> Allocate(int memory, size_t bytes) = 0;
   // These block, and are called only while no run is in flight.

@@ -1,6 +1,7 @@
 // A plan: one kind of call on one set of shapes, with every kernel, address and edge settled.
 #pragma once
 
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -43,11 +44,19 @@ struct Instruction {
   Kernel kernel;
   std::vector<Buffer> inputs;
   std::vector<Buffer> outputs;
+  // A check, whose output is a view of its input.
+  bool only_reads = false;
   Buffer scratch;
   // A rough time on one CPU core.
   double nanoseconds = 0;
   // The earlier instructions that must have finished, in rising order.
   std::vector<int> after;
+};
+
+// An instruction's kernel refused its values.
+struct InstructionFailure {
+  int instruction = 0;
+  std::exception_ptr error;
 };
 
 struct Plan {
@@ -76,6 +85,8 @@ struct Plan {
   std::vector<Slot> feeds;
   // One per output of `graph`. Valid once all instructions have run.
   std::vector<Fetch> fetches;
+  // How much of the arenas each of the placement's devices accounts for.
+  std::vector<size_t> device_bytes;
 };
 
 }  // namespace gr

@@ -1,0 +1,156 @@
+#include "graphrun/runtime/devices/cpu.h"
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/devices/backend.h"
+#include "graphrun/runtime/plan/executor.h"
+
+namespace gr {
+namespace {
+
+// The system would grant more than it has, and kill the process once that is used.
+std::shared_ptr<void> AllocateOrRefuse(size_t bytes) {
+  const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  if (static_cast<double>(bytes) > installed) {
+    Fail<RunError>("out of memory: {} are needed, and the machine has {}", HumanBytes(bytes),
+                   HumanBytes(installed));
+  }
+  return AllocateHost(bytes);
+}
+
+// What the runners of one back end share. Only one of them works at a time.
+struct Shared {
+  explicit Shared(int threads) : pool(threads) {}
+
+  ThreadPool pool;
+  // One arena serves all plans, so that each new batch size does not cost more memory.
+  std::shared_ptr<void> arena;
+  size_t arena_bytes = 0;
+  int in_flight = 0;
+  // Once a run has failed, those started behind it fail too.
+  std::optional<InstructionFailure> failure;
+};
+
+// Does a run's work in Finish(): the caller's thread is one of the pool's.
+class CpuRunner final : public Runner {
+ public:
+  CpuRunner(const Plan& plan, std::vector<void*> variables, Shared& shared)
+      : plan_(plan),
+        shared_(shared),
+        variables_(std::move(variables)),
+        executor_(plan, shared.pool),
+        started_(kRunsInFlight, std::vector<const void*>(plan.feeds.size())) {
+    size_t bytes = 0;
+    for (const Plan::Arena& arena : plan.arenas) {
+      arena_starts_.push_back(bytes);
+      bytes += arena.bytes;
+    }
+    if (bytes > shared.arena_bytes) {
+      shared.arena = AllocateOrRefuse(bytes);
+      shared.arena_bytes = bytes;
+    }
+  }
+
+  void Start(std::span<const void* const> feeds) override {
+    std::copy(feeds.begin(), feeds.end(), started_[starts_++ % kRunsInFlight].begin());
+    ++shared_.in_flight;
+  }
+
+  std::optional<InstructionFailure> Finish(std::span<void* const> results) override {
+    feeds_ = started_[finishes_++ % kRunsInFlight].data();
+    std::optional<InstructionFailure> failure = shared_.failure ? shared_.failure : Run(results);
+    shared_.failure = --shared_.in_flight > 0 ? failure : std::nullopt;
+    return failure;
+  }
+
+ private:
+  std::optional<InstructionFailure> Run(std::span<void* const> results) {
+    const auto address = [this](const Buffer& buffer) { return Address(buffer); };
+    if (!bound_ || bound_bytes_ != shared_.arena_bytes) {
+      executor_.BindAll(address);
+    } else {
+      executor_.BindFeeds(address);
+    }
+    bound_ = true;
+    bound_bytes_ = shared_.arena_bytes;
+
+    if (std::optional<InstructionFailure> failure = executor_.Run()) return failure;
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Buffer& buffer = plan_.fetches[i].buffer;
+      if (buffer.bytes > 0) std::memcpy(results[i], Address(buffer), buffer.bytes);
+    }
+    return std::nullopt;
+  }
+
+  void* Address(const Buffer& buffer) const {
+    const void* base = nullptr;
+    switch (buffer.kind) {
+      case Buffer::Kind::kNone:
+        return nullptr;
+      case Buffer::Kind::kArena:
+        base = static_cast<char*>(shared_.arena.get()) + arena_starts_[buffer.index];
+        break;
+      case Buffer::Kind::kVariable:
+        base = variables_[buffer.index];
+        break;
+      case Buffer::Kind::kConstant:
+        base = plan_.graph.constant({plan_.constants[buffer.index].node, 0})->raw();
+        break;
+      case Buffer::Kind::kFeed:
+        base = feeds_[buffer.index];
+        break;
+    }
+    return const_cast<char*>(static_cast<const char*>(base)) + buffer.offset;
+  }
+
+  const Plan& plan_;
+  Shared& shared_;
+  const std::vector<void*> variables_;
+  std::vector<size_t> arena_starts_;
+  Executor executor_;
+  // The feeds of the runs in flight, as a ring.
+  std::vector<std::vector<const void*>> started_;
+  uint64_t starts_ = 0;
+  uint64_t finishes_ = 0;
+  const void* const* feeds_ = nullptr;
+  // The arena moves only when it grows.
+  bool bound_ = false;
+  size_t bound_bytes_ = 0;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : shared_(threads) {}
+
+  bool HasKernel(const OpContext& context) const override {
+    return CpuKernels().Has(context.node().op->name);
+  }
+  Kernel MakeKernel(const OpContext& context, int) override { return CpuKernels().Make(context); }
+  size_t ReuseThreshold() const override { return 0; }
+
+  std::shared_ptr<void> Allocate(int, size_t bytes) override { return AllocateOrRefuse(bytes); }
+  void Upload(int, void* to, const void* from, size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+  void Download(int, void* to, const void* from, size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) override {
+    return std::make_unique<CpuRunner>(plan, std::move(variables), shared_);
+  }
+
+ private:
+  Shared shared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeCpuBackend(int threads) {
+  return std::make_unique<CpuBackend>(threads);
+}
+
+}  // namespace gr

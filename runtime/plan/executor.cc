@@ -1,0 +1,234 @@
+#include "graphrun/runtime/plan/executor.h"
+
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_group.h>
+
+#include <algorithm>
+#include <atomic>
+#include <climits>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "graphrun/runtime/plan/float_mode.h"
+
+namespace gr {
+namespace {
+
+// Handing work to another thread costs about this much.
+constexpr double kCostlyNanoseconds = 4000;
+constexpr int kNone = -1;
+
+}  // namespace
+
+class ThreadPool::Impl final : public Workers {
+ public:
+  // TBB would print a warning if asked for more threads than there are cores.
+  explicit Impl(int threads)
+      : threads_(std::clamp(threads, 1, tbb::info::default_concurrency())), arena_(threads_) {}
+
+  int threads() const { return threads_; }
+  tbb::task_arena& arena() { return arena_; }
+
+  void ReserveScratch(size_t bytes) {
+    bytes = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+    if (bytes <= scratch_bytes_) return;
+    scratch_ = AllocateHost(bytes * threads_);
+    scratch_bytes_ = bytes;
+  }
+
+  void Run(int64_t pieces, Body body, const void* closure) override {
+    if (pieces <= 1 || threads_ == 1) {
+      void* scratch = Scratch();
+      for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch);
+      return;
+    }
+    // The caller takes pieces in order, so it runs them all if the other threads are busy.
+    std::atomic<int64_t> next = 0;
+    const auto take_pieces = [&](int) {
+      const StepFloatMode mode;
+      void* scratch = Scratch();
+      for (int64_t piece = next++; piece < pieces; piece = next++) body(closure, piece, scratch);
+    };
+    // Isolated, or while waiting for a last piece the caller might start on another tower's work.
+    tbb::this_task_arena::isolate([&] {
+      const int takers = static_cast<int>(std::min<int64_t>(threads_, pieces));
+      tbb::task_group_context context(tbb::task_group_context::isolated);
+      tbb::parallel_for(0, takers, take_pieces, tbb::simple_partitioner(), context);
+    });
+  }
+
+ private:
+  void* Scratch() const {
+    const int thread = threads_ == 1 ? 0 : tbb::this_task_arena::current_thread_index();
+    return static_cast<char*>(scratch_.get()) + thread * scratch_bytes_;
+  }
+
+  const int threads_;
+  tbb::task_arena arena_;
+  std::shared_ptr<void> scratch_;
+  size_t scratch_bytes_ = 0;
+};
+
+ThreadPool::ThreadPool(int threads) : impl_(std::make_unique<Impl>(threads)) {}
+ThreadPool::~ThreadPool() = default;
+
+class Executor::Impl {
+ public:
+  Impl(const Plan& plan, ThreadPool::Impl& pool)
+      : plan_(plan), pool_(pool), tasks_(plan.instructions.size()) {
+    size_t operands = 0;
+    for (int i = 0; i < std::ssize(tasks_); ++i) {
+      const Instruction& instruction = plan.instructions[i];
+      pool.ReserveScratch(instruction.kernel.piece_scratch_bytes);
+      operands += instruction.inputs.size() + instruction.outputs.size();
+      tasks_[i].waits_for = static_cast<int>(instruction.after.size());
+      tasks_[i].waiting = tasks_[i].waits_for;
+      tasks_[i].costly = instruction.nanoseconds >= kCostlyNanoseconds;
+      parallel_ |= tasks_[i].costly && pool.threads() > 1;
+      for (const int earlier : instruction.after) tasks_[earlier].successors.push_back(i);
+      if (instruction.after.empty()) roots_.push_back(i);
+    }
+    addresses_.reserve(operands);
+  }
+
+  void BindAll(const Addresses& address_of) {
+    addresses_.clear();
+    feeds_.clear();
+    const auto bind = [&](const std::vector<Buffer>& buffers) {
+      void** first = addresses_.data() + addresses_.size();
+      for (const Buffer& buffer : buffers) {
+        addresses_.push_back(address_of(buffer));
+        if (buffer.kind == Buffer::Kind::kFeed) feeds_.emplace_back(&buffer, &addresses_.back());
+      }
+      return first;
+    };
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      const Instruction& instruction = plan_.instructions[i];
+      tasks_[i].args = {bind(instruction.inputs), bind(instruction.outputs),
+                        address_of(instruction.scratch), &pool_};
+    }
+  }
+
+  void BindFeeds(const Addresses& address_of) {
+    for (const auto& [buffer, address] : feeds_) *address = address_of(*buffer);
+  }
+
+  std::optional<InstructionFailure> Run() {
+    first_failure_ = INT_MAX;
+    if (pool_.threads() == 1) {
+      RunInOrder();
+    } else {
+      pool_.arena().execute([&] { parallel_ ? RunInParallel() : RunInOrder(); });
+    }
+    if (first_failure_ == INT_MAX) return std::nullopt;
+    return InstructionFailure{first_failure_, error_};
+  }
+
+ private:
+  // A cache line or two each, so that counters of different tasks do not share one.
+  struct alignas(64) Task {
+    KernelArgs args;
+    std::vector<int> successors;
+    std::atomic<int> waiting = 0;
+    int waits_for = 0;
+    // The next in a thread's list of ready tasks.
+    int next_ready = kNone;
+    bool costly = false;
+  };
+
+  // What one thread has unlocked and not yet run.
+  struct Ready {
+    int cheap = kNone;  // The head of a list.
+    int costly = kNone;
+  };
+
+  void RunInOrder() {
+    const StepFloatMode mode;
+    for (int i = 0; i < std::ssize(tasks_); ++i) Execute(i);
+  }
+
+  void RunInParallel() {
+    Ready ready;
+    for (const int root : roots_) Offer(root, ready);
+    Drain(ready);
+    group_.wait();
+  }
+
+  void Offer(int i, Ready& ready) {
+    if (!tasks_[i].costly) {
+      tasks_[i].next_ready = std::exchange(ready.cheap, i);
+    } else if (ready.costly == kNone) {
+      ready.costly = i;
+    } else {
+      // Keeps the earlier: the plan's order is the one that reuses caches best.
+      if (i < ready.costly) std::swap(i, ready.costly);
+      group_.run([this, i] { Drain({.costly = i}); });
+    }
+  }
+
+  // Cheap tasks go first, because they may unlock work for other threads.
+  void Drain(Ready ready) {
+    const StepFloatMode mode;
+    while (ready.cheap != kNone || ready.costly != kNone) {
+      const int i = ready.cheap != kNone
+                        ? std::exchange(ready.cheap, tasks_[ready.cheap].next_ready)
+                        : std::exchange(ready.costly, kNone);
+      Execute(i);
+      for (const int successor : tasks_[i].successors) {
+        Task& task = tasks_[successor];
+        if (task.waits_for > 1) {
+          if (task.waiting.fetch_sub(1, std::memory_order_acq_rel) > 1) continue;
+          task.waiting.store(task.waits_for, std::memory_order_relaxed);  // For the next run.
+        }
+        Offer(successor, ready);
+      }
+    }
+  }
+
+  void Execute(int i) {
+    if (i > first_failure_.load(std::memory_order_relaxed)) return;
+    const Instruction& instruction = plan_.instructions[i];
+    const KernelArgs& args = tasks_[i].args;
+    try {
+      if (instruction.kind == Instruction::Kind::kKernel) {
+        instruction.kernel.run(args);
+      } else if (instruction.kind == Instruction::Kind::kCopy) {
+        std::memcpy(args.outputs[0], args.inputs[0], instruction.inputs[0].bytes);
+      }
+    } catch (...) {
+      const std::lock_guard lock(failure_mutex_);
+      if (i > first_failure_) return;
+      first_failure_ = i;
+      error_ = std::current_exception();
+    }
+  }
+
+  const Plan& plan_;
+  ThreadPool::Impl& pool_;
+  std::vector<Task> tasks_;
+  std::vector<int> roots_;
+  bool parallel_ = false;
+  // What the tasks' args point into. It never grows past its reserve.
+  std::vector<void*> addresses_;
+  std::vector<std::pair<const Buffer*, void**>> feeds_;
+
+  // Bound to no outer context, so that a host that cancels its own TBB work cannot cut a step
+  // short.
+  tbb::task_group_context context_{tbb::task_group_context::isolated};
+  tbb::task_group group_{context_};
+  std::atomic<int> first_failure_ = INT_MAX;
+  std::mutex failure_mutex_;
+  std::exception_ptr error_;
+};
+
+Executor::Executor(const Plan& plan, ThreadPool& pool)
+    : impl_(std::make_unique<Impl>(plan, *pool.impl_)) {}
+Executor::~Executor() = default;
+void Executor::BindAll(const Addresses& address_of) { impl_->BindAll(address_of); }
+void Executor::BindFeeds(const Addresses& address_of) { impl_->BindFeeds(address_of); }
+std::optional<InstructionFailure> Executor::Run() { return impl_->Run(); }
+
+}  // namespace gr

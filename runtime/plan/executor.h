@@ -1,0 +1,47 @@
+// Runs a plan's instructions on the CPU, on a TBB pool.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "graphrun/runtime/plan/plan.h"
+
+namespace gr {
+
+// Threads, each with scratch memory. One executor at a time may run on it.
+class ThreadPool {
+ public:
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+ private:
+  friend class Executor;
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+// A thread goes on with the instructions that it unlocks, and hands one to the pool only if it is
+// costly and the thread already has costly work. No thread ever waits for an instruction.
+class Executor {
+ public:
+  using Addresses = std::function<void*(const Buffer&)>;
+
+  // Both must outlive it.
+  Executor(const Plan& plan, ThreadPool& pool);
+  ~Executor();
+
+  // Looks up the address of every buffer, or only those of the feeds.
+  void BindAll(const Addresses& address_of);
+  void BindFeeds(const Addresses& address_of);
+
+  // After a failure nothing later in the plan starts. Earlier instructions still run, so the
+  // failure returned is the one that a serial run would meet.
+  std::optional<InstructionFailure> Run();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace gr

@@ -1,0 +1,55 @@
+// Works out which of the caller's bytes each Input node of a placed graph gets.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graphrun/placer/placer.h"
+#include "graphrun/runtime/plan/specialize.h"
+
+namespace gr {
+
+// By name, as declared; without the reserved ones.
+using InputTypes = std::map<std::string, TensorType>;
+InputTypes InputsOf(const GraphDef& graph);
+
+// The names and types of one batch, in the caller's order.
+using FeedTypes = std::vector<std::pair<std::string, TensorType>>;
+
+class Feeding {
+ public:
+  // Where an input's values start: in which batch, in which of its feeds, and at which byte once
+  // the feed has the input's element type.
+  struct Source {
+    int batch = 0;
+    int feed = 0;
+    size_t offset = 0;
+  };
+
+  // Takes one global batch or, if `per_tower`, one batch per tower. Throws if they do not fit.
+  Feeding(const InputTypes& inputs, const Placement& placement, std::vector<FeedTypes> batches,
+          bool per_tower, bool training);
+
+  InputBinding Bind(const Node& input) const;
+  // None for a reserved input, and for one that is not fed.
+  std::optional<Source> SourceOf(const Node& input) const;
+
+ private:
+  // The rows of the node's tower and micro-batch within their batch.
+  Range RowsOf(const Node& input) const;
+  int BatchOf(const Node& input) const;
+  InputBinding BindReserved(const Node& input) const;
+
+  int towers_;
+  int micro_batches_;
+  bool per_tower_;
+  bool training_;
+  // With the inputs' element types, and their shapes in place of flat ones.
+  std::vector<FeedTypes> batches_;
+  // Each batch's rows within the global batch.
+  std::vector<Range> rows_;
+};
+
+}  // namespace gr

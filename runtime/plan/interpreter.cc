@@ -1,0 +1,117 @@
+#include "graphrun/runtime/plan/interpreter.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graphrun/graph/kernel.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/graph/passes.h"
+
+namespace gr {
+namespace {
+
+class Interpreter {
+ public:
+  Interpreter(const GraphDef& graph, const SourceValues& sources)
+      : graph_(graph), sources_(sources), values_(graph.nodes.size()) {
+    for (const std::vector<int>& users : Users(graph)) uses_left_.push_back(users.size());
+  }
+
+  std::vector<int> Order() const {
+    const std::vector<bool> late = LateNodes(graph_);
+    std::vector<int> order;
+    for (const bool wanted : {false, true}) {
+      for (int n = 0; n < std::ssize(late); ++n) {
+        if (late[n] == wanted) order.push_back(n);
+      }
+    }
+    return order;
+  }
+
+  const std::vector<Tensor>& Run(int n) {
+    const Node& node = graph_.nodes[n];
+    if (node.Is("Input") || node.Is("Variable")) return values_[n] = {sources_(node)};
+    if (node.Is("Constant")) return values_[n] = {*graph_.constant({n, 0})};
+    if (node.Is("Blank")) return values_[n] = {Tensor()};
+    std::vector<Tensor> inputs;
+    for (const ValueId input : node.inputs) {
+      inputs.push_back(Value(input));
+      if (--uses_left_[input.node] == 0) values_[input.node].clear();
+    }
+    return values_[n] = RunKernel(CpuKernels(), {graph_, node}, inputs);
+  }
+
+  const Tensor& Value(ValueId value) const { return values_[value.node][value.output]; }
+
+ private:
+  const GraphDef& graph_;
+  const SourceValues& sources_;
+  std::vector<std::vector<Tensor>> values_;
+  std::vector<size_t> uses_left_;
+};
+
+// The first element that is NaN or infinite.
+std::optional<double> NonFiniteElement(const Tensor& tensor) {
+  return VisitDType(tensor.dtype(), [&]<typename T>(T) -> std::optional<double> {
+    if constexpr (std::is_floating_point_v<T>) {
+      for (const T value : tensor.values<T>()) {
+        if (!std::isfinite(value)) return value;
+      }
+    }
+    return std::nullopt;
+  });
+}
+
+// The earliest value from which bad values, or verdicts on them, lead to the node `check`.
+std::optional<ValueId> TraceBack(const GraphDef& graph, int check,
+                                 const std::map<ValueId, double>& bad) {
+  std::vector<bool> on_trail(check + 1);
+  on_trail[check] = true;
+  std::optional<ValueId> earliest;
+  for (int n = check; n >= 0; --n) {
+    if (!on_trail[n]) continue;
+    for (const ValueId input : graph.nodes[n].inputs) {
+      if (bad.contains(input)) earliest = std::min(input, earliest.value_or(input));
+      if (bad.contains(input) || graph.type(input).dtype == kBool) on_trail[input.node] = true;
+    }
+  }
+  return earliest;
+}
+
+}  // namespace
+
+std::vector<Tensor> Interpret(const GraphDef& graph, const SourceValues& sources) {
+  Interpreter interpreter(graph, sources);
+  for (const int n : interpreter.Order()) interpreter.Run(n);
+  std::vector<Tensor> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (const OutputDef& output : graph.outputs) outputs.push_back(interpreter.Value(output.value));
+  return outputs;
+}
+
+std::string FindFirstNonFinite(const GraphDef& graph, const SourceValues& sources) {
+  Interpreter interpreter(graph, sources);
+  std::map<ValueId, double> bad;
+  for (const int n : interpreter.Order()) {
+    try {
+      int output = 0;
+      for (const Tensor& value : interpreter.Run(n)) {
+        if (const std::optional<double> element = NonFiniteElement(value)) {
+          bad[{n, output}] = *element;
+        }
+        ++output;
+      }
+    } catch (const NumericsError&) {
+      const std::optional<ValueId> first = TraceBack(graph, n, bad);
+      if (!first) return "";
+      const Node& node = graph.producer(*first);
+      return fmt::format("{}{} {} {}", Describe(node),
+                         node.tower >= 0 ? fmt::format(" in tower {}", node.tower) : "",
+                         node.inputs.empty() ? "holds" : "first made",
+                         std::isnan(bad[*first]) ? "NaN" : "an infinity");
+    }
+  }
+  return "";
+}
+
+}  // namespace gr

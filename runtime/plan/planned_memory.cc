@@ -1,0 +1,64 @@
+#include "graphrun/runtime/plan/planned_memory.h"
+
+#include <algorithm>
+
+#include "graphrun/graph/core_ops.h"
+#include "graphrun/ops/gpu_support.h"
+#include "graphrun/runtime/collectives/lower.h"
+#include "graphrun/runtime/plan/calls.h"
+#include "graphrun/runtime/plan/feeding.h"
+#include "graphrun/runtime/plan/planner.h"
+
+namespace gr {
+namespace {
+
+// Answers as the devices would, and makes no kernels.
+class AbsentDevices final : public KernelSource {
+ public:
+  explicit AbsentDevices(const Placement& placement) : placement_(placement) {}
+
+  bool HasKernel(const OpContext& context) const override {
+    const int device = context.node().device;
+    return device >= 0 && placement_.devices[device].is_gpu()
+               ? HasGpuKernel(context)
+               : CpuKernels().Has(context.node().op->name);
+  }
+  Kernel MakeKernel(const OpContext&, int) override { return {}; }
+  size_t ReuseThreshold() const override { return 0; }
+
+ private:
+  const Placement& placement_;
+};
+
+}  // namespace
+
+std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
+  const InputTypes inputs = InputsOf(placed);
+  FeedTypes fed;
+  for (auto [name, type] : inputs) {
+    std::replace(type.shape.begin(), type.shape.end(), kBatch, batch);
+    std::replace(type.shape.begin(), type.shape.end(), kAnyDim, int64_t{1});
+    fed.emplace_back(name, type);
+  }
+  const Feeding feeding(inputs, *placed.placement, {fed}, false, true);
+  AbsentDevices devices(*placed.placement);
+  GraphDef call = LowerCollectives(placed);
+  call = call.metrics.empty() && call.updates.empty() ? call : MetricsCall(std::move(call), true);
+  const Plan plan = MakePlan(
+      Specialize(std::move(call),
+                 {.bind = [&](const Node& input) { return feeding.Bind(input); },
+                  .has_kernel = [&](const OpContext& node) { return devices.HasKernel(node); }}),
+      devices);
+
+  std::vector<size_t> bytes = plan.device_bytes;
+  for (const Plan::Slot& feed : plan.feeds) {
+    const Node& input = plan.graph.nodes[feed.node];
+    bytes[input.device] += input.types[0].bytes();
+  }
+  for (const Node& node : placed.nodes) {
+    if (node.Is("Variable")) bytes[node.device] += node.types[0].bytes();
+  }
+  return bytes;
+}
+
+}  // namespace gr

@@ -1,0 +1,35 @@
+// Makes the graph for one call: real shapes, nothing unused, simplified and fused.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "graphrun/graph/op.h"
+
+namespace gr {
+
+struct InputBinding {
+  // The real type.
+  TensorType type;
+  // Whether the caller gives values. If not, the input can still lend its type.
+  bool fed = true;
+  // The value, if it is the same on every run of the plan.
+  std::optional<Tensor> constant;
+};
+
+struct Specialization {
+  std::function<InputBinding(const Node& input)> bind;
+  // Whether a fused node could run on its device. Unset, nothing is fused.
+  std::function<bool(const OpContext&)> has_kernel;
+  // Names from OptionalPassNames().
+  std::vector<std::string> disabled_passes;
+};
+
+std::vector<std::string> OptionalPassNames();
+
+// `call` has no collectives, and only the outputs and updates that are wanted. All the result's
+// shapes are static. Throws if a needed input is not fed.
+GraphDef Specialize(GraphDef call, const Specialization& how);
+
+}  // namespace gr

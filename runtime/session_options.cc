@@ -1,0 +1,108 @@
+#include "graphrun/runtime/session_options.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/devices/cpu.h"
+#include "graphrun/runtime/plan/specialize.h"
+
+namespace gr {
+namespace {
+
+std::string Spelled(bool gpu, const std::vector<int>& ids) {
+  const auto gap =
+      std::adjacent_find(ids.begin(), ids.end(), [](int a, int b) { return b != a + 1; });
+  const char* kind = gpu ? "gpu" : "cpu";
+  if (ids.size() > 1 && gap == ids.end()) return fmt::format("{}:{}-{}", kind, ids[0], ids.back());
+  std::vector<std::string> numbers(ids.size());
+  std::transform(ids.begin(), ids.end(), numbers.begin(),
+                 [](int id) { return std::to_string(id); });
+  return fmt::format("{}:{}", kind, Join(numbers, ","));
+}
+
+std::string DefaultDevices() {
+  const GpuSurvey& survey = FindGpus();
+  if (survey.gpus.empty() && survey.unusable) {
+    Fail("{}; to use the CPU, ask for the device cpu:0", survey.why_none);
+  }
+  std::vector<int> ids;
+  for (const GpuInfo& gpu : survey.gpus) ids.push_back(gpu.id);
+  return ids.empty() ? "cpu:0" : Spelled(true, ids);
+}
+
+void CheckValues(const SessionOptions& options) {
+  for (const auto& [what, count] : {std::pair{"towers", options.towers},
+                                    {"threads", options.threads},
+                                    {"devices per split", options.devices_per_split},
+                                    {"micro-batches", options.micro_batches}}) {
+    if (count < 0) Fail("the number of {} cannot be {}", what, count);
+  }
+  if (options.rate && !(std::isfinite(*options.rate) && *options.rate >= 0)) {
+    Fail("the learning rate cannot be {}", *options.rate);
+  }
+  const std::vector<std::string> passes = PassNames();
+  for (const std::string& name : options.disabled_passes) {
+    if (std::count(passes.begin(), passes.end(), name) == 0) {
+      Fail("there is no pass '{}'; the passes are {}", name, Join(passes));
+    }
+  }
+}
+
+void Adopt(int& option, int placed, std::string_view what) {
+  if (option != 0 && option != placed) {
+    Fail("the graph is already placed, with {} {}, not {}", placed, what, option);
+  }
+  option = placed;
+}
+
+void AdoptPlacement(const Placement& placement, SessionOptions& options) {
+  Adopt(options.towers, placement.towers, "towers");
+  Adopt(options.devices_per_split, placement.devices_per_split, "devices per split");
+  Adopt(options.micro_batches, placement.micro_batches, "micro-batches");
+  const bool gpu = std::any_of(placement.devices.begin(), placement.devices.end(),
+                               [](const PlacedDevice& device) { return device.is_gpu(); });
+  const size_t count = placement.devices.size();
+  if (options.devices.empty()) {
+    options.devices = fmt::format("{}:0", gpu ? "gpu" : "cpu");
+    if (count > 1) options.devices += fmt::format("-{}", count - 1);
+  }
+  if (const DeviceList list = ParseDeviceList(options.devices);
+      list.gpu != gpu || list.ids.size() != count) {
+    Fail("the graph is already placed, on {} {} devices, not on {}", count, gpu ? "GPU" : "CPU",
+         options.devices);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> PassNames() { return OptionalPassNames(); }
+
+SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options) {
+  CheckValues(options);
+  if (graph.placement) AdoptPlacement(*graph.placement, options);
+  if (options.devices.empty()) options.devices = DefaultDevices();
+  if (options.threads == 0) options.threads = AvailableCores();
+  options.devices_per_split = std::max(options.devices_per_split, 1);
+  options.micro_batches = std::max(options.micro_batches, 1);
+  if (!options.rate) options.rate = graph.defaults.rate;
+  return options;
+}
+
+GraphDef Placed(const GraphDef& graph, const SessionOptions& options) {
+  if (graph.placement) {
+    VerifyPlaced(graph);
+    return graph;
+  }
+  return Place(graph, {.towers = options.towers,
+                       .devices = ParseDeviceList(options.devices),
+                       .devices_per_split = options.devices_per_split,
+                       .micro_batches = options.micro_batches,
+                       .options = options.placer});
+}
+
+GraphDef PlaceFor(const Graph& graph, const SessionOptions& options) {
+  return Placed(graph.def(), WithDefaults(graph.def(), options));
+}
+
+}  // namespace gr

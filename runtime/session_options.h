@@ -1,0 +1,15 @@
+// From a session's options to its layout. Not part of the public API.
+#pragma once
+
+#include "graphrun/runtime/session.h"
+
+namespace gr {
+
+// Fills in all but the tower count of a graph that is not placed. Throws if an option is out of
+// range or contradicts a placed graph.
+SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options);
+
+// `options` have their defaults. A graph that is already placed is only checked.
+GraphDef Placed(const GraphDef& graph, const SessionOptions& options);
+
+}  // namespace gr
