@@ -1,11 +1,17 @@
 // Which nodes have a GPU kernel. Needs neither CUDA nor a GPU. Not part of the public API.
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "graphrun/graph/op.h"
 
 namespace gr {
 
-// The answer depends on the op, its attributes and its element types, but not on the sizes.
+// The ops that have one for at least some nodes.
+const std::set<std::string>& GpuOps();
+
+// A symbolic size is taken to be small enough.
 bool HasGpuKernel(const OpContext& context);
 
 }  // namespace gr

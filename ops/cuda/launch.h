@@ -43,6 +43,8 @@ struct LaunchContext {
   Status* status = nullptr;
   // Less than 2^23.
   int instruction = 0;
+  // From sm_90 on, lets a kernel be set up while the kernels before it still run.
+  bool launch_early = true;
 };
 
 struct KernelOptions {
@@ -51,6 +53,10 @@ struct KernelOptions {
   // Which float32 convolutions and matrix products go to cuDNN and cuBLAS. For tests and timing.
   enum class Libraries : uint8_t { kWhereFaster, kAlways, kNever };
   Libraries libraries = Libraries::kWhereFaster;
+  // Overrule the cost model of the other products, likewise: which tile computes them (counted
+  // around, so that any number will do), and into how many parts their sums are split.
+  int tile = -1;
+  int splits = 0;
 };
 
 // Makes the kernels of one GPU. That GPU must be current whenever the maker or its kernels are

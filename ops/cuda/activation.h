@@ -1,0 +1,37 @@
+// What the fused products and convolutions do to a sum before they store it.
+#pragma once
+
+#include "graphrun/ops/cuda/threads.h"
+#include "graphrun/ops/scalar.h"
+
+namespace gr::cuda {
+
+// A call, so that an unrolled loop does not hold many copies of it.
+template <typename T>
+GR_DEVICE_CALL T Squash(ScalarOp op, T x) {
+  if (op == ScalarOp::kSigmoid) return scalar::Compute(ScalarOp::kSigmoid, x, x);
+  return scalar::Compute(ScalarOp::kTanh, x, x);
+}
+
+// `op` is kIdentity, kRelu, kSigmoid or kTanh.
+template <typename T>
+GR_DEVICE T Activate(ScalarOp op, T x) {
+  if (op == ScalarOp::kIdentity) return x;
+  return op == ScalarOp::kRelu ? scalar::Compute(ScalarOp::kRelu, x, x) : Squash(op, x);
+}
+
+// A max pool's choice so far. The last NaN wins, or else the first of the tied.
+template <typename T>
+struct Largest {
+  GR_DEVICE void Offer(T candidate, int cell) {
+    if (choice >= 0 && candidate <= value) return;
+    if (scalar::IsNan(value) && !scalar::IsNan(candidate)) return;
+    value = candidate;
+    choice = cell;
+  }
+
+  T value = 0;
+  int choice = -1;
+};
+
+}  // namespace gr::cuda

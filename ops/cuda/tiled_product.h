@@ -1,0 +1,161 @@
+// A whole float32 product from tiles, with its bias, activation and max pool.
+#pragma once
+
+#include <array>
+
+#include "graphrun/ops/cuda/activation.h"
+#include "graphrun/ops/cuda/product.h"
+#include "graphrun/ops/cuda/tile.h"
+
+namespace gr::cuda {
+
+using Tile16x16 = Tile<16, 16, 128, 4, 16, 4, 2>;
+using Tile32x32 = Tile<32, 32, 64, 4, 4, 3, 2>;
+using Tile64x64 = Tile<64, 64, 32, 8, 2, 3, 3>;
+using Tile128x32 = Tile<128, 32, 16, 8, 2, 4, 3>;
+using Tile128x64 = Tile<128, 64, 16, 8, 1, 3, 3>;
+
+template <typename T>
+constexpr TileFacts FactsOf() {
+  // Besides multiplying, a thread reads its operands from shared memory and copies some there.
+  const double reads = 1.5 / T::kEach;
+  const double copies = 5.0 / T::kM + 5.0 / T::kN;
+  return {T::kM, T::kN, T::kK, T::kThreads, 1 / (1 + reads + copies)};
+}
+
+// An operand (see tile.h) that lies in memory as it is.
+template <bool kAlongK>
+struct Matrix {
+  static constexpr bool kRowsRunAlongK = kAlongK;
+
+  Matrix(int64_t rows, int64_t columns) : rows(rows), columns(columns) {}
+
+  void Bind(const float* address) {
+    data = address;
+    wide = columns % 4 == 0 && IsAligned(address);
+  }
+
+  GR_DEVICE Line Row(int row) const { return {row < rows ? row * columns : -1}; }
+  GR_DEVICE Line Column(int column) const { return {column < columns ? column : -1}; }
+  GR_DEVICE const float* At(const Line& row, const Line& column) const {
+    return (row.offset | column.offset) < 0 ? nullptr : data + (row.offset + column.offset);
+  }
+
+  const float* data = nullptr;
+  int rows, columns;
+  bool wide = false;
+};
+
+struct Epilogue {
+  ScalarOp activation = ScalarOp::kIdentity;
+  // Keeps the largest of each four rows, and gives which it was as a second output.
+  bool pool = false;
+};
+
+template <typename T, typename A, typename B>
+struct ProductBody {
+  static constexpr int kThreads = T::kThreads;
+  static constexpr int kBlocks = T::kBlocks;
+  static constexpr int kRowsAtOnce = kThreads / (T::kN / 4);
+
+  GR_DEVICE void StoreRows(int first_row, int column, const Float4& shift) const {
+    float* part = y + int64_t{BlockY()} * m * n;
+    GR_NO_UNROLL
+    for (int row = ThreadId() / (T::kN / 4); row < std::min(+T::kM, m - first_row);
+         row += kRowsAtOnce) {
+      Float4 sums = TileSums<T>(row, column % T::kN);
+      GR_UNROLL
+      for (int j = 0; j < 4; ++j)
+        sums.at[j] = Activate(epilogue.activation, sums.at[j] + shift.at[j]);
+      StoreUpTo4(part + (first_row + row) * n + column, n - column, sums);
+    }
+  }
+
+  GR_DEVICE void StorePooled(int first_row, int column, const Float4& shift) const {
+    GR_NO_UNROLL
+    for (int row = ThreadId() / (T::kN / 4) * 4; row < std::min(+T::kM, m - first_row);
+         row += kRowsAtOnce * 4) {
+      Largest<float> largest[4];
+      GR_UNROLL
+      for (int cell = 0; cell < 4; ++cell) {
+        const Float4 sums = TileSums<T>(row + cell, column % T::kN);
+        GR_UNROLL
+        for (int j = 0; j < 4; ++j) largest[j].Offer(sums.at[j] + shift.at[j], cell);
+      }
+      const int offset = (first_row + row) / 4 * n + column;
+      Float4 values;
+      GR_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        values.at[j] = Activate(epilogue.activation, largest[j].value);
+        if (column + j < n) choice[offset + j] = largest[j].choice;
+      }
+      StoreUpTo4(y + offset, n - column, values);
+    }
+  }
+
+  GR_DEVICE void operator()() const {
+    const auto [tile_row, tile_column] = tile_columns.Divide(BlockX());
+    const int first_row = tile_row * T::kM;
+    const int column = tile_column * T::kN + ThreadId() % (T::kN / 4) * 4;
+    const Float4 shift =
+        bias != nullptr && column < n ? LoadUpTo4(bias + column, n - column) : Float4{};
+    const int first_k = BlockY() * steps * T::kK;
+    MultiplyTile<T>(a, b, first_row, tile_column * T::kN, first_k,
+                    std::min(steps, CeilDiv(k - first_k, T::kK)));
+    if (column >= n) return;
+    if constexpr (requires { requires A::kCanPool; }) {
+      if (epilogue.pool) return StorePooled(first_row, column, shift);
+    }
+    StoreRows(first_row, column, shift);
+  }
+
+  A a;
+  B b;
+  int m, n, k, steps;
+  Divider tile_columns;
+  Epilogue epilogue;
+  const float* bias;
+  float* y;
+  int32_t* choice;
+};
+
+template <typename T, typename A, typename B>
+Kernel MakeProductOf(const A& a, const B& b, const ProductSize& size, const Epilogue& epilogue,
+                     const Tiling& tiling) {
+  static_assert(SharedBytesOf<T, A, B>() <= kMaxSharedBytes);
+  const bool split = tiling.splits > 1;
+  const int64_t columns = CeilDiv(size.n, T::kN);
+  const Grid grid = {CeilDiv(size.m, T::kM) * columns, tiling.splits, 1, SharedBytesOf<T, A, B>()};
+  const ProductBody<T, A, B> body = {a,
+                                     b,
+                                     static_cast<int>(size.m),
+                                     static_cast<int>(size.n),
+                                     static_cast<int>(size.k),
+                                     tiling.steps,
+                                     Divider(columns),
+                                     split ? Epilogue() : epilogue};
+  const Kernel sum = MakePartSum({size.m * size.n, tiling.splits, size.n, epilogue.activation});
+  return {[=](const KernelArgs& args) {
+            ProductBody<T, A, B> bound = body;
+            bound.a.Bind(args.input<float>(0));
+            bound.b.Bind(args.input<float>(1));
+            bound.bias = split ? nullptr : args.input<float>(2);
+            bound.y = split ? static_cast<float*>(args.scratch) : args.output<float>();
+            if (epilogue.pool) bound.choice = args.output<int32_t>(1);
+            Launch(args, grid, bound);
+            if (split) RunPart(sum, args, {args.scratch, args.inputs[2]}, {args.outputs[0]});
+          },
+          split ? sizeof(float) * tiling.splits * size.m * size.n : 0};
+}
+
+// (a, b, bias) -> (y, [choice]), by the best of the Tiles.
+template <typename... Tiles, typename A, typename B>
+Kernel MakeTiledProduct(const A& a, const B& b, const ProductSize& size, const Epilogue& epilogue,
+                        const KernelOptions& options) {
+  const std::array facts = {FactsOf<Tiles>()...};
+  const std::array makers = {MakeProductOf<Tiles, A, B>...};
+  const Tiling tiling = ChooseTiling(size, facts, !epilogue.pool, options);
+  return makers[tiling.tile](a, b, size, epilogue, tiling);
+}
+
+}  // namespace gr::cuda
