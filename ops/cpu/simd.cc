@@ -16,29 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace gr::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::CappedTag<float, 16>;
-using Vec = hn::Vec<Floats>;
-constexpr Floats kD;
-constexpr hn::RebindToSigned<Floats> kInts;
-
-HWY_INLINE int64_t Lanes() { return static_cast<int64_t>(hn::Lanes(kD)); }
-HWY_INLINE Vec Load(const float* from) { return hn::LoadU(kD, from); }
-HWY_INLINE void Store(Vec v, float* to) { hn::StoreU(v, kD, to); }
-HWY_INLINE Vec All(float value) { return hn::Set(kD, value); }
-
-// The first `count` lanes; the others load as 0.
-HWY_INLINE Vec LoadSome(const float* from, int64_t count) {
-  float lanes[16] = {};
-  std::copy_n(from, count, lanes);
-  return Load(lanes);
-}
-
-HWY_INLINE void StoreSome(Vec v, float* to, int64_t count) {
-  float lanes[16];
-  Store(v, lanes);
-  std::copy_n(lanes, count, to);
-}
+#include "graphrun/ops/cpu/simd_floats.inc"
 
 // Highway's exponentials lose NaN, and go wrong far beyond the range of a float.
 HWY_INLINE Vec KeepNan(Vec x, Vec y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
@@ -69,7 +47,7 @@ void Loop(const void* const* operands, void* result, int64_t count) {
   const auto* b = static_cast<const float*>(operands[1]);
   auto* out = static_cast<float*>(result);
   int64_t i = 0;
-  for (; i + Lanes() <= count; i += Lanes()) Store(Compute<kOp>(Load(a + i), Load(b + i)), out + i);
+  for (; i + kLanes <= count; i += kLanes) Store(Compute<kOp>(Load(a + i), Load(b + i)), out + i);
   if (const int64_t rest = count - i; rest > 0) {
     StoreSome(Compute<kOp>(LoadSome(a + i, rest), LoadSome(b + i, rest)), out + i, rest);
   }
@@ -94,7 +72,7 @@ void BytesToFloats(const void* const* operands, void* result, int64_t count) {
   const auto* x = static_cast<const uint8_t*>(operands[0]);
   auto* out = static_cast<float*>(result);
   int64_t i = 0;
-  for (; i + Lanes() <= count; i += Lanes()) {
+  for (; i + kLanes <= count; i += kLanes) {
     Store(hn::ConvertTo(kD, hn::PromoteTo(kInts, hn::LoadU(bytes, x + i))), out + i);
   }
   for (; i < count; ++i) out[i] = x[i];
@@ -103,7 +81,7 @@ void BytesToFloats(const void* const* operands, void* result, int64_t count) {
 void AddBias(const float* bias, int64_t width, float* rows, int64_t count, int64_t stride) {
   for (float* row = rows; count > 0; --count, row += stride) {
     int64_t i = 0;
-    for (; i + Lanes() <= width; i += Lanes()) {
+    for (; i + kLanes <= width; i += kLanes) {
       Store(hn::Add(Load(row + i), Load(bias + i)), row + i);
     }
     for (; i < width; ++i) row[i] += bias[i];
@@ -114,9 +92,9 @@ float Sum(const float* x, int64_t count) {
   Vec even = All(0);
   Vec odd = All(0);
   int64_t i = 0;
-  for (; i + 2 * Lanes() <= count; i += 2 * Lanes()) {
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
     even = hn::Add(even, Load(x + i));
-    odd = hn::Add(odd, Load(x + i + Lanes()));
+    odd = hn::Add(odd, Load(x + i + kLanes));
   }
   float sum = hn::GetLane(hn::SumOfLanes(kD, hn::Add(even, odd)));
   for (; i < count; ++i) sum += x[i];
@@ -124,27 +102,26 @@ float Sum(const float* x, int64_t count) {
 }
 
 void SumRows(const float* rows, int64_t count, int64_t stride, float* out, int64_t width) {
-  const int64_t lanes = Lanes();
   int64_t i = 0;
-  for (; i + 4 * lanes <= width; i += 4 * lanes) {
+  for (; i + 4 * kLanes <= width; i += 4 * kLanes) {
     const float* row = rows + i;
     Vec a = Load(row);
-    Vec b = Load(row + lanes);
-    Vec c = Load(row + 2 * lanes);
-    Vec d = Load(row + 3 * lanes);
+    Vec b = Load(row + kLanes);
+    Vec c = Load(row + 2 * kLanes);
+    Vec d = Load(row + 3 * kLanes);
     for (int64_t r = 1; r < count; ++r) {
       row += stride;
       a = hn::Add(a, Load(row));
-      b = hn::Add(b, Load(row + lanes));
-      c = hn::Add(c, Load(row + 2 * lanes));
-      d = hn::Add(d, Load(row + 3 * lanes));
+      b = hn::Add(b, Load(row + kLanes));
+      c = hn::Add(c, Load(row + 2 * kLanes));
+      d = hn::Add(d, Load(row + 3 * kLanes));
     }
     Store(a, out + i);
-    Store(b, out + i + lanes);
-    Store(c, out + i + 2 * lanes);
-    Store(d, out + i + 3 * lanes);
+    Store(b, out + i + kLanes);
+    Store(c, out + i + 2 * kLanes);
+    Store(d, out + i + 3 * kLanes);
   }
-  for (; i + lanes <= width; i += lanes) {
+  for (; i + kLanes <= width; i += kLanes) {
     Vec sum = Load(rows + i);
     for (int64_t r = 1; r < count; ++r) sum = hn::Add(sum, Load(rows + r * stride + i));
     Store(sum, out + i);
@@ -160,19 +137,19 @@ bool AllFinite(const float* x, int64_t count) {
   // A finite number less itself is 0, and any other NaN, whose bits survive an Or.
   Vec seen = All(0);
   int64_t i = 0;
-  for (; i + Lanes() <= count; i += Lanes()) seen = hn::Or(seen, hn::Sub(Load(x + i), Load(x + i)));
+  for (; i + kLanes <= count; i += kLanes) seen = hn::Or(seen, hn::Sub(Load(x + i), Load(x + i)));
   return hn::AllFalse(kD, hn::IsNaN(seen)) &&
          std::all_of(x + i, x + count, [](float value) { return std::isfinite(value); });
 }
 
 int64_t MaxPool(const WindowGeometry& pool, const float* x, float* y, int32_t* choice) {
   const int64_t channels = pool.in_channels;
-  const int64_t handled = channels / Lanes() * Lanes();
+  const int64_t handled = channels / kLanes * kLanes;
   for (int64_t row = 0; row < pool.height.out; ++row) {
     const Taps down = TapsInside(pool.height, row);
     for (int64_t column = 0; column < pool.width.out; ++column) {
       const Taps across = TapsInside(pool.width, column);
-      for (int64_t c = 0; c < handled; c += Lanes()) {
+      for (int64_t c = 0; c < handled; c += kLanes) {
         Vec best = All(-HUGE_VALF);
         auto cell =
             hn::Set(kInts, static_cast<int32_t>(down.first * pool.width.taps + across.first));
@@ -201,7 +178,7 @@ void Sgd(const SgdStep<float>& settings, float* variable, float* velocity, const
          int64_t count) {
   const SgdStep<float> step = settings;  // A copy, which the stores cannot alias.
   int64_t i = 0;
-  for (; i + Lanes() <= count; i += Lanes()) {
+  for (; i + kLanes <= count; i += kLanes) {
     const Vec value = Load(variable + i);
     Vec direction = hn::Mul(Load(gradient + i), All(step.scale));
     if (step.decay != 0) direction = hn::Add(direction, hn::Mul(All(step.decay), value));
@@ -221,7 +198,7 @@ void Adam(const AdamStep<float>& settings, float* variable, float* mean, float* 
           const float* gradient, int64_t count) {
   const AdamStep<float> step = settings;
   int64_t i = 0;
-  for (; i + Lanes() <= count; i += Lanes()) {
+  for (; i + kLanes <= count; i += kLanes) {
     const Vec value = Load(variable + i);
     Vec g = hn::Mul(Load(gradient + i), All(step.scale));
     if (step.decay != 0) g = hn::Add(g, hn::Mul(All(step.decay), value));
