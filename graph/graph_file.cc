@@ -90,7 +90,12 @@ std::string ToBinary(const GraphDef& graph) {
 GraphDef FromText(std::string_view text, const std::string& file) {
   proto::Graph message;
   TextPlaces places;
-  ParseProtoText(text, file, message, &places);
+  try {
+    ParseProtoText(text, file, message, &places);
+  } catch (const InputError&) {
+    // A later version may have other fields, and is better refused by its number.
+    if (message.version() <= kGraphFormatVersion) throw;
+  }
   return FromProto(message, [&](int field, int index) {
     if (field == 0) return file;
     const int line =
