@@ -1,0 +1,153 @@
+#include "graphrun/placer/report.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/placer/cost.h"
+#include "graphrun/placer/placed_ops.h"
+
+namespace gr {
+namespace {
+
+using Row = std::vector<std::string>;
+
+constexpr size_t kMostCollectives = 40;
+
+// `alignments` has '<' or '>' for each column.
+std::string Table(const std::vector<Row>& rows, std::string_view alignments) {
+  std::vector<size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text = "\n";
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      text += (alignments[i] == '<' ? row[i] + padding : padding + row[i]) + "  ";
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += "\n";
+  }
+  return text;
+}
+
+std::string Counted(int64_t count, std::string_view one, std::string_view many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+std::string HumanCount(double count) {
+  std::string_view unit;
+  for (const char* next : {" k", " M", " G", " T"}) {
+    if (count < 1000) break;
+    count /= 1000;
+    unit = next;
+  }
+  return fmt::format("{:.{}f}{}", count, unit.empty() ? 0 : 1, unit);
+}
+
+// Such as "0-3,6" or "1,3,...,255".
+std::string Ranges(const std::set<int>& numbers) {
+  std::vector<std::string> parts;
+  for (auto first = numbers.begin(); first != numbers.end();) {
+    auto last = first;
+    while (std::next(last) != numbers.end() && *std::next(last) == *last + 1) ++last;
+    parts.push_back(last == first ? std::to_string(*first) : fmt::format("{}-{}", *first, *last));
+    first = std::next(last);
+  }
+  if (parts.size() > 6) parts = {parts[0], parts[1], "...", parts.back()};
+  return parts.empty() ? "-" : Join(parts, ",");
+}
+
+std::string DeviceTable(const GraphDef& graph, const std::vector<size_t>& peak_bytes) {
+  struct Load {
+    std::set<int> towers;
+    int64_t nodes = 0;
+    double flops = 0;
+    double variable_bytes = 0;
+  };
+  std::vector<Load> loads(graph.placement->devices.size());
+  for (const Node& node : graph.nodes) {
+    Load& load = loads[node.device];
+    if (node.tower >= 0 && !node.Is("Recv")) load.towers.insert(node.tower);
+    ++load.nodes;
+    load.flops += KnownFlops(graph, node);
+    if (node.Is("Variable")) load.variable_bytes += KnownBytes(node.types[0]);
+  }
+  std::vector<Row> rows = {{"#", "device", "towers", "nodes", "FLOPs", "variables"}};
+  if (!peak_bytes.empty()) rows[0].emplace_back("peak memory");
+  for (size_t d = 0; d < loads.size(); ++d) {
+    const Load& load = loads[d];
+    rows.push_back({std::to_string(d), graph.placement->devices[d].name, Ranges(load.towers),
+                    std::to_string(load.nodes), HumanCount(load.flops),
+                    HumanBytes(load.variable_bytes)});
+    if (d < peak_bytes.size())
+      rows.back().push_back(HumanBytes(static_cast<double>(peak_bytes[d])));
+  }
+  return Table(rows, "><<>>>>");
+}
+
+std::string KindOf(const Node& member) {
+  if (member.Is("CollectiveReduce")) return "AllReduce " + member.attrs.GetString("reduction");
+  if (member.Is("CollectiveScatter")) return "ReduceScatter";
+  return member.Is("CollectiveBarrier") ? "Barrier" : "AllGather";
+}
+
+std::string CollectiveTable(const GraphDef& graph) {
+  std::vector<Row> rows = {{"collective", "group", "kind", "members", "tensors", "bytes", "first"}};
+  const auto collectives = Collectives(graph);
+  for (const auto& [instance, members] : collectives) {
+    if (rows.size() > kMostCollectives) break;
+    const Node& first = graph.nodes[members[0]];
+    std::set<int> devices;
+    for (const int n : members) {
+      devices.insert(graph.nodes[n].device);
+      for (const ValueId input : graph.nodes[n].inputs)
+        devices.insert(graph.producer(input).device);
+    }
+    const int64_t tensors = first.Is("CollectiveBarrier") ? 0 : TensorsPerContribution(first);
+    double bytes = 0;
+    for (int i = 0; i < tensors; ++i) bytes += KnownBytes(graph.type(first.inputs[i]));
+    rows.push_back({std::to_string(instance), std::to_string(first.attrs.GetInt("group")),
+                    KindOf(first), Ranges(devices), std::to_string(tensors), HumanBytes(bytes),
+                    first.source});
+  }
+  if (collectives.empty()) return "";
+  const size_t hidden = collectives.size() + 1 - rows.size();
+  return Table(rows, ">><<>><") + (hidden > 0 ? fmt::format("... and {} more\n", hidden) : "");
+}
+
+std::string TransferLine(const GraphDef& graph) {
+  int64_t pairs = 0;
+  double bytes = 0;
+  for (const Node& node : graph.nodes) {
+    if (!node.Is("Recv")) continue;
+    ++pairs;
+    bytes += KnownBytes(node.types[0]);
+  }
+  if (pairs == 0) return "";
+  return fmt::format("\n{}: {}\n", Counted(pairs, "Send/Recv pair", "Send/Recv pairs"),
+                     HumanBytes(bytes));
+}
+
+}  // namespace
+
+std::string PlacementReport(const GraphDef& placed, int64_t batch,
+                            const std::vector<size_t>& peak_bytes) {
+  const std::vector<std::string> warnings = PlacementWarnings(placed);
+  const Placement& placement = *placed.placement;
+  const GraphDef sized = WithBatch(placed, batch);
+  std::string text = fmt::format("{} on {}", Counted(placement.towers, "tower", "towers"),
+                                 Counted(std::ssize(placement.devices), "device", "devices"));
+  if (placement.devices_per_split > 1) {
+    text += fmt::format(" in splits of {}", placement.devices_per_split);
+  }
+  text += fmt::format(", batch {}", batch);
+  if (placement.micro_batches > 1)
+    text += fmt::format(" in {} micro-batches", placement.micro_batches);
+  text += "\n" + DeviceTable(sized, peak_bytes) + CollectiveTable(sized) + TransferLine(sized);
+  if (!warnings.empty()) text += "\nwarning: " + Join(warnings, "\nwarning: ") + "\n";
+  return text;
+}
+
+}  // namespace gr

@@ -1,0 +1,23 @@
+// What the placer did, for people to read. Each function takes a verified, placed graph.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graphrun/graph/graph_def.h"
+
+namespace gr {
+
+// Tables of each device's towers, nodes and FLOPs for a global batch of `batch` rows, and of each
+// collective's members and bytes; then the warnings. `peak_bytes` is empty, or has one per device.
+std::string PlacementReport(const GraphDef& placed, int64_t batch,
+                            const std::vector<size_t>& peak_bytes = {});
+
+// One line for each op that makes the result depend on how the batch is cut, because it mixes a
+// tower's rows without crossing towers. None if the batch is not cut.
+std::vector<std::string> PlacementWarnings(const GraphDef& placed);
+
+// A Graphviz picture with a box per layer, grouped by device and tower.
+std::string ToDot(const GraphDef& placed);
+
+}  // namespace gr
