@@ -14,13 +14,36 @@ constexpr int kLast = std::numeric_limits<int>::max();
 // When a step would like to run: a time slot, and a place in the tower within that.
 using Time = std::pair<int, int>;
 
+// How often a micro-batch has changed stage by the time it reaches each node. Work for the backward
+// pass is put off until it is needed.
+std::vector<int> Hops(const GraphDef& tower, const std::vector<Traits>& traits) {
+  const int size = static_cast<int>(tower.nodes.size());
+  const auto distance = [&](int a, int b) { return tower.nodes[a].split != tower.nodes[b].split; };
+  std::vector<int> hops(size);
+  for (int n = 0; n < size; ++n) {
+    ForEachPredecessor(tower.nodes[n], [&](int before) {
+      if (!traits[before].per_micro_batch || tower.nodes[before].Is("Input")) return;
+      hops[n] = std::max(hops[n], hops[before] + distance(before, n));
+    });
+  }
+  std::vector<int> latest(size, kLast);
+  for (int n = size - 1; n >= 0; --n) {
+    if (!traits[n].per_micro_batch) continue;
+    if (tower.nodes[n].role != Role::kForward && latest[n] != kLast) hops[n] = latest[n];
+    ForEachPredecessor(tower.nodes[n], [&](int before) {
+      latest[before] = std::min(latest[before], hops[n] - distance(before, n));
+    });
+  }
+  return hops;
+}
+
 class Scheduler {
  public:
   Scheduler(const GraphDef& tower, const std::vector<Traits>& traits, const Placement& placement)
       : tower_(tower),
         traits_(traits),
         micro_batches_(placement.micro_batches),
-        stages_(placement.devices_per_split),
+        hops_(Hops(tower, traits)),
         first_step_(tower.nodes.size(), -1),
         reduce_step_(tower.nodes.size(), -1) {}
 
@@ -35,14 +58,13 @@ class Scheduler {
   }
 
  private:
-  // Stage s runs micro-batch m forward in slot 2m + s, and backward as soon as it can come back.
+  // A micro-batch starts every second slot and changes stage once a slot, so that each stage takes
+  // turns between a forward and a backward pass.
   Time TimeOf(int n, int micro_batch) const {
-    const Node& node = tower_.nodes[n];
     if (micro_batches_ == 1) return {0, n};
     if (traits_[n].late) return {kLast, n};
     if (!traits_[n].per_micro_batch) return {traits_[n].follows_batch ? kLast : -1, n};
-    const bool forward = node.role == Role::kForward;
-    return {2 * micro_batch + (forward ? node.split : 2 * stages_ - 1 - node.split), n};
+    return {2 * micro_batch + hops_[n], n};
   }
 
   void AddSteps(int n) {
@@ -115,7 +137,7 @@ class Scheduler {
   const GraphDef& tower_;
   const std::vector<Traits>& traits_;
   int micro_batches_;
-  int stages_;
+  std::vector<int> hops_;
   std::vector<Step> steps_;
   std::vector<Time> times_;
   // Per node. Its steps for later micro-batches follow the first.

@@ -101,8 +101,10 @@ void FollowOrigins(GraphDef& tower) {
   for (Node& node : tower.nodes) {
     if (const auto origin = by_name.find(node.origin); origin != by_name.end()) {
       node.split = origin->second->split;
-    } else if (node.role != Role::kForward && !node.inputs.empty()) {
-      node.split = tower.producer(node.inputs[0]).split;
+    } else if (node.role == Role::kBackward) {
+      for (const ValueId input : node.inputs) {
+        node.split = std::max(node.split, tower.producer(input).split);
+      }
     }
   }
 }

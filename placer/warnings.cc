@@ -63,13 +63,13 @@ class RowTracer {
  private:
   void Visit(int n) {
     const Node& node = graph_.nodes[n];
-    if (node.role != Role::kForward || node.inputs.empty() || node.types.empty()) return;
     if (IsCollectiveMember(node)) {
-      // What crosses towers before it is used, as in batch norm, may rest on a tower's own mean.
-      if (!totals_.contains(node.attrs.GetInt("instance"))) return;
+      // What crosses towers on the way, as in batch norm, may well rest on a tower's own mean.
+      if (node.role == Role::kForward && !totals_.contains(node.attrs.GetInt("instance"))) return;
       for (const ValueId input : node.inputs) Report(flows_[input.node]);
       return;
     }
+    if (node.role != Role::kForward || node.inputs.empty() || node.types.empty()) return;
     Flow& flow = flows_[n];
     bool takes_rows = false;
     for (int i = 0; i < std::ssize(node.inputs) && !IsShapeOnly(node, i); ++i) {
