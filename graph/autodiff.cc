@@ -85,9 +85,10 @@ class BackwardSweep {
       return;
     }
     // Each tower's input has reached every tower, so each needs the gradient of them all.
+    const bool spans_batch = graph_.def().nodes[n].Is("SumOverBatch");
     for (size_t output = 0; output < per_tower.size(); ++output) {
       Value& total = per_tower[output];
-      if (total) total = graph_.Add("AllReduce", {total});
+      if (total) total = graph_.Add(spans_batch ? "SumOverBatch" : "AllReduce", {total});
       total = Sum(total, shared[output]);
     }
     Propagate(n, per_tower, &GradientParts::per_tower);
