@@ -54,7 +54,14 @@ std::vector<TensorType> InferVariable(const OpContext& context) {
   if (!type.shape.is_static()) Fail("a variable needs known sizes, not {}", ToString(type.shape));
   OptionsOf(context.node());
   CheckInitializer(InitializerOf(context.node()), type);
-  return {type};
+  const Ints& shard = context.attrs().GetInts("shard");
+  if (shard.empty()) return {type};
+  if (context.node().device < 0 || shard.size() != 2 || shard[0] < 0 || shard[1] < 0 ||
+      shard[0] > type.shape.elements() - shard[1]) {
+    Fail("'shard' is for placed graphs: the first and the number of some elements of {}",
+         ToString(type));
+  }
+  return {{type.dtype, {shard[1]}}};
 }
 
 const OpFamily kCoreOps({
@@ -78,7 +85,8 @@ const OpFamily kCoreOps({
                {"init", kStarts[0]},
                {"init_a", 0.0},
                {"init_b", 0.0},
-               {"values", Tensor()}},
+               {"values", Tensor()},
+               {"shard", Ints()}},
      .infer = InferVariable,
      .impure = true},
     {.name = "Blank",

@@ -124,7 +124,16 @@ ValueId Copies::Find(ValueId value, const Site& site, int device) {
 }
 
 ValueId Copies::Fetch(ValueId value, const Site& site, int device, int user) {
-  return writer_.Deliver(Find(value, site, device), device, traits_[user].late);
+  // A user that depends on a write sees a variable's new value, so the Send must depend on it too.
+  int write = -1;
+  if (traits_[user].late && tower_.producer(value).Is("Variable")) {
+    const int tower = site.tower >= 0 ? site.tower : topology_.splits()[site.split].first_tower;
+    ForEachPredecessor(tower_.nodes[user], [&](int before) {
+      if (traits_[before].late)
+        write = Find({before}, SiteOf(tower, site.micro_batch), device).node;
+    });
+  }
+  return writer_.Deliver(Find(value, site, device), device, write);
 }
 
 std::vector<int> Copies::After(int node, const Site& site, const MemoryRun& run,

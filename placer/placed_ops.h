@@ -32,8 +32,7 @@ std::map<int64_t, std::vector<int>> Collectives(const GraphDef& placed);
 
 // Whether the node is a Variable that holds only a part of the variable that it is a copy of.
 inline bool IsShard(const Node& node) {
-  const Attr* shard = node.attrs.Find("shard");
-  return node.Is("Variable") && shard != nullptr && !std::get<Ints>(*shard).empty();
+  return node.Is("Variable") && !node.attrs.GetInts("shard").empty();
 }
 
 // Whether the node's input `i` lends only its type.

@@ -7,6 +7,7 @@
 #include "graphrun/placer/copies.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/schedule.h"
+#include "graphrun/placer/shard.h"
 
 namespace gr {
 namespace {
@@ -42,6 +43,11 @@ class Replicator {
       if (step.kind == Step::Kind::kReduce) Reduce(step.bucket);
     }
     AddResults();
+    if (options_.shard_optimizer) {
+      for (const int n : ShardableUpdates(tower_)) {
+        ShardUpdate(placed_, copies_.writer(), copies_.All(n));
+      }
+    }
     return std::move(placed_);
   }
 

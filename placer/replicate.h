@@ -6,7 +6,7 @@
 namespace gr {
 
 // `tower` has its stages, and shared totals as its metrics. The result may hold copies that nothing
-// uses, and names that repeat.
+// uses, and names that repeat, and is not sorted.
 GraphDef Replicate(const GraphDef& tower, Topology topology, const PlacerOptions& options);
 
 }  // namespace gr

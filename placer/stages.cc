@@ -1,11 +1,12 @@
 #include "graphrun/placer/stages.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <string_view>
 #include <unordered_map>
 
-#include "graphrun/graph/error.h"
+#include "graphrun/graph/passes.h"
 #include "graphrun/placer/cost.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/traits.h"
@@ -109,6 +110,32 @@ void FollowOrigins(GraphDef& tower) {
   }
 }
 
+// One test for each stage's values, so that no gradient travels just to be looked at.
+void SplitFiniteTests(GraphDef& tower) {
+  const size_t size = tower.nodes.size();
+  for (size_t n = 0; n < size; ++n) {
+    if (!tower.nodes[n].Is("AllFinite")) continue;
+    const Node whole = tower.nodes[n];
+    std::map<int, std::vector<ValueId>> by_stage;
+    for (const ValueId input : whole.inputs) by_stage[tower.producer(input).split].push_back(input);
+    if (by_stage.size() < 2) continue;
+
+    Node both = whole;
+    both.op = &FindOp("And");
+    both.inputs.clear();
+    for (auto& [stage, inputs] : by_stage) {
+      Node part = whole;
+      part.name += "/stage_" + std::to_string(stage);
+      part.split = stage;
+      part.inputs = std::move(inputs);
+      if (both.inputs.size() == 2) both.inputs = {tower.Add(both)};
+      both.inputs.push_back(tower.Add(std::move(part)));
+    }
+    tower.nodes[n] = std::move(both);
+  }
+  Sort(tower);
+}
+
 void CutEvenly(GraphDef& tower, int stages) {
   const GraphDef sized = WithBatch(tower, NominalBatch(tower));
   std::vector<Layer> layers = LayersOf(sized, false);
@@ -139,6 +166,7 @@ void AssignStages(GraphDef& tower, int stages) {
     // A sum starts where its terms are.
     if (node.Is("SumOverBatch")) node.split = tower.producer(node.inputs[0]).split;
   }
+  SplitFiniteTests(tower);
 }
 
 std::vector<int> VariableFamilies(const GraphDef& tower) {

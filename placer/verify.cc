@@ -88,6 +88,22 @@ void CheckCopies(const GraphDef& graph, const std::vector<int>& copies) {
   }
 }
 
+// The shards of a variable, if it has any, hold each element once.
+void CheckShards(const GraphDef& graph, const std::vector<int>& copies) {
+  std::vector<Ints> shards;
+  for (const int n : copies) {
+    if (IsShard(graph.nodes[n])) shards.push_back(graph.nodes[n].attrs.GetInts("shard"));
+  }
+  if (shards.empty()) return;
+  std::ranges::sort(shards);
+  const Node& first = graph.nodes[copies[0]];
+  int64_t next = 0;
+  for (const Ints& shard : shards) next = shard[0] == next ? next + shard[1] : -1;
+  if (first.per_tower || next != first.attrs.GetType("type").shape.elements()) {
+    Fail("the shards of '{}' must hold each element of a shared variable once", PublicName(first));
+  }
+}
+
 size_t Mix(size_t hash, size_t part) {
   hash = (hash ^ part) * 0x9E3779B97F4A7C15;
   return hash ^ (hash >> 32);
@@ -176,7 +192,10 @@ void VerifyPlaced(const GraphDef& placed) {
     const Node& node = placed.nodes[n];
     if (node.Is("Input") || node.Is("Variable")) copies[PublicName(node)].push_back(n);
   }
-  for (const auto& [name, nodes] : copies) CheckCopies(placed, nodes);
+  for (const auto& [name, nodes] : copies) {
+    CheckCopies(placed, nodes);
+    CheckShards(placed, nodes);
+  }
   CheckWrites(placed, copies);
   CheckMetrics(placed);
 }

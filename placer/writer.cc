@@ -1,30 +1,27 @@
 #include "graphrun/placer/writer.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "graphrun/graph/messages.h"
-#include "graphrun/placer/traits.h"
 
 namespace gr {
 
 ValueId PlacedWriter::Add(Node node) {
   const int index = static_cast<int>(placed_.nodes.size());
   if (node.types.empty()) InferNode(placed_, node);
-  for (const int variable : WrittenVariables(placed_, node)) last_write_[variable] = index;
   placed_.nodes.push_back(std::move(node));
   return {index, 0};
 }
 
-ValueId PlacedWriter::Deliver(ValueId value, int device, bool late) {
+ValueId PlacedWriter::Deliver(ValueId value, int device, int after) {
   const Node& producer = placed_.producer(value);
   const int memory = placed_.placement->devices[device].memory;
   const bool shared = producer.tower < 0;
   if (shared ? placed_.memory(producer) == memory : producer.device == device) return value;
 
-  const auto write = late ? last_write_.find(value.node) : last_write_.end();
-  const int wait_for = write == last_write_.end() ? -1 : write->second;
-  const auto [entry, is_new] = received_.try_emplace({value, shared ? memory : device, wait_for});
+  const auto [entry, is_new] = received_.try_emplace({value, shared ? memory : device, after});
   if (!is_new) return entry->second;
 
   std::string stem = placed_.NameOf(value);
@@ -32,7 +29,7 @@ ValueId PlacedWriter::Deliver(ValueId value, int device, bool late) {
   Node send = NodeBeside(producer, fmt::format("{}/send_to_{}", stem, device), "Send");
   Node recv = NodeBeside(producer, fmt::format("{}/recv_on_{}", stem, device), "Recv");
   send.inputs = {value};
-  if (wait_for >= 0) send.after = {wait_for};
+  if (after >= 0) send.after = {after};
   recv.inputs = {Add(std::move(send))};
   recv.device = device;
   return entry->second = Add(std::move(recv));

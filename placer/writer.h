@@ -4,7 +4,6 @@
 #include <map>
 #include <string>
 #include <tuple>
-#include <unordered_map>
 #include <vector>
 
 #include "graphrun/graph/op.h"
@@ -19,18 +18,17 @@ class PlacedWriter {
   ValueId Add(Node node);
 
   // `value` as a node on `device` may take it: through a Send and a Recv, made once, if it is a
-  // tower's value on another device, or any value in another memory. A `late` user of a variable
-  // sees the writes added so far.
-  ValueId Deliver(ValueId value, int device, bool late = false);
+  // tower's value on another device, or any value in another memory. The Send waits for the node
+  // `after`, if one is given.
+  ValueId Deliver(ValueId value, int device, int after = -1);
 
   // The `group` of a collective among these devices, and a new `instance`.
   Attrs NewCollective(const std::vector<int>& devices);
 
  private:
   GraphDef& placed_;
-  // By value, destination (a device, or a memory for a shared value) and the write to wait for.
+  // By value, destination (a device, or a memory for a shared value) and the node to wait for.
   std::map<std::tuple<ValueId, int, int>, ValueId> received_;
-  std::unordered_map<int, int> last_write_;
   std::map<std::vector<int>, int64_t> groups_;
   int64_t next_instance_ = 100;
 };

@@ -1,0 +1,141 @@
+#include "graphrun/placer/shard.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graphrun/graph/core_ops.h"
+#include "graphrun/graph/passes.h"
+#include "graphrun/placer/placer.h"
+#include "graphrun/placer/traits.h"
+
+namespace gr {
+namespace {
+
+// Whether the node's inputs end with one weight, its state, and its gradient.
+bool UpdatesOneWeightWithState(const GraphDef& tower, const Node& node) {
+  if ((!node.Is("ApplySgd") && !node.Is("ApplyAdam")) || node.per_tower) return false;
+  const std::vector<int> written = WrittenInputs({tower, node});
+  return written.size() > 1 && written[0] + written.size() + 1 == node.inputs.size();
+}
+
+class Sharder {
+ public:
+  Sharder(GraphDef& placed, PlacedWriter& writer, int update, int index, int count)
+      : placed_(placed),
+        writer_(writer),
+        update_(placed.nodes[update]),
+        written_(WrittenInputs({placed, update_})),
+        index_(index),
+        count_(count) {}
+
+  ValueId weight() const { return update_.inputs[written_[0]]; }
+
+  // Returns this memory's piece of the new weight.
+  ValueId UpdatePiece() {
+    Node apply = NodeBeside(update_, update_.name + "/shard", update_.op->name, update_.attrs);
+    apply.source = update_.source;
+    apply.inputs = update_.inputs;
+    apply.inputs.back() = Piece(update_.inputs.back(), index_, count_);
+    for (size_t i = 1; i < written_.size(); ++i) {
+      MakeShard(placed_.nodes[update_.inputs[written_[i]].node]);
+    }
+
+    // Only a whole variable can be written, so the weight's piece is updated in one of its own.
+    Node own = placed_.producer(weight());
+    own.name += "/shard";
+    MakeShard(own);
+    apply.inputs[written_[0]] = writer_.Add(std::move(own));
+    apply.after = update_.after;
+    apply.after.push_back(
+        Add("load", "Assign", {apply.inputs[written_[0]], Piece(weight(), index_, count_)}).node);
+    return writer_.Add(std::move(apply));
+  }
+
+  // Returns the whole new weight. `keys` are those of the collective.
+  ValueId Gather(ValueId piece, Attrs keys) {
+    const Range towers = EvenPiece(placed_.placement->towers, count_, index_);
+    keys.Set("first_tower", towers.first);
+    keys.Set("towers", towers.count);
+    std::vector<ValueId> parts(towers.count);
+    for (int i = 0; i < towers.count; ++i) parts[i] = Piece(piece, i, towers.count);
+    const ValueId flat = Add("gather", "CollectiveGather", std::move(parts), std::move(keys));
+    placed_.nodes[flat.node].source = update_.source;
+    return Add("gathered", "Carve", {flat, weight()});
+  }
+
+ private:
+  ValueId Add(const char* label, std::string_view op, std::vector<ValueId> inputs,
+              Attrs attrs = {}) {
+    Node node = NodeBeside(update_, update_.name + "/" + label, op, std::move(attrs));
+    node.inputs = std::move(inputs);
+    return writer_.Add(std::move(node));
+  }
+
+  ValueId Piece(ValueId whole, int64_t index, int64_t count) {
+    return Add("piece", "Piece", {whole}, {{"index", index}, {"count", count}, {"flat", true}});
+  }
+
+  void MakeShard(Node& variable) const {
+    const Range range = EvenPiece(variable.types[0].shape.elements(), count_, index_);
+    variable.attrs.Set("shard", Ints{range.first, range.count});
+    InferNode(placed_, variable);
+  }
+
+  GraphDef& placed_;
+  PlacedWriter& writer_;
+  Node update_;
+  std::vector<int> written_;
+  int index_;
+  int count_;
+};
+
+}  // namespace
+
+std::vector<int> ShardableUpdates(const GraphDef& tower) {
+  const std::vector<std::vector<int>> users = Users(tower);
+  std::set<int> with_later_outputs_used;
+  for (const Node& node : tower.nodes) {
+    for (const ValueId input : node.inputs) {
+      if (input.output > 0) with_later_outputs_used.insert(input.node);
+    }
+  }
+  for (const OutputDef& output : tower.outputs) {
+    if (output.value.output > 0) with_later_outputs_used.insert(output.value.node);
+  }
+
+  std::vector<int> updates;
+  std::set<int> written_before;
+  for (int n = 0; n < std::ssize(tower.nodes); ++n) {
+    const std::vector<int> written = WrittenVariables(tower, tower.nodes[n]);
+    // A piece is taken from the weight as it was before the step, so no write may come first.
+    if (UpdatesOneWeightWithState(tower, tower.nodes[n]) && !with_later_outputs_used.contains(n) &&
+        !written_before.contains(written[0]) &&
+        std::all_of(written.begin() + 1, written.end(),
+                    [&](int v) { return users[v].size() == 1; })) {
+      updates.push_back(n);
+    }
+    written_before.insert(written.begin(), written.end());
+  }
+  return updates;
+}
+
+void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>& copies) {
+  const int count = static_cast<int>(copies.size());
+  if (count == 1 || placed.nodes[copies[0]].types[0].shape.elements() < count) return;
+  std::vector<int> devices(count);
+  for (int i = 0; i < count; ++i) devices[i] = placed.nodes[copies[i]].device;
+  const Attrs keys = writer.NewCollective(devices);
+
+  for (int i = 0; i < count; ++i) {
+    Sharder sharder(placed, writer, copies[i], i, count);
+    const ValueId whole = sharder.Gather(sharder.UpdatePiece(), keys);
+    // The node stays, for its users, as the one that writes the weight.
+    Node& update = placed.nodes[copies[i]];
+    update.op = &FindOp("Assign");
+    update.attrs = {};
+    update.inputs = {sharder.weight(), whole};
+    InferNode(placed, update);
+  }
+}
+
+}  // namespace gr

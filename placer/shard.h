@@ -1,0 +1,18 @@
+// Divides the optimizer's state among the memories. Not part of the public API.
+#pragma once
+
+#include <vector>
+
+#include "graphrun/placer/writer.h"
+
+namespace gr {
+
+// The tower's nodes that update one shared weight, element by element, with state that nothing
+// else uses.
+std::vector<int> ShardableUpdates(const GraphDef& tower);
+
+// Takes the copies of such a node, one per memory. Each then keeps and updates only its piece of
+// the state and of the weight, and gathers the weight's other pieces. Leaves the graph unsorted.
+void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>& copies);
+
+}  // namespace gr
