@@ -51,7 +51,7 @@ class Draws {
 
 Tensor InitialValue(const Node& variable, uint64_t seed, int tower) {
   const Initializer start = InitializerOf(variable);
-  const TensorType& type = variable.types[0];
+  const TensorType& type = variable.attrs.GetType("type");
   if (start.values.elements() > 0) {
     return start.values.ConvertedTo(type.dtype).Reshaped(type.shape).Clone();
   }

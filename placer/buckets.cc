@@ -9,39 +9,37 @@
 namespace gr {
 namespace {
 
-std::vector<bool> NeededBy(const GraphDef& tower, const std::vector<ValueId>& roots) {
-  std::vector<bool> needed(tower.nodes.size());
-  for (const ValueId root : roots) needed[root.node] = true;
-  for (int n = static_cast<int>(tower.nodes.size()) - 1; n >= 0; --n) {
-    if (needed[n]) ForEachPredecessor(tower.nodes[n], [&](int before) { needed[before] = true; });
+// Which kinds of call need a node.
+enum Need { kMetrics = 1, kUpdates = 2, kOutputs = 4 };
+
+std::vector<int> Needs(const GraphDef& tower) {
+  std::vector<int> needs(tower.nodes.size());
+  for (const MetricDef& metric : tower.metrics) {
+    needs[metric.sum.node] |= kMetrics;
+    if (metric.weight) needs[metric.weight->node] |= kMetrics;
   }
-  return needed;
+  for (const int update : tower.updates) needs[update] |= kUpdates;
+  for (const OutputDef& output : tower.outputs) needs[output.value.node] |= kOutputs;
+  for (int n = static_cast<int>(tower.nodes.size()) - 1; n >= 0; --n) {
+    ForEachPredecessor(tower.nodes[n], [&](int before) { needs[before] |= needs[n]; });
+  }
+  return needs;
 }
 
 // The sums that may share a bucket. A call must not have to compute a value that it does not need
 // just because that shares a bucket, and sums that a plan may fold to constants stay apart.
 std::vector<std::vector<int>> AlikeSums(const GraphDef& tower, const std::vector<Traits>& traits) {
-  std::vector<ValueId> metrics;
-  for (const MetricDef& metric : tower.metrics) {
-    metrics.push_back(metric.sum);
-    if (metric.weight) metrics.push_back(*metric.weight);
-  }
-  std::vector<ValueId> outputs;
-  outputs.reserve(tower.outputs.size());
-  for (const OutputDef& output : tower.outputs) outputs.push_back(output.value);
-  const std::vector<bool> for_metrics = NeededBy(tower, metrics);
-  const std::vector<bool> for_outputs = NeededBy(tower, outputs);
-
+  const std::vector<int> needs = Needs(tower);
   std::vector<std::vector<int>> kinds;
   std::map<std::tuple<int, DType, int, bool>, size_t> kind_of;
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
     const Node& node = tower.nodes[n];
     if (!node.Is("SumOverBatch")) continue;
     size_t kind = kinds.size();
-    if (!for_outputs[n] && !traits[n].late && traits[n].follows_variable &&
-        node.types[0].shape.is_static()) {
+    if (needs[n] != 0 && (needs[n] & kOutputs) == 0 && !traits[n].late &&
+        traits[n].follows_variable && node.types[0].shape.is_static()) {
       const std::tuple<int, DType, int, bool> key(node.split, node.types[0].dtype, traits[n].sums,
-                                                  for_metrics[n]);
+                                                  (needs[n] & kMetrics) != 0);
       kind = kind_of.try_emplace(key, kind).first->second;
     }
     if (kind == kinds.size()) kinds.emplace_back();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphrun/graph/core_ops.h"
+#include "graphrun/graph/error.h"
 #include "graphrun/placer/placer.h"
 
 namespace gr {
@@ -35,7 +36,11 @@ GraphDef WithBatch(GraphDef graph, int64_t batch) {
   for (Node& node : graph.nodes) {
     if (node.Is("Input")) Feed(node, RowsOf(graph, node, batch));
     const bool per_tower = node.per_tower;
-    InferNode(graph, node);
+    try {
+      InferNode(graph, node);
+    } catch (const InputError&) {
+      // It needs another number of rows, which only a run can insist on. Its sizes stay open.
+    }
     node.per_tower = per_tower;
   }
   return graph;

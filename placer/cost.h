@@ -6,7 +6,7 @@
 namespace gr {
 
 // The graph with the types that it has when fed a global batch of `batch` rows, and a size of 1
-// wherever else an input leaves one open. Throws if the graph cannot take that.
+// wherever else an input leaves one open.
 GraphDef WithBatch(GraphDef graph, int64_t batch);
 
 // Zero where a shape is still open.

@@ -9,6 +9,7 @@
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/recompute.h"
 #include "graphrun/placer/replicate.h"
+#include "graphrun/placer/shard.h"
 #include "graphrun/placer/stages.h"
 #include "graphrun/placer/traits.h"
 #include "graphrun/placer/writer.h"
@@ -104,13 +105,18 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
   const Topology topology(layout);
   CheckRequest(tower, topology, layout.options);
 
+  // A session places the graph again when it is asked for other outputs, and must find every
+  // variable where it was. So what decides that sees the nodes that nothing needs, too.
   GraphDef prepared = tower;
-  Prune(prepared, IsFedOrStored);
-  CheckWrites(prepared, topology.micro_batches());
   AssignStages(prepared, topology.stages());
+  const std::set<std::string> sharded =
+      layout.options.shard_optimizer ? ShardableUpdates(prepared) : std::set<std::string>();
+  Prune(prepared, [](const Node& node) { return IsFedOrStored(node) || node.op->writes; });
+  CheckWrites(prepared, topology.micro_batches());
   if (layout.options.recompute) Recompute(prepared);
 
-  GraphDef placed = Replicate(WithMetricTotals(std::move(prepared)), topology, layout.options);
+  GraphDef placed =
+      Replicate(WithMetricTotals(std::move(prepared)), topology, layout.options, sharded);
   // A member is needed even if its own result is not: the others wait for it.
   Prune(placed, [](const Node& node) { return IsFedOrStored(node) || IsCollectiveMember(node); });
   MakeNamesUnique(placed);

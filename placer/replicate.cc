@@ -31,7 +31,7 @@ class Replicator {
         placed_{.defaults = tower.defaults, .placement = topology.placement()},
         copies_(tower, traits_, topology, homes, placed_) {}
 
-  GraphDef Run() && {
+  GraphDef Run(const std::set<std::string>& sharded) && {
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
       if (traits_[n].portable && tower_.nodes[n].Is("Input")) FirstCopy({n}, 0);
     }
@@ -43,10 +43,9 @@ class Replicator {
       if (step.kind == Step::Kind::kReduce) Reduce(step.bucket);
     }
     AddResults();
-    if (options_.shard_optimizer) {
-      for (const int n : ShardableUpdates(tower_)) {
-        ShardUpdate(placed_, copies_.writer(), copies_.All(n));
-      }
+    for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
+      if (!sharded.contains(tower_.nodes[n].name)) continue;
+      ShardUpdate(placed_, copies_.writer(), copies_.All(n));
     }
     return std::move(placed_);
   }
@@ -294,9 +293,10 @@ class Replicator {
 
 }  // namespace
 
-GraphDef Replicate(const GraphDef& tower, Topology topology, const PlacerOptions& options) {
+GraphDef Replicate(const GraphDef& tower, Topology topology, const PlacerOptions& options,
+                   const std::set<std::string>& sharded) {
   const Homes homes(tower, topology, options.variables);
-  return Replicator(tower, topology, homes, options).Run();
+  return Replicator(tower, topology, homes, options).Run(sharded);
 }
 
 }  // namespace gr

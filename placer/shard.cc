@@ -1,10 +1,7 @@
 #include "graphrun/placer/shard.h"
 
 #include <algorithm>
-#include <set>
 
-#include "graphrun/graph/core_ops.h"
-#include "graphrun/graph/passes.h"
 #include "graphrun/placer/placer.h"
 #include "graphrun/placer/traits.h"
 
@@ -18,6 +15,7 @@ bool UpdatesOneWeightWithState(const GraphDef& tower, const Node& node) {
   return written.size() > 1 && written[0] + written.size() + 1 == node.inputs.size();
 }
 
+// Rewrites one memory's copy of an update.
 class Sharder {
  public:
   Sharder(GraphDef& placed, PlacedWriter& writer, int update, int index, int count)
@@ -28,30 +26,28 @@ class Sharder {
         index_(index),
         count_(count) {}
 
-  ValueId weight() const { return update_.inputs[written_[0]]; }
+  // The weight for 0, and after it the optimizer's state.
+  ValueId variable(int k) const { return update_.inputs[written_[k]]; }
 
-  // Returns this memory's piece of the new weight.
-  ValueId UpdatePiece() {
+  // Returns the node that updates this memory's pieces.
+  int UpdatePieces() {
     Node apply = NodeBeside(update_, update_.name + "/shard", update_.op->name, update_.attrs);
     apply.source = update_.source;
     apply.inputs = update_.inputs;
     apply.inputs.back() = Piece(update_.inputs.back(), index_, count_);
-    for (size_t i = 1; i < written_.size(); ++i) {
-      MakeShard(placed_.nodes[update_.inputs[written_[i]].node]);
-    }
+    for (int k = 1; k < std::ssize(written_); ++k) MakeShard(placed_.nodes[variable(k).node]);
 
-    // Only a whole variable can be written, so the weight's piece is updated in one of its own.
-    Node own = placed_.producer(weight());
+    // Only a whole Variable node can be written, so the weight's piece gets one of its own.
+    Node own = placed_.producer(variable(0));
     own.name += "/shard";
     MakeShard(own);
-    apply.inputs[written_[0]] = writer_.Add(std::move(own));
+    const ValueId piece = apply.inputs[written_[0]] = writer_.Add(std::move(own));
     apply.after = update_.after;
-    apply.after.push_back(
-        Add("load", "Assign", {apply.inputs[written_[0]], Piece(weight(), index_, count_)}).node);
-    return writer_.Add(std::move(apply));
+    apply.after.push_back(Add("load", "Assign", {piece, Piece(variable(0), index_, count_)}).node);
+    return writer_.Add(std::move(apply)).node;
   }
 
-  // Returns the whole new weight. `keys` are those of the collective.
+  // Joins the memories' pieces, in the weight's shape. `keys` are those of the collective.
   ValueId Gather(ValueId piece, Attrs keys) {
     const Range towers = EvenPiece(placed_.placement->towers, count_, index_);
     keys.Set("first_tower", towers.first);
@@ -60,7 +56,7 @@ class Sharder {
     for (int i = 0; i < towers.count; ++i) parts[i] = Piece(piece, i, towers.count);
     const ValueId flat = Add("gather", "CollectiveGather", std::move(parts), std::move(keys));
     placed_.nodes[flat.node].source = update_.source;
-    return Add("gathered", "Carve", {flat, weight()});
+    return Add("gathered", "Carve", {flat, variable(0)});
   }
 
  private:
@@ -91,28 +87,25 @@ class Sharder {
 
 }  // namespace
 
-std::vector<int> ShardableUpdates(const GraphDef& tower) {
-  const std::vector<std::vector<int>> users = Users(tower);
+std::set<std::string> ShardableUpdates(const GraphDef& tower) {
+  std::vector<int> uses(tower.nodes.size());
   std::set<int> with_later_outputs_used;
   for (const Node& node : tower.nodes) {
     for (const ValueId input : node.inputs) {
+      ++uses[input.node];
       if (input.output > 0) with_later_outputs_used.insert(input.node);
     }
   }
-  for (const OutputDef& output : tower.outputs) {
-    if (output.value.output > 0) with_later_outputs_used.insert(output.value.node);
-  }
 
-  std::vector<int> updates;
+  std::set<std::string> updates;
   std::set<int> written_before;
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
     const std::vector<int> written = WrittenVariables(tower, tower.nodes[n]);
     // A piece is taken from the weight as it was before the step, so no write may come first.
     if (UpdatesOneWeightWithState(tower, tower.nodes[n]) && !with_later_outputs_used.contains(n) &&
         !written_before.contains(written[0]) &&
-        std::all_of(written.begin() + 1, written.end(),
-                    [&](int v) { return users[v].size() == 1; })) {
-      updates.push_back(n);
+        std::all_of(written.begin() + 1, written.end(), [&](int v) { return uses[v] == 1; })) {
+      updates.insert(tower.nodes[n].name);
     }
     written_before.insert(written.begin(), written.end());
   }
@@ -124,17 +117,37 @@ void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>&
   if (count == 1 || placed.nodes[copies[0]].types[0].shape.elements() < count) return;
   std::vector<int> devices(count);
   for (int i = 0; i < count; ++i) devices[i] = placed.nodes[copies[i]].device;
-  const Attrs keys = writer.NewCollective(devices);
-
+  const int variables = static_cast<int>(placed.nodes[copies[0]].types.size());
+  std::vector<Sharder> sharders;
+  std::vector<int> pieces;
   for (int i = 0; i < count; ++i) {
-    Sharder sharder(placed, writer, copies[i], i, count);
-    const ValueId whole = sharder.Gather(sharder.UpdatePiece(), keys);
+    pieces.push_back(sharders.emplace_back(placed, writer, copies[i], i, count).UpdatePieces());
+  }
+  // Variable k on each memory, whole, from before or after the update.
+  const auto gather = [&](int k, bool updated) {
+    const Attrs keys = writer.NewCollective(devices);
+    std::vector<ValueId> wholes(count);
+    for (int i = 0; i < count; ++i) {
+      wholes[i] =
+          sharders[i].Gather(updated ? ValueId{pieces[i], k} : sharders[i].variable(k), keys);
+    }
+    return wholes;
+  };
+
+  const std::vector<ValueId> weights = gather(0, true);
+  for (int i = 0; i < count; ++i) {
     // The node stays, for its users, as the one that writes the weight.
     Node& update = placed.nodes[copies[i]];
     update.op = &FindOp("Assign");
     update.attrs = {};
-    update.inputs = {sharder.weight(), whole};
+    update.inputs = {sharders[i].variable(0), weights[i]};
     InferNode(placed, update);
+  }
+  for (OutputDef& output : placed.outputs) {
+    for (int k = 1; k < variables; ++k) {
+      if (output.value == sharders[0].variable(k)) output.value = gather(k, false)[0];
+      if (output.value == ValueId{copies[0], k}) output.value = gather(k, true)[0];
+    }
   }
 }
 

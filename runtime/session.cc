@@ -53,8 +53,12 @@ struct CachedPlan {
   }
 };
 
-std::unique_ptr<Backend> MakeBackend(const SessionOptions& options) {
+std::unique_ptr<Backend> MakeBackend(const SessionOptions& options, const Placement& placement) {
   const DeviceList devices = ParseDeviceList(options.devices);
+  if (devices.gpu && placement.devices.size() > devices.ids.size()) {
+    Fail("a session on GPUs cannot also stand in for the ps or input device {}",
+         placement.devices.back().name);
+  }
   return devices.gpu ? MakeGpuBackend(devices.ids, options.gpu) : MakeCpuBackend(options.threads);
 }
 
@@ -68,7 +72,7 @@ class Session::Impl {
         inputs(InputsOf(placed)),
         tower_(graph.placement ? std::nullopt : std::optional(graph)),
         lowered_(LowerCollectives(placed)),
-        backend_(backend ? std::move(backend) : MakeBackend(options)),
+        backend_(backend ? std::move(backend) : MakeBackend(options, *placed.placement)),
         variables_(placed, options.seed, *backend_) {
     options.towers = placed.placement->towers;
   }

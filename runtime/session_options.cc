@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/devices/cpu.h"
@@ -74,13 +75,31 @@ void AdoptPlacement(const Placement& placement, SessionOptions& options) {
   }
 }
 
+// This process stands in for all of the cluster's workers.
+void AdoptCluster(const Cluster& cluster, SessionOptions& options) {
+  const bool gpu = PlacedDevice{cluster.available_devices()[0][0]}.is_gpu();
+  std::vector<int> ids(cluster.num_splits_per_client() * cluster.num_devices_per_split());
+  std::iota(ids.begin(), ids.end(), 0);
+  if (options.devices.empty()) options.devices = Spelled(gpu, ids);
+  if (const DeviceList list = ParseDeviceList(options.devices);
+      list.gpu != gpu || list.ids.size() != ids.size()) {
+    Fail("the cluster has {} {} devices, but {} were asked for", ids.size(), gpu ? "GPU" : "CPU",
+         options.devices);
+  }
+  if (options.devices_per_split == 0) options.devices_per_split = cluster.num_devices_per_split();
+}
+
 }  // namespace
 
 std::vector<std::string> PassNames() { return OptionalPassNames(); }
 
 SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options) {
   CheckValues(options);
-  if (graph.placement) AdoptPlacement(*graph.placement, options);
+  if (graph.placement) {
+    AdoptPlacement(*graph.placement, options);
+  } else if (options.placer.cluster) {
+    AdoptCluster(Cluster(*options.placer.cluster), options);
+  }
   if (options.devices.empty()) options.devices = DefaultDevices();
   if (options.threads == 0) options.threads = AvailableCores();
   options.devices_per_split = std::max(options.devices_per_split, 1);

@@ -16,6 +16,11 @@ TensorType OutsideType(TensorType type, VariableSync sync, size_t copies) {
   return type;
 }
 
+// Shares the elements.
+Tensor PartFor(const Ints& shard, const Tensor& whole) {
+  return shard.empty() ? whole : whole.Reshaped({whole.elements()}).Rows(shard[0], shard[1]);
+}
+
 // The sum of the stacked towers' values, divided by `divisor`.
 Tensor Combined(const Tensor& stacked, const TensorType& type, double divisor) {
   Tensor result(type);
@@ -33,7 +38,7 @@ Tensor Combined(const Tensor& stacked, const TensorType& type, double divisor) {
 Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend) : backend_(backend) {
   for (const Node& node : placed.nodes) {
     if (!node.Is("Variable")) continue;
-    const TensorType& type = node.types[0];
+    const TensorType& type = node.attrs.GetType("type");
     Variable& variable =
         variables_.try_emplace(PublicName(node), Variable{type, OptionsOf(node)}).first->second;
     if (variable.type != type) {
@@ -42,7 +47,9 @@ Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend) : 
     }
     try {
       const int memory = placed.memory(node);
-      variable.copies.push_back({node.tower, memory, backend.Allocate(memory, type.bytes())});
+      variable.copies.push_back({node.tower, memory,
+                                 backend.Allocate(memory, node.types[0].bytes()),
+                                 node.attrs.GetInts("shard")});
       Upload(variable.copies.back(), InitialValue(node, seed, node.tower));
     } catch (const Error&) {
       RethrowAt(Describe(node), std::current_exception());
@@ -56,7 +63,10 @@ Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend) : 
 
 void* Variables::Address(const Node& node, int memory) const {
   for (const Copy& copy : Find(PublicName(node)).copies) {
-    if (copy.tower == node.tower && copy.memory == memory) return copy.storage.get();
+    if (copy.tower == node.tower && copy.memory == memory &&
+        copy.shard == node.attrs.GetInts("shard")) {
+      return copy.storage.get();
+    }
   }
   Fail("{} has no copy in memory {}", Describe(node), memory);
 }
@@ -68,7 +78,16 @@ Tensor Variables::Download(const Node& node, int memory) const {
 Tensor Variables::Get(const std::string& name) const {
   const auto& [type, options, copies] = Find(name);
   if (options.sync == VariableSync::kMirrored) {
-    return Download(type, copies[0].memory, copies[0].storage.get());
+    for (const Copy& copy : copies) {
+      if (copy.shard.empty()) return Download(type, copy.memory, copy.storage.get());
+    }
+    Tensor whole(type);
+    for (const Copy& copy : copies) {
+      Tensor part = PartFor(copy.shard, whole);
+      if (part.bytes() > 0)
+        backend_.Download(copy.memory, part.raw(), copy.storage.get(), part.bytes());
+    }
+    return whole;
   }
   Tensor stacked(OutsideType(type, VariableSync::kPerTower, copies.size()));
   for (size_t i = 0; i < copies.size() && type.bytes() > 0; ++i) {
@@ -135,8 +154,8 @@ Tensor Variables::Download(const TensorType& type, int memory, const void* addre
 }
 
 void Variables::Upload(const Copy& copy, const Tensor& value) {
-  if (value.bytes() > 0)
-    backend_.Upload(copy.memory, copy.storage.get(), value.raw(), value.bytes());
+  const Tensor part = PartFor(copy.shard, value);
+  if (part.bytes() > 0) backend_.Upload(copy.memory, copy.storage.get(), part.raw(), part.bytes());
 }
 
 Tensor Variables::Fitted(const std::string& name, const Tensor& value) const {

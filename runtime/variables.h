@@ -34,9 +34,11 @@ class Variables {
     int tower;
     int memory;
     std::shared_ptr<void> storage;
+    // If it holds only some of the elements: the first and their number.
+    Ints shard;
   };
   struct Variable {
-    // Of one copy.
+    // Of one whole copy.
     TensorType type;
     VariableOptions options;
     // By tower, then memory.
@@ -45,6 +47,7 @@ class Variables {
 
   const Variable& Find(const std::string& name) const;
   Tensor Download(const TensorType& type, int memory, const void* address) const;
+  // Of a shard, only its part.
   void Upload(const Copy& copy, const Tensor& value);
   // `value` with the variable's element type. Throws if it does not fit.
   Tensor Fitted(const std::string& name, const Tensor& value) const;

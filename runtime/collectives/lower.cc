@@ -226,7 +226,8 @@ class Lowering {
     const int second = right[turn % right.size()].member;
     const Partials halves = {Combine(left, leader), Combine(right, second)};
     const ValueId total = Combine(halves, leader).tensors[0];
-    const ValueId relayed = Piece(second, total, 0, 1, true);
+    // A tree of one is a copy. A view would leave the bytes with the first leader.
+    const ValueId relayed = second == leader ? total : Add(second, "relay", "TreeReduce", {total});
     Values packs(count());
     for (int m = 0; m < count(); ++m) packs[m] = members_[m].first_tower < middle ? total : relayed;
     return packs;

@@ -213,8 +213,8 @@ TEST(DeviceList, Parses) {
   EXPECT_FALSE(ParseDeviceList("cpu:0-3").gpu);
   EXPECT_THAT(ParseDeviceList("GPU:0,2-3,gpu:0").ids, ElementsAre(0, 2, 3, 0));
   EXPECT_TRUE(ParseDeviceList("gpu").gpu);
-  for (const char* bad : {"", "tpu:0", "cpu:", "cpu:0,", "cpu:3-1", "cpu:-1", "cpu:x", "cpu:0,gpu:0",
-                          "cpu:0-2147483647", "cpu:99999999999"}) {
+  for (const char* bad : {"", "tpu:0", "cpu:", "cpu:0,", "cpu:3-1", "cpu:-1", "cpu:x",
+                          "cpu:0,gpu:0", "cpu:0-2147483647", "cpu:99999999999"}) {
     EXPECT_TRUE(Refuses([&] { ParseDeviceList(bad); }, {"bad device list", bad}));
   }
 }

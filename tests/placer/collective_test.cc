@@ -128,8 +128,11 @@ TEST(Collectives, TowersThatDisagreeInShapeAreRefused) {
   g.Output("y", AllReduce(g.Input("x", kFloat32, {kBatch})));
   for (const SessionOptions& layout : Layouts(2)) {
     Session session(g, layout);
-    EXPECT_TRUE(Refuses([&] { session.Run({{"x", Floats({1, 2, 3})}}); },
-                        {"AllReduce", "float32[2]", "float32[1]"}));
+    EXPECT_TRUE(Refuses(
+        [&] {
+          session.Run({{"x", Floats({1, 2, 3})}});
+        },
+        {"AllReduce", "float32[2]", "float32[1]"}));
   }
 }
 

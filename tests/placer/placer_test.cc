@@ -6,6 +6,7 @@
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/report.h"
 #include "graphrun/runtime/collectives/lower.h"
+#include "graphrun/runtime/plan/planner.h"
 #include "tests/placer/support.h"
 
 namespace gr::testing {
@@ -56,9 +57,9 @@ TEST(Place, DealsTowersOutToWorkersAndThenToDevices) {
 }
 
 TEST(Place, KeepsOneCopyOfAVariablePerMemory) {
-  EXPECT_THAT(DevicesOf(PlacedAndVerified(Mlp(), {.devices = ParseDeviceList("cpu:0-3")}),
-                        "dense1/kernel"),
-              ElementsAre(0));
+  EXPECT_THAT(
+      DevicesOf(PlacedAndVerified(Mlp(), {.devices = ParseDeviceList("cpu:0-3")}), "dense1/kernel"),
+      ElementsAre(0));
   EXPECT_THAT(DevicesOf(PlacedAndVerified(Mlp(), OnGpus("gpu:0-2")), "dense1/kernel"),
               ElementsAre(0, 1, 2));
   EXPECT_THAT(DevicesOf(PlacedAndVerified(Mlp(), OnCluster({.replicas = 2, .cpus_per_replica = 3})),
@@ -219,7 +220,8 @@ TEST(Homes, UsesThePsAndInputJobs) {
   const GraphDef placed = PlacedAndVerified(Mlp(), layout);
   const auto names = [&](const char* source) {
     std::vector<std::string> devices;
-    for (const int d : DevicesOf(placed, source)) devices.push_back(placed.placement->devices[d].name);
+    for (const int d : DevicesOf(placed, source))
+      devices.push_back(placed.placement->devices[d].name);
     return devices;
   };
   const auto ps = [](int task) { return ElementsAre(DeviceName("/job:ps", task, false, 0)); };
@@ -230,32 +232,26 @@ TEST(Homes, UsesThePsAndInputJobs) {
   EXPECT_THAT(names("x"), AllOf(SizeIs(2), Each(DeviceName("/job:input", 0, false, 0))));
 }
 
-// The bytes that leave each memory when one vector of 1,200 floats is summed over the towers.
+class NoKernels final : public KernelSource {
+  bool HasKernel(const OpContext&) const override { return true; }
+  Kernel MakeKernel(const OpContext&, int) override { return {}; }
+  size_t ReuseThreshold() const override { return 0; }
+};
+
+// The bytes that leave each memory in the plan that sums 1,200 floats over the towers.
 std::vector<size_t> BytesSent(int towers, const char* devices, Routing routing) {
   Graph g;
-  g.Update(AllReduce(RandomUniform(g, {1200}, {.per_tower = true})));
+  g.Update(-AllReduce(Exp(g.Input("x", kFloat32, {1200}))));
   Layout layout = OnGpus(devices);
   layout.towers = towers;
   layout.options.routing = routing;
-  GraphDef placed = PlacedAndVerified(g, layout);
-  placed.metrics.clear();
-  // Each member's result is used in its own memory.
-  for (const int member : std::exchange(placed.updates, {})) {
-    Node user{.name = "user", .op = &FindOp("Neg"), .inputs = {{member}}};
-    user.device = placed.nodes[member].device;
-    placed.updates.push_back(placed.Add(user).node);
-  }
-  GraphDef lowered = LowerCollectives(placed);
+  GraphDef lowered = LowerCollectives(PlacedAndVerified(g, layout));
+  lowered.metrics.clear();
   Prune(lowered);
-  std::set<std::pair<ValueId, int>> copies;
+  NoKernels kernels;
   std::vector<size_t> bytes(layout.devices.ids.size());
-  for (const Node& node : lowered.nodes) {
-    for (int i = 0; i < std::ssize(node.inputs) && !IsShapeOnly(node, i); ++i) {
-      const int from = lowered.producer(node.inputs[i]).device;
-      if (from != node.device && copies.emplace(node.inputs[i], node.device).second) {
-        bytes[from] += lowered.type(node.inputs[i]).bytes();
-      }
-    }
+  for (const Instruction& step : MakePlan(lowered, kernels).instructions) {
+    if (step.kind == Instruction::Kind::kCopy) bytes[step.inputs[0].memory] += step.inputs[0].bytes;
   }
   return bytes;
 }
@@ -299,9 +295,12 @@ TEST(Warnings, NameOpsThatMixATowersRows) {
   EXPECT_THAT(WarningsFor([](const Value& x) { return Slice(x, 0, 1); }), names("Slice"));
   EXPECT_THAT(WarningsFor([](const Value& x) { return MatMul(x, x, {.transpose_b = true}); }),
               names("MatMul"));
-  EXPECT_THAT(WarningsFor([](const Value& x) { return nn::BatchNorm("bn", x, {.per_tower = true}); }),
-              names("bn/"));
-  EXPECT_THAT(WarningsFor([](const Value& x) { return Dropout(Reshape(x, {kAnyDim, 2}), 0.5); }),
+  EXPECT_THAT(
+      WarningsFor([](const Value& x) { return nn::BatchNorm("bn", x, {.per_tower = true}); }),
+      names("bn/"));
+  EXPECT_THAT(WarningsFor([](const Value& x) {
+                return Dropout(Reshape(x, {kAnyDim, 2}), 0.5);
+              }),
               names("batch axis"));
 }
 

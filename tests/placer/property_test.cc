@@ -1,0 +1,172 @@
+// Random models, batches and layouts: one answer for any number of towers, and the same bits for
+// any layout of that number.
+#include <fmt/core.h>
+
+#include <cmath>
+#include <random>
+
+#include "graphrun/placer/report.h"
+#include "tests/placer/support.h"
+
+namespace gr::testing {
+namespace {
+
+constexpr int64_t kWidth = 6;
+
+class Dice {
+ public:
+  explicit Dice(int seed) : engine_(seed) {}
+  int From(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
+  bool Toss() { return From(0, 1) == 1; }
+
+ private:
+  std::mt19937 engine_;
+};
+
+struct Model {
+  Graph graph;
+  // Batch norm and the like see one micro-batch at a time.
+  bool sees_micro_batches = false;
+};
+
+Value RandomLayer(Dice& dice, Model& model, const std::string& name, const Value& tied,
+                  const std::vector<Value>& earlier) {
+  const Value& x = earlier.back();
+  switch (dice.From(0, 7)) {
+    case 0:
+      return Tanh(MatMul(x, tied));
+    case 1:
+      return x * Sigmoid(earlier[dice.From(0, static_cast<int>(earlier.size()) - 1)]);
+    case 2:
+      return Dropout(x, 0.3);
+    case 3:
+      model.sees_micro_batches = true;
+      return nn::BatchNorm(name, Tanh(x), {.epsilon = 0.1});
+    case 4:
+      model.sees_micro_batches = true;
+      return x + Tanh(ReduceSum(Square(AllGather(x)), {0}) * 0.1);
+    case 5:
+      return Tanh(MatMul(x, Transpose(tied))) + RandomNormalLike(x) * 0.1;
+    default:
+      return Tanh(nn::Dense(name, x, kWidth));
+  }
+}
+
+Model RandomModel(Dice& dice, DType dtype) {
+  Model model;
+  Graph& g = model.graph;
+  std::vector<Value> layers = {g.Input("x", dtype, {kBatch, kWidth})};
+  const Value labels = g.Input("labels", kInt64, {kBatch});
+  const Value mask = g.Input("mask", dtype, {kBatch});
+  const Value tied = g.Variable("tied", {kWidth, kWidth}, Initializer::Uniform(-1, 1), {dtype});
+  layers.push_back(nn::Dense("first", layers[0], kWidth));
+  const bool marked = dice.Toss();
+  for (int i = dice.From(1, 6); i > 0; --i) {
+    const OnSplitDevice device(g, marked ? dice.From(0, 2) : 0);
+    layers.push_back(RandomLayer(dice, model, "layer" + std::to_string(i), tied, layers));
+  }
+  const Value y = g.Output("y", layers.back());
+  nn::Objective objective = g.Metric("loss", nn::CrossEntropy(y, labels, mask));
+  if (dice.Toss()) objective = objective + 0.1 * g.Metric("size", nn::MeanOverRows(Square(y)));
+  if (dice.Toss()) objective = objective + 0.01 * nn::L2Penalty(nn::TrainableVariables(g));
+  // A large epsilon keeps Adam from blowing up the rounding in gradients that should be zero.
+  const nn::Optimizer optimizer = dice.Toss() ? nn::Adam({.rate = 0.05, .epsilon = 1e-2})
+                                              : nn::Sgd({.rate = 0.1, .momentum = 0.5});
+  optimizer.Minimize(objective, {.clip_norm = dice.Toss() ? 0.5 : 0,
+                                 .skip_non_finite = dice.Toss(),
+                                 .average_decay = dice.Toss() ? 0.9 : 0});
+  return model;
+}
+
+Feeds RandomBatch(Dice& dice, DType dtype) {
+  const int64_t rows = dice.Toss() ? dice.From(1, 4) : dice.From(5, 40);
+  Tensor labels(kInt64, {rows});
+  Tensor mask(dtype, {rows});
+  for (int64_t i = 0; i < rows; ++i) {
+    labels.Set(i, dice.From(0, kWidth - 1));
+    mask.Set(i, dice.From(0, 3));
+  }
+  return {{"x", Wavy({rows, kWidth}, dice.From(0, 99), dtype)}, {"labels", labels}, {"mask", mask}};
+}
+
+SessionOptions RandomLayout(Dice& dice, int towers, int micro_batches) {
+  const int stages = dice.From(1, 3);
+  return {.towers = towers,
+          .devices = Cpus(stages * dice.From(1, towers + 1)),
+          .threads = dice.From(1, 3),
+          .devices_per_split = stages,
+          .micro_batches = micro_batches,
+          .placer = {
+              .variables = dice.From(0, 3) == 0 ? VariableHome::kSpread : VariableHome::kMirrored,
+              .routing = static_cast<Routing>(dice.From(0, 2)),
+              .bucket_bytes = dice.From(0, 600),
+              .packs = dice.Toss() ? 0 : dice.From(1, 4),
+              .shard_optimizer = dice.Toss(),
+              .recompute = dice.Toss(),
+              .separate_cpu_memories = dice.From(0, 3) > 0}};
+}
+
+std::string Describe(const SessionOptions& o) {
+  return fmt::format(
+      "{} towers, {} in splits of {}, {} micro-batches, {} threads, home {}, {}, buckets {}/{}, "
+      "shard {}, recompute {}, apart {}",
+      o.towers, o.devices, o.devices_per_split, o.micro_batches, o.threads,
+      static_cast<int>(o.placer.variables), ToString(o.placer.routing), o.placer.bucket_bytes,
+      o.placer.packs, o.placer.shard_optimizer, o.placer.recompute, o.placer.separate_cpu_memories);
+}
+
+// The metrics of each step, then the weights and an evaluation.
+TensorMap Outcome(const Graph& graph, const SessionOptions& options,
+                  const std::vector<Feeds>& batches) {
+  Session session(graph, options);
+  VerifyPlaced(session.placed());
+  EXPECT_THAT(PlacementWarnings(session.placed()), ::testing::IsEmpty());
+  TensorMap outcome;
+  for (const Feeds& batch : batches) {
+    for (const auto& [name, metric] : session.Train(batch)) {
+      outcome[fmt::format("{} at step {}", name, session.step())] =
+          Tensor::Of<double>({2}, {metric.value, metric.weight});
+    }
+  }
+  outcome.merge(session.Weights());
+  outcome.merge(session.Run(batches[0]));
+  return outcome;
+}
+
+class RandomGraph : public ::testing::TestWithParam<int> {};
+
+TEST_P(RandomGraph, OneAnswerAndTheSameBits) {
+  Dice dice(GetParam());
+  const DType dtype = dice.Toss() ? kFloat32 : kFloat64;
+  const Model model = RandomModel(dice, dtype);
+  const std::vector<Feeds> batches = {RandomBatch(dice, dtype), RandomBatch(dice, dtype),
+                                      RandomBatch(dice, dtype)};
+  const TensorMap alone = Outcome(model.graph, {.devices = "cpu:0", .threads = 1}, batches);
+
+  for (int round = 0; round < 2; ++round) {
+    const int towers = dice.From(1, 7);
+    const int micro_batches = dice.Toss() ? 1 : dice.From(2, 4);
+    const SessionOptions plain{
+        .towers = towers, .devices = "cpu:0", .threads = 1, .micro_batches = micro_batches};
+    SCOPED_TRACE(Describe(plain));
+    const TensorMap expected = Outcome(model.graph, plain, batches);
+    for (const auto& [name, value] : alone) {
+      if (micro_batches > 1 && model.sees_micro_batches) break;
+      const auto near = ::testing::DoubleNear(dtype == kFloat32 ? 1e-4 : 1e-11);
+      EXPECT_THAT(expected.at(name).ToDoubles(), ::testing::Pointwise(near, value.ToDoubles()))
+          << name;
+    }
+    for (int layout = 0; layout < 3; ++layout) {
+      const SessionOptions options = RandomLayout(dice, towers, micro_batches);
+      SCOPED_TRACE(Describe(options));
+      for (const auto& [name, value] : Outcome(model.graph, options, batches)) {
+        ASSERT_TRUE(value == expected.at(name)) << name;
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraph, ::testing::Range(0, 40));
+
+}  // namespace
+}  // namespace gr::testing
