@@ -201,7 +201,7 @@ TEST(ClusterFile, NamesWhatIsWrong) {
   const auto refuses = [&](const char* text, std::initializer_list<const char*> parts) {
     return Refuses([&] { LoadCluster(dir.Write("c.pbtxt", text)); }, parts);
   };
-  EXPECT_TRUE(refuses("", {"c.pbtxt", "mode"}));
+  EXPECT_TRUE(refuses("version: 1", {"c.pbtxt", "mode"}));
   EXPECT_TRUE(refuses("version: 2 mode: SYNC", {"c.pbtxt", "version 2"}));
   EXPECT_TRUE(refuses("mode: SYNC\nwroker {}", {"c.pbtxt:2", "wroker"}));
   EXPECT_TRUE(refuses("mode: SYNC worker { gpus_per_replica: 4 devices_per_split: 3 }",
