@@ -5,6 +5,9 @@ if(cli_sources)
   find_package(CLI11 REQUIRED)
   add_executable(graphrun_cli ${cli_sources})
   set_target_properties(graphrun_cli PROPERTIES OUTPUT_NAME graphrun)
+  target_compile_definitions(graphrun_cli PRIVATE GRAPHRUN_VERSION="${PROJECT_VERSION}")
+  # The parser runs once, and optimising it would take longer than the rest of the command's build.
+  set_source_files_properties(runtime/cli/options.cc PROPERTIES COMPILE_OPTIONS -O0)
   target_link_libraries(graphrun_cli PRIVATE graphrun CLI11::CLI11 fmt::fmt
                                              nlohmann_json::nlohmann_json)
 endif()
@@ -15,5 +18,12 @@ if(GRAPHRUN_EXAMPLES)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE graphrun::graphrun)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/examples/graphs/${name}.pbtxt)
+      list(APPEND GRAPHRUN_GRAPH_EXAMPLES ${name})
+      list(APPEND write_graphs COMMAND ${name} --graph-only)
+    endif()
   endforeach()
+  # Writes the files in examples/graphs afresh.
+  add_custom_target(example_graphs ${write_graphs}
+                    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/examples/graphs)
 endif()

@@ -1,0 +1,57 @@
+#include "graphrun/runtime/cli/json_lines.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/cli/output.h"
+
+namespace gr::cli {
+namespace {
+
+// JSON has no NaN or infinity.
+std::string JsonNumber(double value) {
+  return std::isfinite(value) ? fmt::format("{}", value) : "null";
+}
+
+std::string JsonString(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string JsonMetrics(const Metrics& metrics) {
+  std::vector<std::string> members;
+  for (const auto& [name, metric] : metrics) {
+    members.insert(name == "loss" ? members.begin() : members.end(),
+                   fmt::format(R"({}:{{"value":{},"weight":{}}})", JsonString(name),
+                               JsonNumber(metric.value), JsonNumber(metric.weight)));
+  }
+  return "{" + Join(members, ",") + "}";
+}
+
+}  // namespace
+
+FitCallbacks PrintJsonLines(int64_t log_every) {
+  FitCallbacks callbacks;
+  callbacks.on_step = [log_every](const Progress& at, const Metrics& metrics) {
+    if (at.step % log_every != 0) return;
+    Print(R"({{"event":"step","step":{},"epoch":{},"metrics":{}}})", at.step, at.epoch,
+          JsonMetrics(metrics));
+  };
+  callbacks.on_epoch = [](const Progress& at, const Metrics& metrics) {
+    if (!at.epoch_is_complete()) return;
+    Print(R"({{"event":"epoch","epoch":{},"metrics":{}}})", at.epoch, JsonMetrics(metrics));
+  };
+  callbacks.on_eval = [](const Progress&, const Metrics& metrics) { PrintLine(EvalLine(metrics)); };
+  return callbacks;
+}
+
+std::string EvalLine(const Metrics& metrics) {
+  return fmt::format(R"({{"event":"eval","metrics":{}}})", JsonMetrics(metrics));
+}
+
+std::string BenchLine(const BenchResult& result) {
+  return fmt::format(R"({{"event":"bench","ms_per_step":{:.5g},"examples_per_second":{:.0f}}})",
+                     result.ms_per_step, result.examples_per_second);
+}
+
+}  // namespace gr::cli

@@ -1,0 +1,43 @@
+// The command line as plain data. To add a flag, add a field here and a line in options.cc.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graphrun/runtime/session.h"
+
+namespace gr::cli {
+
+struct Options {
+  void (*command)(const Options&) = nullptr;
+  // The command's first argument: a graph, except for `inspect`.
+  std::string file;
+  // What `run`, `place` or `convert` writes.
+  std::string out;
+
+  std::vector<std::string> data;
+  std::vector<std::string> eval_data;
+  std::vector<std::string> feeds;
+  std::vector<std::string> fetches;
+
+  std::optional<int64_t> epochs;
+  std::optional<int64_t> steps;
+  // Zero if not given.
+  int64_t batch = 0;
+  int64_t batch_per_tower = 0;
+  bool no_shuffle = false;
+  double seconds = 4;
+
+  SessionOptions session;
+  std::string weights;
+  std::string save;
+
+  bool json = false;
+  int64_t log_every = 0;
+};
+
+// Throws an InputError on bad usage. Has no command if it has answered --help or --version.
+Options ParseOptions(int argc, const char* const* argv);
+
+}  // namespace gr::cli

@@ -1,0 +1,51 @@
+// The commands that show a layout without running on it.
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/graph_file.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/placer/report.h"
+#include "graphrun/runtime/cli/commands.h"
+#include "graphrun/runtime/cli/graphviz.h"
+#include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/cli/setup.h"
+#include "graphrun/runtime/plan/planned_memory.h"
+
+namespace gr::cli {
+
+void PlaceCommand(const Options& options) {
+  CheckOutput(options.out, {".pbtxt", ".pb", ".dot", ".svg"});
+  const GraphDef placed = PlaceFor(Load(options.file), options.session);
+  const int64_t batch = GlobalBatch(options, placed);
+  const std::string report = PlacementReport(placed, batch, PlannedMemory(placed, batch));
+  PrintLine(report.substr(0, report.find_last_not_of('\n') + 1));
+  if (options.out.empty()) return;
+
+  const std::string extension = Extension(options.out);
+  if (extension == ".dot") {
+    ReplaceFile(options.out, {ToDot(placed)});
+  } else if (extension == ".svg") {
+    ReplaceFile(options.out, {RenderSvg(ToDot(placed))});
+  } else {
+    Save(placed, options.out);
+  }
+  Note("saved {}", options.out);
+}
+
+void DevicesCommand(const Options& options) {
+  // A session settles the defaults, and refuses devices that are not there.
+  const Session session(Graph(), options.session);
+  const DeviceList used = ParseDeviceList(session.options().devices);
+  const GpuSurvey& survey = FindGpus();
+  std::vector<std::vector<std::string>> rows;
+  for (const int id : used.ids) {
+    rows.push_back({fmt::format("{}:{}", used.gpu ? "gpu" : "cpu", id)});
+    for (const GpuInfo& gpu : survey.gpus) {
+      if (!used.gpu || gpu.id != id) continue;
+      rows.back().insert(rows.back().end(), {gpu.name, HumanBytes(gpu.memory_bytes)});
+    }
+  }
+  Print("{}", DescribeLayout(session));
+  PrintTable(rows);
+  if (survey.gpus.empty()) Print("no GPU: {}", survey.why_none);
+}
+
+}  // namespace gr::cli

@@ -1,0 +1,53 @@
+#include "graphrun/runtime/cli/setup.h"
+
+#include <algorithm>
+
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/train/fit.h"
+
+namespace gr::cli {
+
+void CheckOutput(const std::string& path, const std::vector<std::string>& endings) {
+  if (path.empty()) return;
+  if (std::find(endings.begin(), endings.end(), Extension(path)) == endings.end()) {
+    Fail("{}: expected a name that ends in {}", path, Join(endings, " or "));
+  }
+  CheckWritable(path);
+}
+
+Session OpenSession(const Graph& graph, const Options& options) {
+  Session session(graph, options.session);
+  if (options.weights.empty()) return session;
+  const TensorMap weights = ReadSafetensors(options.weights);
+  try {
+    session.SetWeights(weights);
+  } catch (const Error&) {
+    RethrowAt(options.weights, std::current_exception());
+  }
+  return session;
+}
+
+int64_t GlobalBatch(const Options& options, const GraphDef& placed) {
+  if (options.batch_per_tower == 0) return options.batch > 0 ? options.batch : DefaultBatch(placed);
+  if (options.batch_per_tower > kMaxElements / placed.placement->towers) {
+    Fail("--batch-per-tower: {} is out of range", options.batch_per_tower);
+  }
+  return options.batch_per_tower * placed.placement->towers;
+}
+
+std::string DescribeLayout(const Session& session) {
+  const Placement& placement = *session.placed().placement;
+  std::string text = Count(placement.towers, "tower");
+  if (placement.devices_per_split > 1)
+    text += " of " + Count(placement.devices_per_split, "device");
+  text += " on " + session.options().devices;
+  if (!placement.devices[0].is_gpu()) text += " with " + Count(session.options().threads, "thread");
+  if (placement.micro_batches > 1)
+    text += ", " + Count(placement.micro_batches, "micro-batch", "es");
+  return text;
+}
+
+}  // namespace gr::cli

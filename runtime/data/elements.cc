@@ -1,0 +1,114 @@
+#include "graphrun/runtime/data/elements.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "tensors are written as they lie");
+
+using Kind = Encoding::Kind;
+
+float FromFloat16(uint16_t bits) {
+  const int exponent = (bits >> 10) & 0x1f;
+  const int fraction = bits & 0x3ff;
+  float size = std::ldexp(static_cast<float>(fraction + 0x400), exponent - 25);
+  if (exponent == 0) size = std::ldexp(static_cast<float>(fraction), -24);
+  if (exponent == 0x1f) size = fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+float FromBrainFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+int64_t FromUInt64(uint64_t value) {
+  if (value > std::numeric_limits<int64_t>::max()) Fail("the value {} is beyond int64", value);
+  return static_cast<int64_t>(value);
+}
+
+template <typename From, typename To>
+To Widen(From value) {
+  return static_cast<To>(value);
+}
+
+template <typename From, typename To, To (*kConvert)(From) = Widen<From, To>>
+Tensor Decode(const Tensor& stored, const Shape& shape) {
+  Tensor result(DTypeOf<To>(), shape);
+  const auto* from = static_cast<const From*>(stored.raw());
+  std::transform(from, from + result.elements(), result.data<To>(), kConvert);
+  return result;
+}
+
+struct Decoder {
+  Kind kind;
+  int bytes;
+  DType dtype;
+  // Null where the stored bytes are the tensor's.
+  Tensor (*decode)(const Tensor& stored, const Shape& shape) = nullptr;
+};
+
+constexpr Decoder kDecoders[] = {
+    {Kind::kFloat, 4, kFloat32},
+    {Kind::kFloat, 8, kFloat64},
+    {Kind::kSigned, 4, kInt32},
+    {Kind::kSigned, 8, kInt64},
+    {Kind::kUnsigned, 1, kUInt8},
+    {Kind::kBool, 1, kBool, Decode<uint8_t, bool>},
+    {Kind::kFloat, 2, kFloat32, Decode<uint16_t, float, FromFloat16>},
+    {Kind::kBrainFloat, 2, kFloat32, Decode<uint16_t, float, FromBrainFloat16>},
+    {Kind::kSigned, 1, kInt32, Decode<int8_t, int32_t>},
+    {Kind::kSigned, 2, kInt32, Decode<int16_t, int32_t>},
+    {Kind::kUnsigned, 2, kInt32, Decode<uint16_t, int32_t>},
+    {Kind::kUnsigned, 4, kInt64, Decode<uint32_t, int64_t>},
+    {Kind::kUnsigned, 8, kInt64, Decode<uint64_t, int64_t, FromUInt64>},
+};
+
+const Decoder* FindDecoder(Encoding encoding) {
+  for (const Decoder& decoder : kDecoders) {
+    if (decoder.kind == encoding.kind && decoder.bytes == encoding.bytes) return &decoder;
+  }
+  return nullptr;
+}
+
+void ReverseEach(char* data, size_t total_bytes, int element_bytes) {
+  for (size_t at = 0; at < total_bytes; at += element_bytes) {
+    std::reverse(data + at, data + at + element_bytes);
+  }
+}
+
+}  // namespace
+
+Encoding EncodingOf(DType dtype) {
+  const int bytes = static_cast<int>(SizeOf(dtype));
+  if (IsFloat(dtype)) return {Kind::kFloat, bytes};
+  if (dtype == kUInt8) return {Kind::kUnsigned, bytes};
+  return {dtype == kBool ? Kind::kBool : Kind::kSigned, bytes};
+}
+
+bool IsReadable(Encoding encoding) { return FindDecoder(encoding) != nullptr; }
+
+Tensor ReadElements(InputFile& file, Encoding encoding, const Shape& shape, std::string_view what) {
+  if (shape.rank() > kMaxRank)
+    Fail("{} has {} axes; the limit is {}", what, shape.rank(), kMaxRank);
+  const Decoder& decoder = *FindDecoder(encoding);
+  const int64_t bytes = shape.elements() * encoding.bytes;
+  const std::string part = fmt::format("{} of shape {}", what, ToString(shape));
+  file.ExpectAtLeast(bytes, part);
+
+  Tensor stored = decoder.decode ? Tensor(kUInt8, {bytes}) : Tensor(decoder.dtype, shape);
+  file.Read(stored.raw(), bytes, part);
+  if (encoding.big_endian && encoding.bytes > 1) {
+    ReverseEach(static_cast<char*>(stored.raw()), bytes, encoding.bytes);
+  }
+  return decoder.decode ? decoder.decode(stored, shape) : stored;
+}
+
+std::string_view BytesOf(const Tensor& tensor) {
+  return {static_cast<const char*>(tensor.raw()), tensor.bytes()};
+}
+
+}  // namespace gr

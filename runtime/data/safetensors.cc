@@ -1,0 +1,162 @@
+// safetensors: the header's length in 64 bits, a JSON header that gives each array's type, shape
+// and byte range, and then the arrays without gaps.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/elements.h"
+#include "graphrun/runtime/data/tensor_files.h"
+
+namespace gr {
+namespace {
+
+using Json = nlohmann::json;
+using Kind = Encoding::Kind;
+
+constexpr uint64_t kLargestHeader = 100'000'000;
+constexpr std::string_view kMetadataKey = "__metadata__";
+
+struct NamedEncoding {
+  std::string_view name;
+  Encoding encoding;
+};
+
+constexpr NamedEncoding kEncodings[] = {
+    {"F64", {Kind::kFloat, 8}},       {"F32", {Kind::kFloat, 4}},    {"F16", {Kind::kFloat, 2}},
+    {"BF16", {Kind::kBrainFloat, 2}}, {"I64", {Kind::kSigned, 8}},   {"I32", {Kind::kSigned, 4}},
+    {"I16", {Kind::kSigned, 2}},      {"I8", {Kind::kSigned, 1}},    {"U64", {Kind::kUnsigned, 8}},
+    {"U32", {Kind::kUnsigned, 4}},    {"U16", {Kind::kUnsigned, 2}}, {"U8", {Kind::kUnsigned, 1}},
+    {"BOOL", {Kind::kBool, 1}},
+};
+
+struct Entry {
+  std::string name;
+  Encoding encoding;
+  Shape shape;
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+Encoding ParseEncoding(const Json& fields) {
+  const auto field = fields.find("dtype");
+  if (field == fields.end() || !field->is_string()) Fail("expected a string as \"dtype\"");
+  const auto& name = field->get_ref<const std::string&>();
+  for (const NamedEncoding& known : kEncodings) {
+    if (known.name == name) return known.encoding;
+  }
+  Fail("the element type is '{}'; expected floats of 16 bits or more, integers or booleans", name);
+}
+
+std::vector<int64_t> ParseCounts(const Json& fields, const char* key) {
+  const auto is_count = [](const Json& item) {
+    return item.is_number_unsigned() && item.get<int64_t>() >= 0;
+  };
+  const auto field = fields.find(key);
+  if (field == fields.end() || !field->is_array() ||
+      !std::all_of(field->begin(), field->end(), is_count)) {
+    Fail("expected a list of whole numbers as \"{}\"", key);
+  }
+  return field->get<std::vector<int64_t>>();
+}
+
+Entry ParseEntry(const std::string& name, const Json& fields) {
+  try {
+    Entry entry{name, ParseEncoding(fields), Shape(ParseCounts(fields, "shape"))};
+    const std::vector<int64_t> offsets = ParseCounts(fields, "data_offsets");
+    const int64_t bytes = entry.shape.elements() * entry.encoding.bytes;
+    if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
+      Fail("expected two \"data_offsets\" that are {} bytes apart, for the shape {}", bytes,
+           ToString(entry.shape));
+    }
+    entry.begin = offsets[0];
+    entry.end = offsets[1];
+    return entry;
+  } catch (const Error&) {
+    RethrowAt(fmt::format("array '{}'", name), std::current_exception());
+  }
+}
+
+// In the order of their data.
+std::vector<Entry> ReadHeader(InputFile& file) {
+  const std::optional<unsigned char> low_byte = file.ReadByte();
+  if (!low_byte) Fail("the file is empty; expected a safetensors file");
+  uint64_t length = 0;
+  file.Read(&length, sizeof length - 1, "the rest of the header's length");
+  length = length << 8 | *low_byte;
+  if (length > kLargestHeader) Fail("expected a safetensors file, but it does not start as one");
+  const Json header = Json::parse(file.ReadString(length, "the header"), nullptr, false);
+  if (!header.is_object()) Fail("expected a safetensors file, but its header is no JSON object");
+
+  std::vector<Entry> entries;
+  for (auto item = header.begin(); item != header.end(); ++item) {
+    if (item.key() != kMetadataKey) entries.push_back(ParseEntry(item.key(), item.value()));
+  }
+  std::sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
+    return std::pair(a.begin, a.end) < std::pair(b.begin, b.end);
+  });
+  return entries;
+}
+
+std::string_view NameOf(DType dtype) {
+  const auto matches = [&](const NamedEncoding& known) {
+    return known.encoding == EncodingOf(dtype);
+  };
+  return std::find_if(std::begin(kEncodings), std::end(kEncodings), matches)->name;
+}
+
+std::string QuotedName(const std::string& name, const std::string& path) {
+  if (name == kMetadataKey) Fail("{}: safetensors keeps the name '{}' for itself", path, name);
+  try {
+    return Json(name).dump();
+  } catch (const Json::type_error&) {
+    Fail("{}: the name '{}' is not valid UTF-8", path, name);
+  }
+}
+
+}  // namespace
+
+TensorMap ReadSafetensors(const std::string& path) {
+  try {
+    InputFile file(path, InputFile::Gzip::kNever);
+    TensorMap arrays;
+    int64_t position = 0;
+    for (const Entry& entry : ReadHeader(file)) {
+      const std::string what = fmt::format("array '{}'", entry.name);
+      if (entry.begin != position) {
+        Fail("{} starts at offset {}; expected {}, with no gap or overlap", what, entry.begin,
+             position);
+      }
+      arrays[entry.name] = ReadElements(file, entry.encoding, entry.shape, what);
+      position = entry.end;
+    }
+    file.ExpectEnd();
+    return arrays;
+  } catch (const Error&) {
+    RethrowAt(path, std::current_exception());
+  }
+}
+
+void WriteSafetensors(const TensorMap& arrays, const std::string& path) {
+  std::vector<std::string> entries;
+  std::vector<std::string_view> data;
+  size_t position = 0;
+  // With the widest elements first, every array is aligned for readers that map the file.
+  for (const size_t element_bytes : {8, 4, 1}) {
+    for (const auto& [name, array] : arrays) {
+      if (SizeOf(array.dtype()) != element_bytes) continue;
+      entries.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
+                                    QuotedName(name, path), NameOf(array.dtype()),
+                                    ToString(array.shape()), position, position + array.bytes()));
+      data.push_back(BytesOf(array));
+      position += array.bytes();
+    }
+  }
+  std::string header = "{" + Join(entries, ",") + "}";
+  while (header.size() % 8 != 0) header += ' ';
+  const uint64_t length = header.size();
+  data.insert(data.begin(), {{reinterpret_cast<const char*>(&length), sizeof length}, header});
+  ReplaceFile(path, data);
+}
+
+}  // namespace gr

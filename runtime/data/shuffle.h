@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace gr {
+
+// The order in which an epoch, counted from 0, visits the rows. It depends on the arguments alone.
+std::vector<int64_t> ShuffledRows(int64_t rows, uint64_t seed, int64_t epoch);
+
+}  // namespace gr

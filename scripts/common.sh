@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the scripts of this folder share. Sourcing it changes to the project's root.
+
+cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
+
+# Their names are the same on Debian 12 and 13 and on Ubuntu 24.04.
+# shellcheck disable=SC2034
+build_packages=(g++ cmake ninja-build protobuf-compiler libprotobuf-dev libtbb-dev libdnnl-dev
+  libhwy-dev librandom123-dev libfmt-dev libcli11-dev nlohmann-json3-dev zlib1g-dev)
+
+say() { echo "==> $*" >&2; }
+
+# install_missing PACKAGE...
+install_missing() {
+  if ! command -v apt-get >/dev/null; then
+    say "This system has no apt-get. Going on as if it had the likes of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    if ! dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+
+  say "Installing ${missing[*]}"
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "That needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}"
+      return 1
+    fi
+    as_root=(sudo)
+  fi
+  # One broken source fails the update, although the packages may well come from another.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
+
+# build FOLDER [CMAKE_OPTION...]
+build() {
+  local folder=$1 generator=()
+  shift
+  # A folder keeps the generator that it was first set up with.
+  if [[ ! -f $folder/CMakeCache.txt ]] && command -v ninja >/dev/null; then generator=(-G Ninja); fi
+  say "Building in $folder/"
+  cmake -S . -B "$folder" "${generator[@]}" --log-level=WARNING \
+    -DCMAKE_BUILD_TYPE=Release -DGRAPHRUN_SANITIZE= "$@"
+  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}

@@ -1,0 +1,229 @@
+#include "graphrun/graph/files.h"
+
+#include <gtest/gtest.h>
+#include <zlib.h>
+
+#include <cmath>
+#include <filesystem>
+#include <numeric>
+
+#include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/data/tensor_files.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace gr::testing {
+namespace {
+
+using namespace std::string_literals;
+
+// uint8 [2,3], holding 1 to 6.
+const std::string kIdx = "\0\0\x08\x02\0\0\0\x02\0\0\0\x03\x01\x02\x03\x04\x05\x06"s;
+
+// With the padding that NumPy gives a short header.
+std::string Npy(std::string header, const std::string& data) {
+  header.resize(117, ' ');
+  return "\x93NUMPY\x01\0v\0"s + header + "\n" + data;
+}
+
+std::string Npy(const std::string& type, const std::string& shape, const std::string& data) {
+  return Npy("{'descr': '" + type + "', 'fortran_order': False, 'shape': " + shape + ", }", data);
+}
+
+std::string Safetensors(const std::string& header, const std::string& data) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), 8) + header + data;
+}
+
+class DataFiles : public ::testing::Test {
+ protected:
+  Tensor Array(const std::string& bytes) { return ReadArray(dir_.Write("array", bytes)); }
+  TensorMap Arrays(const std::string& bytes) {
+    return ReadSafetensors(dir_.Write("arrays.safetensors", bytes));
+  }
+  std::string Gzipped(const std::string& bytes) {
+    gzFile file = gzopen(dir_.Path("gz").c_str(), "wb");
+    gzwrite(file, bytes.data(), bytes.size());
+    gzclose(file);
+    return ReadFile(dir_.Path("gz"));
+  }
+
+  TempDir dir_;
+};
+
+TEST_F(DataFiles, IdxIsReadGzippedOrNot) {
+  const Tensor expected = Tensor::Of<uint8_t>({2, 3}, {1, 2, 3, 4, 5, 6});
+  EXPECT_EQ(Array(kIdx), expected);
+  EXPECT_EQ(Array(Gzipped(kIdx)), expected);
+}
+
+TEST_F(DataFiles, IdxIsBigEndian) {
+  const auto one = [&](char code, const std::string& data) {
+    return Array("\0\0"s + code + "\x01\0\0\0\x01"s + data);
+  };
+  EXPECT_EQ(one('\x09', "\xfe"), Tensor::Of<int32_t>({1}, {-2}));
+  EXPECT_EQ(one('\x0b', "\xff\0"s), Tensor::Of<int32_t>({1}, {-256}));
+  EXPECT_EQ(one('\x0c', "\0\x01\0\x02"s), Tensor::Of<int32_t>({1}, {65538}));
+  EXPECT_EQ(one('\x0d', "\x3f\xc0\0\0"s), Tensor::Of<float>({1}, {1.5}));
+  EXPECT_EQ(one('\x0e', "\xc0\0\0\0\0\0\0\0"s), Tensor::Of<double>({1}, {-2}));
+}
+
+TEST_F(DataFiles, NpyIsReadAndWrittenAsNumPyDoes) {
+  const std::string file = Npy("<f4", "(1, 2)", "\0\0\x80\x3f\0\0\0\x40"s);
+  const Tensor array = Tensor::Of<float>({1, 2}, {1, 2});
+  EXPECT_EQ(Array(file), array);
+  const auto written = [&](const Tensor& values) {
+    WriteNpy(values, dir_.Path("out.npy"));
+    return ReadFile(dir_.Path("out.npy"));
+  };
+  EXPECT_EQ(written(array), file);
+  EXPECT_EQ(written(Tensor::Of<bool>({2}, {true, false})), Npy("|b1", "(2,)", "\x01\0"s));
+  EXPECT_EQ(written(Tensor::Scalar(3, kInt32)), Npy("<i4", "()", "\x03\0\0\0"s));
+}
+
+TEST_F(DataFiles, NpyMayBeBigEndianAndInFortranOrder) {
+  EXPECT_EQ(Array(Npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }",
+                      "\0\0\0\x03\0\x01\0\x04\0\x02\0\x05"s)),
+            Tensor::Of<int32_t>({2, 3}, {0, 1, 2, 3, 4, 5}));
+  EXPECT_EQ(Array(Npy("{\"shape\":(2L,2L,2L),\"fortran_order\":True,\"descr\":\"|u1\"}",
+                      "\0\x04\x02\x06\x01\x05\x03\x07"s)),
+            Tensor::Of<uint8_t>({2, 2, 2}, {0, 1, 2, 3, 4, 5, 6, 7}));
+}
+
+TEST_F(DataFiles, NarrowTypesAreWidened) {
+  EXPECT_EQ(Array(Npy("<f2", "(4,)", "\0\xbe\x01\0\xff\x7b\0\x7c"s)),
+            Tensor::Of<float>({4}, {-1.5, 0x1p-24, 65504, INFINITY}));
+  EXPECT_EQ(Array(Npy("<u4", "()", "\xff\xff\xff\xff")), Tensor::Of<int64_t>({}, {4294967295}));
+  EXPECT_EQ(Array(Npy("|b1", "(2,)", "\xff\0"s)), Tensor::Of<bool>({2}, {true, false}));
+  EXPECT_EQ(Arrays(Safetensors(R"({"__metadata__":{"format":"pt"},)"
+                               R"("x":{"dtype":"BF16","shape":[],"data_offsets":[0,2]}})",
+                               "\xc0\x3f"))
+                .at("x"),
+            Tensor::Scalar(1.5));
+}
+
+TEST_F(DataFiles, WhatCannotBeReadIsNamed) {
+  const auto refuses = [&](const std::string& bytes, const char* cause) {
+    return Refuses([&] { Array(bytes); }, {dir_.Path("array").c_str(), cause});
+  };
+  EXPECT_TRUE(refuses("", "empty"));
+  EXPECT_TRUE(refuses("1,2,3\n", "expected an IDX or .npy file"));
+  EXPECT_TRUE(refuses(kIdx + "x", "longer than its header says"));
+  EXPECT_TRUE(refuses(Npy("<U3", "(0,)", ""), "'<U3'"));
+  EXPECT_TRUE(refuses(Npy("|O", "(0,)", ""), "'|O'"));
+  EXPECT_TRUE(refuses(Npy("<f4", "(-1,)", ""), "'shape'"));
+  EXPECT_TRUE(refuses(Npy("<f4", "(1,1,1,1,1,1,1,1,1)", "1234"), "9 axes"));
+  EXPECT_TRUE(refuses(Npy("<u8", "()", std::string(8, '\xff')), "18446744073709551615"));
+  // No memory is asked for on a header's word alone.
+  EXPECT_TRUE(refuses(Npy("<f8", "(1000000, 1000000)", ""), "cut off"));
+  EXPECT_TRUE(refuses(Gzipped(Npy("<f8", "(1000000, 1000000)", "")), "cut off"));
+  std::string wrong_checksum = Gzipped(kIdx);
+  wrong_checksum[wrong_checksum.size() - 6] ^= 1;
+  EXPECT_TRUE(refuses(wrong_checksum, "damaged"));
+  EXPECT_TRUE(Refuses([&] { ReadArray(dir_.Path()); }, {"directory"}));
+}
+
+TEST_F(DataFiles, EveryCutIsRefusedAndNoChangedByteCrashes) {
+  WriteSafetensors({{"a", Tensor(kInt32, {2})}, {"b", Tensor(kBool, {3})}}, dir_.Path("whole"));
+  const std::string arrays = ReadFile(dir_.Path("whole"));
+  for (const std::string& file : {kIdx, Gzipped(kIdx), Npy("<i2", "(2,)", "abcd"), arrays}) {
+    const auto read = [&](const std::string& bytes) {
+      file == arrays ? (void)Arrays(bytes) : (void)Array(bytes);
+    };
+    read(file);
+    for (size_t at = 0; at < file.size(); ++at) {
+      EXPECT_TRUE(Refuses([&] { read(file.substr(0, at)); }, {"array"})) << at;
+      std::string changed = file;
+      changed[at] = at % 2 == 0 ? '9' : '\xff';
+      try {
+        read(changed);
+      } catch (const InputError& error) {
+        EXPECT_TRUE(std::string(error.what()).starts_with(dir_.Path())) << error.what();
+      }
+    }
+  }
+}
+
+TEST_F(DataFiles, SafetensorsAreWrittenAsTheOfficialPackageWritesThem) {
+  for (const char* name : {"rows300", "fashion_cnn.start"}) {
+    const std::string original = SourcePath("tests/reference/"s + name + ".safetensors");
+    WriteSafetensors(ReadSafetensors(original), dir_.Path("copy"));
+    EXPECT_TRUE(ReadFile(dir_.Path("copy")) == ReadFile(original)) << name;
+  }
+}
+
+TEST_F(DataFiles, SafetensorsKeepEveryTypeShapeAndName) {
+  const TensorMap arrays = {{"a \"b\"\n\xc3\xa9", Tensor::Of<bool>({3}, {true, false, true})},
+                            {"empty", Tensor(kFloat32, {0, 4})},
+                            {"nan", Tensor::Scalar(NAN, kFloat64)},
+                            {"wide", Tensor::Of<int64_t>({1, 1}, {INT64_MIN})}};
+  WriteSafetensors(arrays, dir_.Path("out"));
+  EXPECT_EQ(ReadSafetensors(dir_.Path("out")), arrays);
+  EXPECT_TRUE(Refuses(
+      [&] {
+        WriteSafetensors({{"\xff", Tensor()}}, dir_.Path("out"));
+      },
+      {"UTF-8"}));
+  EXPECT_EQ(ReadSafetensors(dir_.Path("out")), arrays);
+}
+
+TEST_F(DataFiles, ASafetensorsHeaderMustDescribeItsData) {
+  const auto refuses = [&](const std::string& fields, const char* cause) {
+    return Refuses([&] { Arrays(Safetensors(R"({"x":)" + fields + "}", "1234")); },
+                   {"arrays.safetensors", "'x'", cause});
+  };
+  EXPECT_TRUE(refuses(R"({"dtype":"F32","shape":[2],"data_offsets":[0,4]})", "8 bytes apart"));
+  EXPECT_TRUE(refuses(R"({"dtype":"U8","shape":[2],"data_offsets":[2,4]})", "gap"));
+  EXPECT_TRUE(refuses(R"({"dtype":"U8","shape":[-4],"data_offsets":[0,4]})", "shape"));
+  EXPECT_TRUE(refuses(R"({"dtype":"F8_E5M2","shape":[4],"data_offsets":[0,4]})", "F8_E5M2"));
+  EXPECT_TRUE(refuses("7", "dtype"));
+}
+
+TEST_F(DataFiles, SourcesAreJoined) {
+  WriteSafetensors({{"a", Tensor::Scalar(1)}}, dir_.Path("lr=1.safetensors"));
+  const Dataset data = LoadData({dir_.Path("lr=1.safetensors"), "b=" + dir_.Write("b=c", kIdx),
+                                 "c=" + dir_.Path("lr=1.safetensors")});
+  ASSERT_EQ(data.arrays().size(), 3);
+  EXPECT_EQ(data.arrays().at("a").values, Tensor::Scalar(1));
+  EXPECT_EQ(data.arrays().at("b").values, Array(kIdx));
+  EXPECT_EQ(data.arrays().at("c").values, Tensor::Scalar(1));
+}
+
+TEST_F(DataFiles, AWrongSourceGetsAdvice) {
+  const auto refuses = [](const std::vector<std::string>& sources, const char* advice) {
+    return Refuses([&] { LoadData(sources); }, {advice});
+  };
+  const std::string idx = dir_.Write("x.idx", kIdx);
+  EXPECT_TRUE(refuses({idx}, "as INPUT="));
+  EXPECT_TRUE(refuses({"=" + idx}, "expected INPUT=FILE"));
+  EXPECT_TRUE(refuses({"x=" + idx, "x=" + idx}, "'x' is given twice"));
+  EXPECT_TRUE(refuses({dir_.Path("absent")}, "No such file"));
+  EXPECT_TRUE(refuses({dir_.Write("a.npz", "PK")}, "cannot read .npz"));
+  EXPECT_TRUE(refuses({"x=" + dir_.Write("a.csv", "1,2")}, "cannot read tables"));
+  EXPECT_TRUE(refuses({dir_.Path()}, "train-images-idx3-ubyte"));
+}
+
+TEST_F(DataFiles, AnMnistFolderMayHaveEitherSpellingAndNoTestSet) {
+  dir_.Write("train-images.idx3-ubyte", kIdx);
+  dir_.Write("train-labels-idx1-ubyte.gz", Gzipped(kIdx));
+  const Dataset data = LoadData({dir_.Path()});
+  EXPECT_EQ(data.arrays().at("images").values, Array(kIdx));
+  EXPECT_EQ(data.arrays().at("labels").values, Array(kIdx));
+  EXPECT_FALSE(HasTestSet(dir_.Path()));
+}
+
+TEST(FashionMnist, TestSetHasTheValuesThatNumPyReads) {
+  const std::string folder = "/usr/share/datasets/fashion-mnist";
+  if (!std::filesystem::exists(folder)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
+  ASSERT_TRUE(HasTestSet(folder));
+  const Dataset data = LoadData({folder}, DataSplit::kTest);
+  const Tensor& images = data.arrays().at("images").values;
+  ASSERT_EQ(ToString(images.type()), "uint8[10000,28,28]");
+  const std::span<const uint8_t> pixels = images.values<uint8_t>();
+  EXPECT_EQ(std::accumulate(pixels.begin(), pixels.end(), int64_t{0}), 573'469'082);
+  EXPECT_EQ(data.arrays().at("labels").values.Rows(0, 6),
+            Tensor::Of<uint8_t>({6}, {9, 2, 1, 1, 6, 1}));
+}
+
+}  // namespace
+}  // namespace gr::testing
