@@ -75,11 +75,6 @@ class Flags {
   void Switch(const std::string& flag, bool& field, const std::string& help) {
     command_->add_flag(flag, field, help);
   }
-  void Argument(const std::string& name, std::string& field, const std::string& help) {
-    command_->add_option(name, field, help)->required()->option_text(" ");
-  }
-
- private:
   CLI::Option* Value(const std::string& usage, const std::string& help,
                      const std::function<void(const std::string&)>& store) {
     const size_t space = usage.find(' ');
@@ -87,7 +82,11 @@ class Flags {
         ->option_text(usage.substr(space + 1))
         ->take_last();
   }
+  void Argument(const std::string& name, std::string& field, const std::string& help) {
+    command_->add_option(name, field, help)->required()->option_text(" ");
+  }
 
+ private:
   CLI::App* command_;
 };
 
@@ -133,6 +132,28 @@ void AddLayout(Flags& flags, Options& options) {
                "Pieces that a batch is pipelined in [1]");
 }
 
+VariableHome ParseVariableHome(const std::string& text) {
+  if (text == "mirrored") return VariableHome::kMirrored;
+  if (text == "spread") return VariableHome::kSpread;
+  if (text == "ps") return VariableHome::kPs;
+  Fail("--variables: expected mirrored, spread or ps, got '{}'", text);
+}
+
+void AddPlacer(Flags& flags, Options& options) {
+  PlacerOptions& placer = options.session.placer;
+  flags.Group("Placement (the results stay the same)");
+  flags.Value("--routing HOW", "How sums travel: sliced, hierarchical or one-device [sliced]",
+              [&](const std::string& text) { placer.routing = ParseRouting(text); });
+  CLI::Option* bucket_bytes = flags.Number<int64_t>("--bucket-bytes N", placer.bucket_bytes, 1,
+                                                    "Sum gradients in buckets of N bytes [4 MiB]");
+  flags.Number("--packs N", placer.packs, 1, "Or in N buckets per stage")->excludes(bucket_bytes);
+  flags.Value("--variables WHERE", "mirrored, spread or ps [mirrored]",
+              [&](const std::string& text) { placer.variables = ParseVariableHome(text); });
+  flags.Switch("--shard-optimizer", placer.shard_optimizer,
+               "Keep a part of the optimizer's state per device");
+  flags.Switch("--recompute", placer.recompute, "Compute activations again, to save memory");
+}
+
 void AddEngine(Flags& flags, Options& options) {
   flags.Group("Engine");
   flags
@@ -162,6 +183,7 @@ void DeclareTrain(Flags& flags, Options& options) {
   flags.Number<int64_t>("--log-every STEPS", options.log_every, 1,
                         "Steps between lines [1 with --json]");
   flags.Text("--save FILE", options.save, "Write the trained variables (.safetensors)");
+  AddPlacer(flags, options);
   AddEngine(flags, options);
 }
 
@@ -197,6 +219,9 @@ void DeclarePlace(Flags& flags, Options& options) {
   flags.Text("--out FILE", options.out, "The placed graph (.pbtxt, .pb) or a picture (.dot, .svg)");
   AddBatch(flags, options);
   AddLayout(flags, options);
+  flags.Value("--cluster FILE", "Place for this cluster, not for --devices",
+              [&](const std::string& path) { options.session.placer.cluster = LoadCluster(path); });
+  AddPlacer(flags, options);
   AddEngine(flags, options);
 }
 
@@ -209,6 +234,7 @@ void DeclareBench(Flags& flags, Options& options) {
   AddStart(flags, options);
   AddLayout(flags, options);
   AddJson(flags, options);
+  AddPlacer(flags, options);
   AddEngine(flags, options);
 }
 

@@ -4,6 +4,7 @@
 
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/placer/report.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/data/tensor_files.h"
 #include "graphrun/runtime/train/fit.h"
@@ -20,6 +21,9 @@ void CheckOutput(const std::string& path, const std::vector<std::string>& ending
 
 Session OpenSession(const Graph& graph, const Options& options) {
   Session session(graph, options.session);
+  for (const std::string& warning : PlacementWarnings(session.placed())) {
+    Note("warning: {}", warning);
+  }
   if (options.weights.empty()) return session;
   const TensorMap weights = ReadSafetensors(options.weights);
   try {
