@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ DATA = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mni
 GLOBAL_BATCH = 128
 
 # ("conv", filters, kernel, padding) is followed by ReLU and a 2x2 max pool.
-MODELS = {
+MODELS: dict[str, list[tuple[Any, ...]]] = {
     "cnn": [
         ("conv", 32, 3, "valid"),
         ("conv", 64, 3, "valid"),
