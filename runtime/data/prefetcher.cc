@@ -31,11 +31,11 @@ void CopyRows(const From* from, std::span<const int64_t> rows, int64_t row_eleme
 void Gather(const Tensor& from, std::span<const int64_t> rows, Tensor& to) {
   VisitDType(to.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    if (from.dtype() == kUInt8) {
-      CopyRows(from.data<uint8_t>(), rows, RowElements(from), to.data<T>());
-    } else {
-      CopyRows(from.data<T>(), rows, RowElements(from), to.data<T>());
-    }
+    const auto copy = [&](const auto* all) {
+      CopyRows(all, rows, RowElements(from), to.data<T>());
+    };
+    if (from.dtype() == kUInt8) return copy(from.data<uint8_t>());
+    copy(from.data<T>());
   });
 }
 

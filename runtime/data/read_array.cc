@@ -23,8 +23,8 @@ Tensor ReadArray(const std::string& path) {
     InputFile file(path, InputFile::Gzip::kIfMarked);
     const std::optional<unsigned char> first = file.ReadByte();
     if (!first) Fail("the file is empty; expected an IDX or .npy file");
-    if (first != kIdxFirstByte && first != kNpyFirstByte) RefuseFormat(Extension(path));
-    Tensor array = first == kIdxFirstByte ? ReadIdx(file) : ReadNpy(file);
+    if (*first != kIdxFirstByte && *first != kNpyFirstByte) RefuseFormat(Extension(path));
+    Tensor array = *first == kIdxFirstByte ? ReadIdx(file) : ReadNpy(file);
     file.ExpectEnd();
     return array;
   } catch (const Error&) {
