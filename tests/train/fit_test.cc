@@ -182,7 +182,7 @@ TEST(ShowProgress, WritesPlainLinesToAStreamThatIsNoTerminal) {
   EXPECT_THAT(Shown({.log_every = 2}),
               MatchesRegex("step 2/3  loss 5.0000  epoch 0.0000\n"
                            "epoch 1/1  loss 5.0000  epoch 0.0000  [0-9.kM]+ rows/s  [0-9.]+s\n"
-                           "     eval  loss 1.5000  epoch 0.0000\n"));
+                           "     eval  loss 1.5000  epoch 1.0000\n"));
 }
 
 TEST(ShowProgress, KeepsItsBarWithinTheLine) {
