@@ -22,7 +22,8 @@ WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& wei
 WeightedMean MeanOverRows(const Value& values, const Value& weights = {});
 
 // A tower's own mean and its weight, both scalars. At weight 0 the tower adds nothing to the mean
-// or to the gradients, even if its value is NaN.
+// or to the gradients, even if its value is NaN. The exception is a model whose gradients cross
+// towers, as under batch norm: there such a NaN makes the step non-finite.
 WeightedMean Weighted(const Value& value, const Value& weight);
 
 // The sum of the squares of all elements. Scale it and add it to a loss:

@@ -36,18 +36,22 @@ std::vector<Value> NewStatistics(const Graph& graph) {
   return values;
 }
 
-// An assignment that another node uses would go on running without the gate.
+// An assignment that a node or a metric uses would go on running without the gate.
 void ExpectAssignmentsUnused(const GraphDef& def) {
-  const std::vector<std::vector<int>> users = Users(def);
-  for (size_t i = 0; i < def.nodes.size(); ++i) {
-    if (!IsModelAssignment(def.nodes[i])) continue;
-    for (const int user : users[i]) {
-      if (user == kOutside) continue;
-      Fail(
-          "skip_non_finite cannot hold back {}, which {} uses; make both after the optimizer, "
-          "with UpdateInfo::applied as the gate",
-          Describe(def.nodes[i]), Describe(def.nodes[user]));
-    }
+  const auto expect_unused = [&](int used) {
+    if (!IsModelAssignment(def.nodes[used])) return;
+    Fail(
+        "skip_non_finite cannot hold back {}, because its result is used; make it after the "
+        "optimizer, with UpdateInfo::applied as its gate",
+        Describe(def.nodes[used]));
+  };
+  for (const Node& node : def.nodes) {
+    for (const ValueId input : node.inputs) expect_unused(input.node);
+    for (const int earlier : node.after) expect_unused(earlier);
+  }
+  for (const MetricDef& metric : def.metrics) {
+    expect_unused(metric.sum.node);
+    if (metric.weight) expect_unused(metric.weight->node);
   }
 }
 

@@ -37,6 +37,9 @@ inline void OnEachLayout(const Graph& graph, const std::function<void(Session&)>
                          MicroBatches micro_batches = kMicroBatchesToo) {
   std::vector<SessionOptions> layouts = {Towers(1), Towers(2), Towers(4), Towers(7),
                                          SeparateTowers(3)};
+  SessionOptions frugal = SeparateTowers(2);
+  frugal.placer.shard_optimizer = frugal.placer.recompute = true;
+  layouts.push_back(frugal);
   SessionOptions split = SeparateTowers(4);
   split.towers = split.devices_per_split = 2;
   layouts.push_back(split);

@@ -1,4 +1,5 @@
 // Non-finite steps, weight averages and running means.
+#include "graphrun/graph/graph_file.h"
 #include "tests/nn/layouts.h"
 
 namespace gr::testing {
@@ -36,7 +37,8 @@ TEST(NonFiniteStep, FailsByDefaultNamingTheNodeAndTheTower) {
 }
 
 TEST(NonFiniteStep, IsSkippedByAllTowersAndLeavesNoTrace) {
-  const Graph g = Fragile(true);
+  // All of it is in the graph, so it works from a file too.
+  const Graph g(FromText(ToText(Fragile(true).def())));
   OnEachLayout(g, [&](Session& session) {
     const TensorMap start = AllVariables(g, session);
     Step(session, 1);
@@ -87,6 +89,14 @@ TEST(NonFiniteStep, SkippingRefusesAnAssignmentThatItCouldNotHoldBack) {
   const Value loss = ScalarVariable(g, "w", 1) * AssignAdd(count, g.Scalar(1));
   EXPECT_TRUE(Refuses([&] { nn::Sgd().Minimize(loss, {.skip_non_finite = true}); },
                       {"AssignAdd", "UpdateInfo::applied"}));
+}
+
+TEST(NonFiniteStep, SkippingRefusesAnAssignmentThatAMetricReports) {
+  Graph g;
+  const Value count = g.Variable("count", {}, {}, {.use = VariableUse::kState});
+  g.SumMetric("count", AssignAdd(count, g.Scalar(1)));
+  const Value loss = Square(ScalarVariable(g, "w", 1));
+  EXPECT_TRUE(Refuses([&] { nn::Sgd().Minimize(loss, {.skip_non_finite = true}); }, {"AssignAdd"}));
 }
 
 // Each step on x = 1 takes 1 off w, and the loss is w.

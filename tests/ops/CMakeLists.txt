@@ -7,6 +7,9 @@ target_link_libraries(op_cases PUBLIC test_support)
 set_source_files_properties(${reference_sources} PROPERTIES COMPILE_OPTIONS -O1)
 
 graphrun_add_tests(ops .)
-if(TARGET ops_tests)
-  target_link_libraries(ops_tests PRIVATE op_cases)
-endif()
+target_link_libraries(ops_tests PRIVATE op_cases hwy::hwy)
+
+# Kernels choose their vector unit once per process, so the oldest one needs a process of its own.
+add_test(NAME CpuKernel.AgreeOnTheBaselineProcessor COMMAND ops_tests --gtest_filter=CpuKernel.*)
+set_tests_properties(CpuKernel.AgreeOnTheBaselineProcessor PROPERTIES
+  ENVIRONMENT "GRAPHRUN_TEST_BASELINE=1;DNNL_MAX_CPU_ISA=SSE41" TIMEOUT 300)

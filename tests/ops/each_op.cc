@@ -94,6 +94,7 @@ std::vector<Tensor> RunAwkwardly(const OpContext& context, std::vector<Tensor>& 
       {in.data(), out.data(), buffers.emplace_back(kernel.scratch_bytes, 0).data(), &workers});
   for (const GuardedBuffer& buffer : buffers) buffer.ExpectGuardsIntact();
 
+  for (const int i : WrittenInputs(context)) Copy(inputs[i].raw(), in[i], inputs[i].bytes());
   std::vector<Tensor> outputs;
   for (int i = 0; i < context.output_count(); ++i) {
     Tensor& output = outputs.emplace_back(context.output(i));

@@ -1,6 +1,9 @@
 // The CPU kernels, and the shortcuts that stand in for kernels, against the reference.
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <set>
 
 #include "graphrun/graph/kernel.h"
@@ -25,10 +28,19 @@ bool Identical(const Tensor& a, const Tensor& b) {
   return true;
 }
 
-class CpuKernel : public ::testing::TestWithParam<std::string> {};
+bool OnBaseline() { return std::getenv("GRAPHRUN_TEST_BASELINE") != nullptr; }
+
+class CpuKernel : public ::testing::TestWithParam<std::string> {
+ protected:
+  static void SetUpTestSuite() {
+    if (OnBaseline()) hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
+  }
+};
 
 TEST_P(CpuKernel, AgreesWithTheReferenceWhereverItsBuffersLie) {
   for (const OpCase& test : CasesOf(GetParam())) {
+    // Large cases test how work is cut, which does not depend on the vector unit.
+    if (OnBaseline() && InputElements(test) > 10000) continue;
     std::vector<Tensor> plain;
     EXPECT_TRUE(AgreesWithReference(test, [&](const OpContext& context, std::vector<Tensor>& in) {
       return plain = RunOnCpu(context, in);

@@ -145,7 +145,7 @@ bool IsSmall(const TensorType& type) {
   return type.shape.is_static() && type.shape.elements() < 100000;
 }
 
-TEST(MutatedNodes, AreRefusedOrRunWithinTheirBuffers) {
+TEST(MutatedNodes, AreRefusedOrComputedRightly) {
   Mutator mutator;
   int refused = 0;
   int ran = 0;
@@ -161,7 +161,11 @@ TEST(MutatedNodes, AreRefusedOrRunWithinTheirBuffers) {
         const Node& node = test.AddTo(graph).node();
         if (!std::all_of(node.types.begin(), node.types.end(), IsSmall)) continue;
         std::vector<Tensor> inputs = test.MakeInputs();
+        // This throws if the kernel refuses the values.
         RunAwkwardly({graph.def(), node}, inputs);
+        test.fails = false;
+        test.tolerance = Tolerance::kOfTensor;
+        EXPECT_TRUE(AgreesWithReference(test, RunAwkwardly));
         ++ran;
       } catch (const InputError&) {
         ++refused;
