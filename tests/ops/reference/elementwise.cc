@@ -17,6 +17,12 @@ const std::vector<std::string>& StepNames() {
   return names;
 }
 
+int OperandCount(const std::string& name) {
+  if (name == "Where") return 3;
+  const auto first_binary = std::find(StepNames().begin(), StepNames().end(), "Add");
+  return std::find(first_binary, StepNames().end(), name) == StepNames().end() ? 1 : 2;
+}
+
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 using FloatRule = double (*)(double, double);
@@ -133,7 +139,8 @@ Arrays Fused(const Attrs& attrs, const Arrays& in) {
   const Ints& steps = attrs.GetInts("steps");
   for (size_t at = 0; at < steps.size(); at += 5) {
     const std::string& name = StepNames().at(steps[at]);
-    const Arrays operands = {values[steps[at + 2]], values[steps[at + 3]], values[steps[at + 4]]};
+    Arrays operands;
+    for (int i = 0; i < OperandCount(name); ++i) operands.push_back(values.at(steps[at + 2 + i]));
     values.push_back(name == "Cast" ? CastAll(operands[0], static_cast<DType>(steps[at + 1]))
                                     : Elementwise(name, operands));
   }
