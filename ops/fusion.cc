@@ -1,9 +1,15 @@
 #include "graphrun/ops/fusion.h"
 
+#include "graphrun/ops/fusion/passes.h"
+
 namespace gr {
 
 const std::vector<FusionPass>& FusionPasses() {
-  static const std::vector<FusionPass> passes;
+  static const std::vector<FusionPass> passes = {
+      {"move-across-pools", fusion::MoveAcrossPools},  {"conv-pool", fusion::FuseConvPool},
+      {"bias-activation", fusion::FuseBiasActivation}, {"elementwise", fusion::FuseElementwise},
+      {"merge-updates", fusion::MergeUpdates},
+  };
   return passes;
 }
 

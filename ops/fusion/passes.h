@@ -1,0 +1,26 @@
+// The fusion passes. Those that change rounding say so; they depend on the nodes of one tower
+// alone, and so do the same in every layout.
+#pragma once
+
+#include "graphrun/ops/fusion/rewriter.h"
+
+namespace gr::fusion {
+
+// Moves a ReLU, its gradient and a bias's gradient to the small side of a max pool. The bias's
+// gradient is then added in another order.
+void MoveAcrossPools(GraphDef& graph, const HasKernel& has_kernel);
+
+// Joins a convolution with the max pool behind it, and each of its gradients with the pool's. Their
+// sums are taken in another order.
+void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel);
+
+// Joins a matrix product or a convolution with its bias and activation.
+void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel);
+
+// Joins connected elementwise nodes of one shape.
+void FuseElementwise(GraphDef& graph, const HasKernel& has_kernel);
+
+// Joins the updates that share a rule and its scalars.
+void MergeUpdates(GraphDef& graph, const HasKernel& has_kernel);
+
+}  // namespace gr::fusion
