@@ -31,12 +31,17 @@ struct Tile {
 // Each piece packs its operands anew, so the number of pieces grows only as the root of the work.
 Tile TileFor(const MatMulGeometry& g) {
   constexpr double kWorkOfOnePiece = 4e6;
+  constexpr int64_t kCached = 1 << 19;
   const double work = static_cast<double>(g.m * g.n) * static_cast<double>(g.k);
   Tile tile = {g.m, g.n};
   for (double pieces = 1; work > kWorkOfOnePiece * pieces * pieces; pieces *= 2) {
-    int64_t& longer = tile.rows >= tile.columns ? tile.rows : tile.columns;
-    if (longer < 64) break;
-    longer = RoundUp(CeilDiv(longer, 2), 16);
+    // Short stretches of a large matrix's rows defeat the prefetcher.
+    const int64_t narrowest = g.k * g.n > kCached && !g.transpose_b ? 256 : 32;
+    const bool by_columns = tile.columns > tile.rows && tile.columns >= 2 * narrowest &&
+                            (g.m * g.n <= kCached || tile.rows < 128);
+    int64_t& halved = by_columns ? tile.columns : tile.rows;
+    if (!by_columns && halved < 128) break;
+    halved = RoundUp(CeilDiv(halved, 2), 16);
   }
   return tile;
 }
