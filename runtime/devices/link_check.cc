@@ -33,7 +33,7 @@ void Send(QueueDevice& device, const Link& link, void* relay) {
   const auto& [to, from, piece] = link.transfer;
   const Stream stream = {to, QueueBackend::kBlockingStream};
   if (link.route == Route::kWithinCard) {
-    device.Move(stream, {&piece, 1}, nullptr);
+    device.Move(stream, {&piece, 1});
   } else if (link.route == Route::kPeer) {
     device.Copy(stream, piece);
   } else {

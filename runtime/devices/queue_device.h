@@ -44,6 +44,11 @@ struct Transfer {
   Piece piece;
 };
 
+struct Summand {
+  int memory = 0;
+  Piece piece;
+};
+
 // All the memories of a session. Methods that take a stream queue their work and return at once.
 // One thread at a time calls them. They throw a RunError if the device fails.
 class QueueDevice {
@@ -81,10 +86,12 @@ class QueueDevice {
   // By a copy engine, between any two memories.
   virtual void Copy(Stream stream, Piece piece) = 0;
   // By one kernel, within the stream's card and pinned memory. That starts sooner than a copy
-  // engine. Does nothing while `unless` is given and halted.
-  virtual void Move(Stream stream, std::span<const Piece> pieces, const DeviceStatus* unless) = 0;
+  // engine.
+  virtual void Move(Stream stream, std::span<const Piece> pieces) = 0;
   // By the communication library, as one group. The caller puts all groups in one order.
   virtual void Exchange(Stream stream, std::span<const Transfer> transfers) = 0;
+  // Likewise: gives every `to` the sum of all `from`, which are floats, in the library's own order.
+  virtual void Sum(Stream stream, std::span<const Summand> summands, DType dtype) = 0;
 
   // Runs nothing of what `enqueue` queues, but returns a function that queues it all on `origin`.
   // Other streams join in by waiting for an event of `origin`, which must wait for them in the end.

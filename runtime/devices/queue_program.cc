@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graphrun/graph/error.h"
 #include "graphrun/runtime/devices/streams.h"
+#include "graphrun/runtime/plan/float_mode.h"
 
 namespace gr {
 namespace {
@@ -48,18 +50,20 @@ bool Overlap(const Buffer& a, const Buffer& b) {
 }
 
 bool WritesVariable(const Instruction& instruction) {
-  return std::ranges::any_of(instruction.outputs, [](const Buffer& buffer) {
-    return buffer.kind == Buffer::Kind::kVariable;
-  });
+  return !instruction.only_reads &&
+         std::ranges::count(instruction.outputs, Buffer::Kind::kVariable, &Buffer::kind) > 0;
 }
 
-// For each node, whether its value goes into or comes out of a reduction over towers.
+// For each node, whether it reduces over towers or takes the result.
 std::vector<bool> CollectiveNodes(const GraphDef& graph) {
+  std::vector<bool> is_total(graph.nodes.size());
   std::vector<bool> collective(graph.nodes.size());
   for (size_t n = 0; n < graph.nodes.size(); ++n) {
-    if (!graph.nodes[n].Is("TreeReduce")) continue;
-    collective[n] = true;
-    for (const ValueId input : graph.nodes[n].inputs) collective[input.node] = true;
+    const Node& node = graph.nodes[n];
+    const bool takes_total =
+        std::ranges::any_of(node.inputs, [&](ValueId input) { return is_total[input.node]; });
+    is_total[n] = node.Is("TreeReduce") || (takes_total && node.op->view);
+    collective[n] = is_total[n] || takes_total;
   }
   return collective;
 }
@@ -110,7 +114,12 @@ class ProgramBuilder {
     after.reserve(instruction.after.size());
     for (const int before : instruction.after) after.push_back(task_of_[before]);
     if (instruction.kind == Instruction::Kind::kCommit) return AddCommit(after);
+    if (WritesVariable(instruction) &&
+        (instruction.kind != Instruction::Kind::kKernel || instruction.memory == kHostMemory)) {
+      throw Error("only a GPU's kernels may write variables, as nothing else can be halted");
+    }
     if (instruction.kind == Instruction::Kind::kCopy) return AddCopy(instruction, after);
+    if (instruction.kind == Instruction::Kind::kSum) return AddSum(instruction, after);
     if (instruction.memory == kHostMemory) return AddHostKernel(index, after);
 
     DeviceStatus* status = backend_.status(instruction.memory);
@@ -143,30 +152,24 @@ class ProgramBuilder {
     PerSlot<std::function<void()>> calls;
     for (int slot = 0; slot < kRunsInFlight; ++slot) {
       calls[slot] = [kernel = instruction.kernel, operands = operands[slot], workers, index,
-                     &failure = host_failures_[slot], board = backend_.board(),
-                     writes = WritesVariable(instruction)] {
-        if (writes && std::ranges::any_of(board, &DeviceStatus::halted)) return;
+                     &failure = host_failures_[slot], &status = backend_.board().back()] {
+        const StepFloatMode float_mode;
         KernelArgs args = operands.args();
         args.workers = workers.get();
         try {
           kernel.run(args);
         } catch (...) {
           if (!failure) failure = {index, std::current_exception()};
-          board.back().halted = 1;
+          status.halted = 1;
         }
       };
     }
     host_may_fail_ = true;
-    return AddHostCalls(after, calls, instruction.nanoseconds);
-  }
-
-  // They share a stream, so they run one at a time and in plan order.
-  int AddHostCalls(const std::vector<int>& after, const PerSlot<std::function<void()>>& calls,
-                   double nanoseconds) {
+    // The calls share a stream, so they run one at a time and in plan order.
     const auto call = [device = device_, calls](Stream stream, int slot) {
       device->Call(stream, &calls[slot]);
     };
-    return AddTask(0, kHostCalls, after, call, nanoseconds);
+    return AddTask(0, kHostCalls, after, call, instruction.nanoseconds);
   }
 
   // Kernels that write variables look at the status of their own memory alone, so each memory
@@ -196,42 +199,45 @@ class ProgramBuilder {
     return AddTask(0, kCompute, halted, {});
   }
 
-  int AddCopy(const Instruction& instruction, const std::vector<int>& after) {
-    const Buffer& from = instruction.inputs[0];
-    const Buffer& to = instruction.outputs[0];
-    if (from.bytes == 0) return AddTask(0, kCompute, after, {});
+  PerSlot<Piece> PiecesOf(const Buffer& to, const Buffer& from) const {
     PerSlot<Piece> pieces;
     for (int slot = 0; slot < kRunsInFlight; ++slot) {
       pieces[slot] = {buffers_.Address(to, slot), buffers_.Address(from, slot), from.bytes};
     }
-    const bool collective = collective_[instruction.node];
-    if (to.kind != Buffer::Kind::kVariable) {
-      return AddTransfer(to.memory, from.memory, collective, after, pieces);
-    }
-    // Only a kernel can hold back after a failure, so the value lands beside the variable first.
-    const int memory = std::max(to.memory, 0);
-    const auto [landing, writing] = Through(buffers_.Extra(to.memory, from.bytes), pieces);
-    const int landed = AddTransfer(to.memory, from.memory, collective, after, landing);
-    return AddMove(memory, {landed}, writing, backend_.status(memory));
+    return pieces;
   }
 
-  static std::pair<PerSlot<Piece>, PerSlot<Piece>> Through(void* stop, PerSlot<Piece> pieces) {
-    PerSlot<Piece> onward = pieces;
-    for (Piece& piece : pieces) piece.to = stop;
-    for (Piece& piece : onward) piece.from = stop;
-    return {pieces, onward};
-  }
-
-  int AddTransfer(int to, int from, bool collective, const std::vector<int>& after,
-                  const PerSlot<Piece>& pieces) {
-    if (to == kHostMemory) return AddEngineCopy(std::max(from, 0), kCopyOut, after, pieces);
+  int AddCopy(const Instruction& instruction, const std::vector<int>& after) {
+    const int to = instruction.outputs[0].memory;
+    const int from = instruction.inputs[0].memory;
+    const PerSlot<Piece> pieces = PiecesOf(instruction.outputs[0], instruction.inputs[0]);
+    if (to == kHostMemory) return AddEngineCopy(from, kCopyOut, after, pieces);
     if (from == kHostMemory) return AddEngineCopy(to, kCopyIn, after, pieces);
-    const Route route = backend_.RouteOf(to, from, collective);
+    const Route route = backend_.RouteOf(to, from, collective_[instruction.node]);
     if (route == Route::kWithinCard) return AddMove(to, after, pieces);
     if (route == Route::kPeer) return AddEngineCopy(to, kCopyIn, after, pieces);
     if (route == Route::kNccl) return AddToExchange(to, from, after, pieces);
-    const auto [out, in] = Through(buffers_.Extra(kHostMemory, pieces[0].bytes), pieces);
+
+    void* relay = buffers_.Extra(kHostMemory, pieces[0].bytes);
+    PerSlot<Piece> out = pieces;
+    PerSlot<Piece> in = pieces;
+    for (Piece& piece : out) piece.to = relay;
+    for (Piece& piece : in) piece.from = relay;
     return AddEngineCopy(to, kCopyIn, {AddEngineCopy(from, kCopyOut, after, out)}, in);
+  }
+
+  int AddSum(const Instruction& instruction, const std::vector<int>& after) {
+    PerSlot<std::vector<Summand>> summands;
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const PerSlot<Piece> pieces = PiecesOf(instruction.outputs[i], instruction.inputs[i]);
+      for (int slot = 0; slot < kRunsInFlight; ++slot) {
+        summands[slot].push_back({instruction.inputs[i].memory, pieces[slot]});
+      }
+    }
+    const DType dtype = plan_.graph.type({instruction.node}).dtype;
+    return AddTask(0, kCommunication, after, [device = device_, summands, dtype](Stream stream, int slot) {
+      device->Sum(stream, summands[slot], dtype);
+    });
   }
 
   int AddEngineCopy(int memory, Lane lane, const std::vector<int>& after,
@@ -242,10 +248,9 @@ class ProgramBuilder {
     return AddTask(memory, lane, after, copy);
   }
 
-  int AddMove(int memory, const std::vector<int>& after, const PerSlot<Piece>& pieces,
-              const DeviceStatus* unless = nullptr) {
-    const auto move = [device = device_, pieces, unless](Stream stream, int slot) {
-      device->Move(stream, {&pieces[slot], 1}, unless);
+  int AddMove(int memory, const std::vector<int>& after, const PerSlot<Piece>& pieces) {
+    const auto move = [device = device_, pieces](Stream stream, int slot) {
+      device->Move(stream, {&pieces[slot], 1});
     };
     return AddTask(memory, kCompute, after, move);
   }
@@ -308,7 +313,7 @@ class ProgramBuilder {
     }
     if (small[0].empty()) return;
     AddTask(card, kCompute, after, [device = device_, small](Stream stream, int slot) {
-      device->Move(stream, small[slot], nullptr);
+      device->Move(stream, small[slot]);
     });
   }
 

@@ -127,15 +127,27 @@ class DelayedDevice final : public QueueDevice {
     Queue(stream, Carry(piece));
   }
 
-  void Move(Stream stream, std::span<const Piece> pieces, const DeviceStatus* unless) override {
+  void Move(Stream stream, std::span<const Piece> pieces) override {
     for (const Piece& piece : pieces) {
       Require(Reaches(stream, piece.to) && Reaches(stream, piece.from),
               "a kernel stays on its card");
-      Queue(stream, [piece, unless] {
-        if (unless == nullptr || unless->halted == 0)
-          std::memcpy(piece.to, piece.from, piece.bytes);
-      });
+      Queue(stream, [piece] { std::memcpy(piece.to, piece.from, piece.bytes); });
     }
+  }
+
+  void Sum(Stream stream, std::span<const Summand> given, DType dtype) override {
+    ++log_.sums;
+    for (const auto& [memory, piece] : given) {
+      Require(MemoryOf(piece.to) == memory && MemoryOf(piece.from) == memory, "a term is local");
+    }
+    Queue(stream, [summands = std::vector(given.begin(), given.end()), dtype] {
+      Tensor sum(dtype, {static_cast<int64_t>(summands[0].piece.bytes / SizeOf(dtype))});
+      for (const Summand& summand : summands) {
+        const Tensor term = Tensor::View(sum.type(), summand.piece.from);
+        for (int64_t i = 0; i < sum.elements(); ++i) sum.Set(i, sum.At(i) + term.At(i));
+      }
+      for (const Summand& summand : summands) std::memcpy(summand.piece.to, sum.raw(), sum.bytes());
+    });
   }
 
   // Matches sends and receives as NCCL does: by the two ranks and by order alone.

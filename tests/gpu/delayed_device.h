@@ -17,6 +17,7 @@ struct DeviceLog {
   int engine_copies = 0;
   int exchanges = 0;
   int transfers = 0;
+  int sums = 0;
   int replays = 0;
   std::set<std::pair<int, int>> kernel_streams;
   bool abandoned = false;

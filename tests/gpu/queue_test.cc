@@ -95,12 +95,12 @@ class RandomPlan {
     for (int i = 0; i < count; ++i) {
       const int memory = AnyMemory();
       const int source = AnyMemory();
-      const Buffer to =
-          At(late && Below(2) ? Kind::kVariable : Kind::kArena, memory, Below(kCells));
+      const bool writes = late && memory != kHostMemory && Below(2);
+const Buffer to = At(writes ? Kind::kVariable : Kind::kArena, memory, Below(kCells));
       const auto any = [&](int in) {
         return At(Below(4) ? Kind::kArena : Kind::kVariable, in, Below(kCells));
       };
-      if (source != memory && Below(2)) {
+      if (source != memory && !writes && Below(2)) {
         Add({Instruction::Kind::kCopy, 0, memory, {}, {any(source)}, {to}});
       } else {
         AddKernel(to, any(memory), any(memory));
@@ -113,7 +113,7 @@ class RandomPlan {
     const auto run = [index, checks = a.kind == Kind::kFeed,
                       writes = to.kind == Kind::kVariable](const KernelArgs& args) {
       const auto* status = static_cast<const DeviceStatus*>(args.device);
-      if (writes && status != nullptr && status->halted != 0) return;
+      if (writes && status->halted != 0) return;
       // Every later check fails too, so that the earliest must be picked out.
       if (checks && *args.input<Cell>(0) <= index) throw InputError(std::to_string(index));
       *args.output<Cell>() = Mix(*args.input<Cell>(0), *args.input<Cell>(1), index);

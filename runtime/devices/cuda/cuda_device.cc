@@ -16,14 +16,10 @@ namespace {
 static_assert(sizeof(Status) <= sizeof(DeviceStatus) && offsetof(Status, halted) == 0 &&
               std::endian::native == std::endian::little);
 
-const uint32_t* HaltedFlag(const DeviceStatus* status) {
-  return reinterpret_cast<const uint32_t*>(status);
-}
-
 class CudaDevice final : public QueueDevice {
  public:
   CudaDevice(const std::vector<int>& ids, const GpuOptions& options)
-      : timeout_seconds_(options.timeout_seconds), ranks_(RanksOf(ids)) {
+      : timeout_seconds_(options.timeout_seconds), cards_(ids) {
     for (const int card : ids) {
       const OnCard on(card);
       size_t free = 0;
@@ -86,7 +82,7 @@ class CudaDevice final : public QueueDevice {
       return true;
     }
     cudaGetLastError();
-    if (nccl_) nccl_->ExpectHealthy();
+    for (const auto& [members, world] : worlds_) world.ExpectHealthy();
     return false;
   }
 
@@ -112,7 +108,7 @@ class CudaDevice final : public QueueDevice {
   void HaltIfAny(Stream stream, DeviceStatus* status,
                  std::span<const DeviceStatus> others) override {
     const OnCard on(CardOf(stream.memory));
-    LaunchHaltIfAny(Get(stream), reinterpret_cast<uint32_t*>(status), HaltedFlag(others.data()),
+    LaunchHaltIfAny(Get(stream), reinterpret_cast<uint32_t*>(status), reinterpret_cast<const uint32_t*>(others.data()),
                     static_cast<int>(others.size()), sizeof(DeviceStatus) / sizeof(uint32_t));
     Expect(cudaGetLastError(), "launching a kernel");
   }
@@ -130,7 +126,7 @@ class CudaDevice final : public QueueDevice {
            "queuing a copy");
   }
 
-  void Move(Stream stream, std::span<const Piece> pieces, const DeviceStatus* unless) override {
+  void Move(Stream stream, std::span<const Piece> pieces) override {
     const OnCard on(CardOf(stream.memory));
     while (!pieces.empty()) {
       MoveList moves;
@@ -140,14 +136,24 @@ class CudaDevice final : public QueueDevice {
         moves.bytes[moves.count] = pieces.front().bytes;
         pieces = pieces.subspan(1);
       }
-      LaunchMoves(Get(stream), moves, HaltedFlag(unless));
+      LaunchMoves(Get(stream), moves);
       Expect(cudaGetLastError(), "launching a copy");
     }
   }
 
   void Exchange(Stream stream, std::span<const Transfer> transfers) override {
     const OnCard on(CardOf(stream.memory));
-    World().Exchange(Get(stream), CardOf(stream.memory), PostingsOf(transfers, ranks_));
+    WorldOf(cards_).Exchange(Get(stream), CardOf(stream.memory), PostingsOf(transfers, RanksOf(cards_)));
+  }
+
+  void Sum(Stream stream, std::span<const Summand> summands, DType dtype) override {
+    const OnCard on(CardOf(stream.memory));
+    std::vector<int> cards;
+    for (const Summand& summand : summands) cards.push_back(CardOf(summand.memory));
+    const std::vector<int> ranks = RanksOf(cards);
+    std::map<int, std::vector<Piece>> pieces;
+    for (size_t i = 0; i < summands.size(); ++i) pieces[ranks[i]].push_back(summands[i].piece);
+    WorldOf(cards).Sum(Get(stream), CardOf(stream.memory), pieces, dtype);
   }
 
   std::function<void()> Capture(Stream origin, const std::function<void()>& enqueue) override {
@@ -182,7 +188,7 @@ class CudaDevice final : public QueueDevice {
 
   void Abandon() noexcept override {
     *abandoned_ = true;
-    if (nccl_) nccl_->Abort();
+    for (auto& [members, world] : worlds_) world.Abort();
   }
 
  private:
@@ -205,13 +211,14 @@ class CudaDevice final : public QueueDevice {
     return memory.events[event.index].get();
   }
 
-  NcclWorld& World() {
-    if (!nccl_) {
-      std::map<int, int> cards;
-      for (int memory = 0; memory < memories(); ++memory) cards[ranks_[memory]] = CardOf(memory);
-      nccl_.emplace(NcclWorld::NewId(), static_cast<int>(cards.size()), cards, timeout_seconds_);
-    }
-    return *nccl_;
+  // Each stage of a split model sums over cards of its own.
+  NcclWorld& WorldOf(const std::vector<int>& cards) {
+    const std::vector<int> ranks = RanksOf(cards);
+    std::map<int, int> members;
+    for (size_t i = 0; i < cards.size(); ++i) members[ranks[i]] = cards[i];
+    if (const auto known = worlds_.find(members); known != worlds_.end()) return known->second;
+    const int size = static_cast<int>(members.size());
+    return worlds_.try_emplace(members, NcclWorld::NewId(), size, members, timeout_seconds_).first->second;
   }
 
   static bool EnablePeerAccess(int card, int peer) {
@@ -239,11 +246,12 @@ class CudaDevice final : public QueueDevice {
   }
 
   double timeout_seconds_;
-  std::vector<int> ranks_;
+  std::vector<int> cards_;
   std::vector<Memory> memories_;
   std::map<int, KernelMaker> makers_;
   std::map<std::pair<int, int>, bool> peers_;
-  std::optional<NcclWorld> nccl_;
+  // By the card of each rank.
+  std::map<std::map<int, int>, NcclWorld> worlds_;
   std::shared_ptr<bool> abandoned_ = std::make_shared<bool>(false);
 };
 

@@ -19,8 +19,11 @@ struct MoveList {
   size_t bytes[kCapacity] = {};
 };
 
-// Does nothing while `halted` is given and not 0.
-void LaunchMoves(CUstream_st* stream, const MoveList& moves, const uint32_t* halted);
+void LaunchMoves(CUstream_st* stream, const MoveList& moves);
+
+// `sum` may be one of the terms.
+template <typename Float>
+void LaunchAdd(CUstream_st* stream, Float* sum, const Float* a, const Float* b, size_t count);
 
 // Sets `halted` if any of `count` flags, `stride` flags apart, is not 0.
 void LaunchHaltIfAny(CUstream_st* stream, uint32_t* halted, const uint32_t* flags, int count,

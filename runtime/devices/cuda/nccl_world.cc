@@ -2,13 +2,16 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
 
+#include "graphrun/runtime/devices/cuda/moves.h"
+
 namespace gr::cuda {
 namespace {
+
+constexpr const char* kQueuing = "queuing work between GPUs";
 
 // The library is hundreds of megabytes, and a run on one GPU has no use for it.
 void* Symbol(const char* name) {
@@ -29,6 +32,7 @@ void* Symbol(const char* name) {
   decltype(&nccl##name) const name = reinterpret_cast<decltype(&nccl##name)>(Symbol("nccl" #name))
 
 struct Functions {
+  GRAPHRUN_NCCL_FUNCTION(AllReduce);
   GRAPHRUN_NCCL_FUNCTION(CommAbort);
   GRAPHRUN_NCCL_FUNCTION(CommGetAsyncError);
   GRAPHRUN_NCCL_FUNCTION(CommInitRankConfig);
@@ -62,6 +66,19 @@ void InGroup(const char* doing, const std::function<void()>& post) {
     throw;
   }
   Expect(Nccl().GroupEnd(), doing);
+}
+
+// Returns where the sum of one card's pieces will be.
+template <typename Float>
+const void* AddPieces(cudaStream_t stream, const std::vector<Piece>& pieces) {
+  const void* sum = pieces[0].from;
+  for (const Piece& piece : std::span(pieces).subspan(1)) {
+    LaunchAdd(stream, static_cast<Float*>(pieces[0].to), static_cast<const Float*>(sum),
+              static_cast<const Float*>(piece.from), piece.bytes / sizeof(Float));
+    cuda::Expect(cudaGetLastError(), kQueuing);
+    sum = pieces[0].to;
+  }
+  return sum;
 }
 
 }  // namespace
@@ -103,11 +120,8 @@ NcclWorld::~NcclWorld() {
 }
 
 void NcclWorld::Exchange(cudaStream_t stream, int card, std::span<const Posting> postings) {
-  std::vector<int> posting_ranks;
-  for (const auto& [number, rank] : ranks_) {
-    if (std::ranges::count(postings, number, &Posting::rank) > 0) posting_ranks.push_back(number);
-  }
-  Group(stream, card, posting_ranks, [&] {
+  Fork(stream, card);
+  Post([&] {
     for (const Posting& posting : postings) {
       if (!ranks_.contains(posting.rank)) continue;
       const Rank& rank = ranks_.at(posting.rank);
@@ -115,27 +129,59 @@ void NcclWorld::Exchange(cudaStream_t stream, int card, std::span<const Posting>
         return function(posting.data, posting.bytes, ncclUint8, posting.peer, rank.comm,
                         rank.stream.get());
       };
-      Expect(posting.is_send ? post(Nccl().Send) : post(Nccl().Recv), "queuing a transfer");
+      Expect(posting.is_send ? post(Nccl().Send) : post(Nccl().Recv), kQueuing);
     }
   });
+  Join(stream);
 }
 
-void NcclWorld::Group(cudaStream_t stream, int card, const std::vector<int>& ranks,
-                      const std::function<void()>& post) {
-  constexpr const char* kDoing = "queuing work between GPUs";
+void NcclWorld::Sum(cudaStream_t stream, int card, const std::map<int, std::vector<Piece>>& pieces,
+                    DType dtype) {
+  Fork(stream, card);
+  std::map<int, const void*> terms;
+  for (const auto& [number, rank] : ranks_) {
+    const OnCard on(rank.card);
+    const auto add = dtype == kFloat32 ? AddPieces<float> : AddPieces<double>;
+    terms[number] = add(rank.stream.get(), pieces.at(number));
+  }
+  Post([&] {
+    for (const auto& [number, rank] : ranks_) {
+      const Piece& first = pieces.at(number)[0];
+      Expect(Nccl().AllReduce(terms[number], first.to, first.bytes / SizeOf(dtype),
+                              dtype == kFloat32 ? ncclFloat32 : ncclFloat64, ncclSum, rank.comm,
+                              rank.stream.get()),
+             kQueuing);
+    }
+  });
+  for (const auto& [number, rank] : ranks_) {
+    const OnCard on(rank.card);
+    const std::vector<Piece>& own = pieces.at(number);
+    for (const Piece& piece : std::span(own).subspan(1)) {
+      cuda::Expect(cudaMemcpyAsync(piece.to, own[0].to, piece.bytes, cudaMemcpyDefault, rank.stream.get()), kQueuing);
+    }
+  }
+  Join(stream);
+}
+
+void NcclWorld::Fork(cudaStream_t stream, int card) {
   const OwnedEvent ready = NewEvent(card);
-  cuda::Expect(cudaEventRecord(ready.get(), stream), kDoing);
-  for (const int number : ranks) {
-    cuda::Expect(cudaStreamWaitEvent(ranks_.at(number).stream.get(), ready.get()), kDoing);
+  cuda::Expect(cudaEventRecord(ready.get(), stream), kQueuing);
+  for (const auto& [number, rank] : ranks_) {
+    cuda::Expect(cudaStreamWaitEvent(rank.stream.get(), ready.get()), kQueuing);
   }
-  InGroup(kDoing, post);
+}
+
+void NcclWorld::Join(cudaStream_t stream) {
+  for (const auto& [number, rank] : ranks_) {
+    cuda::Expect(cudaEventRecord(rank.event.get(), rank.stream.get()), kQueuing);
+    cuda::Expect(cudaStreamWaitEvent(stream, rank.event.get()), kQueuing);
+  }
+}
+
+void NcclWorld::Post(const std::function<void()>& post) const {
+  InGroup(kQueuing, post);
   // Until then, NCCL's own thread may not have queued the kernels.
-  Settle(kDoing);
-  for (const int number : ranks) {
-    const Rank& rank = ranks_.at(number);
-    cuda::Expect(cudaEventRecord(rank.event.get(), rank.stream.get()), kDoing);
-    cuda::Expect(cudaStreamWaitEvent(stream, rank.event.get()), kDoing);
-  }
+  Settle(kQueuing);
 }
 
 void NcclWorld::ExpectHealthy() const { IsSettled("moving values between GPUs"); }

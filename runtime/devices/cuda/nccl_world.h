@@ -29,6 +29,9 @@ class NcclWorld {
   // belongs to `card`.
   void Exchange(cudaStream_t stream, int card, std::span<const Posting> postings);
 
+  // The same for NCCL's all-reduce, with at least one piece for each of this process's ranks.
+  void Sum(cudaStream_t stream, int card, const std::map<int, std::vector<Piece>>& pieces, DType dtype);
+
   // Throws if a rank has met an error since its work was queued.
   void ExpectHealthy() const;
   // Ends the kernels that are waiting for a peer. Does not wait.
@@ -42,9 +45,10 @@ class NcclWorld {
     OwnedEvent event;
   };
 
-  // Calls `post` within a group, with the stream of each of `ranks` between the work on `stream`.
-  void Group(cudaStream_t stream, int card, const std::vector<int>& ranks,
-             const std::function<void()>& post);
+  // Each rank works on a stream of its own, which these put after and before the work on `stream`.
+  void Fork(cudaStream_t stream, int card);
+  void Join(cudaStream_t stream);
+  void Post(const std::function<void()>& post) const;
   // The communicators do not block, so that each wait can have a deadline.
   void Settle(const char* doing) const;
   bool IsSettled(const char* doing) const;

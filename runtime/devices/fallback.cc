@@ -1,0 +1,20 @@
+#include "graphrun/runtime/devices/fallback.h"
+
+#include "graphrun/graph/kernel.h"
+#include "graphrun/ops/gpu_support.h"
+
+namespace gr {
+
+std::map<std::string, int> CpuFallbacks(const GraphDef& placed) {
+  std::map<std::string, int> counts;
+  for (const Node& node : placed.nodes) {
+    if (node.device < 0 || !placed.placement->devices[node.device].is_gpu()) continue;
+    // An op without a CPU kernel is a view, or is replaced before it runs.
+    if (CpuKernels().Has(node.op->name) && !HasGpuKernel(OpContext(placed, node))) {
+      ++counts[node.op->name];
+    }
+  }
+  return counts;
+}
+
+}  // namespace gr

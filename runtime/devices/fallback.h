@@ -1,0 +1,14 @@
+// Not part of the public API.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "graphrun/graph/graph_def.h"
+
+namespace gr {
+
+// By op, how many nodes are placed on a GPU but would run on the CPU. Needs no GPU.
+std::map<std::string, int> CpuFallbacks(const GraphDef& placed);
+
+}  // namespace gr

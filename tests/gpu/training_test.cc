@@ -1,0 +1,289 @@
+// Whole sessions. Each test runs on the GPUs if there are any, and always on the test device.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "graphrun/graph/autodiff.h"
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/graph_file.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/ops/nn/nn.h"
+#include "graphrun/ops/ops.h"
+#include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/devices/fallback.h"
+#include "graphrun/runtime/session.h"
+#include "tests/gpu/delayed_device.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+
+namespace gr::testing {
+namespace {
+
+// A user's op, which has a kernel on the CPU alone. It doubles its input, and refuses one above 50.
+const OpFamily kOps({{
+    .name = "DoubleOnCpu",
+    .infer = [](const OpContext& c) { return std::vector{c.input(0)}; },
+    .gradient = [](const GradientContext& c) { return std::vector{c.gradient() * 2}; },
+}});
+
+Kernel MakeDouble(const OpContext& context) {
+  return {[count = context.output().shape.elements()](const KernelArgs& args) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (args.input<float>(0)[i] > 50) Fail("{} is too large", args.input<float>(0)[i]);
+      args.output<float>()[i] = 2 * args.input<float>(0)[i];
+    }
+  }};
+}
+const KernelFamily kKernels(CpuKernels(), {{"DoubleOnCpu", MakeDouble}});
+
+// Has dropout, Adam, a convolution and two stages, and is quick on a CPU.
+Graph SmallModel(bool falls_back = false) {
+  Graph g;
+  const auto twice = [&](const Value& x) { return falls_back ? g.Add("DoubleOnCpu", {x}) : x * 2; };
+  const Value labels = g.Input("labels", kInt64, {kBatch});
+  Value x = twice(g.Input("x", kFloat32, {kBatch, 6, 6, 2}));
+  x = nn::Flatten(MaxPool(Relu(nn::Conv2D("conv", x, 4, 3))));
+  x = Dropout(twice(Tanh(nn::Dense("hidden", x, 12))), 0.25);
+  {
+    const OnSplitDevice second(g, 1);
+    x = nn::Dense("out", x, 5);
+  }
+  nn::Adam({.rate = 0.01}).Minimize(g.Metric("loss", nn::CrossEntropy(x, labels)));
+  g.Output("logits", x);
+  return g;
+}
+
+Feeds Batch(int number, int64_t rows = 13) {
+  Tensor x(kFloat32, {rows, 6, 6, 2});
+  Tensor labels(kInt64, {rows});
+  for (int64_t i = 0; i < x.elements(); ++i) x.Set(i, std::sin(0.37 * i + number));
+  for (int64_t i = 0; i < rows; ++i) labels.Set(i, (i * 3 + number) % 5);
+  return {{"x", x}, {"labels", labels}};
+}
+
+// Overlapped steps, enough for each slot to be captured and replayed. One batch leaves towers empty.
+TensorMap Trained(Session session) {
+  std::vector<Feeds> batches;
+  for (int step = 0; step < 8; ++step) batches.push_back(Batch(step, step == 5 ? 2 : 13));
+  std::vector<double> losses;
+  session.StartTrain(batches[0]);
+  for (size_t next = 1; next <= batches.size(); ++next) {
+    if (next < batches.size()) session.StartTrain(batches[next]);
+    losses.push_back(session.FinishTrain().at("loss").value);
+  }
+  TensorMap outcome = session.Weights();
+  outcome["losses"] = Tensor::Of({std::ssize(losses)}, losses);
+  return outcome;
+}
+
+double Distance(const Tensor& a, const Tensor& b) {
+  EXPECT_EQ(a.shape(), b.shape());
+  double squares = 0;
+  for (int64_t i = 0; i < a.elements(); ++i) squares += std::pow(a.At(i) - b.At(i), 2);
+  return std::sqrt(squares);
+}
+
+void ExpectWithinRounding(const TensorMap& got, const TensorMap& expected) {
+  ASSERT_EQ(got.size(), expected.size());
+  for (const auto& [name, value] : expected) {
+    EXPECT_LE(Distance(got.at(name), value), 1e-4 * Distance(value, Tensor(value.type()))) << name;
+  }
+}
+
+// The parameter says whether the GPUs are real.
+class Training : public ::testing::TestWithParam<bool> {
+ protected:
+  void SetUp() override {
+    if (GetParam() && FindGpus().gpus.empty()) GTEST_SKIP() << FindGpus().why_none;
+  }
+
+  // Memories take the machine's GPUs in turn. The test device has three.
+  Session Open(const Graph& graph, int memories, SessionOptions options = {}) {
+    std::vector<std::string> ids;
+    device_ = {.cards = {}, .seed = device_.seed + 1};
+    for (int memory = 0; memory < memories; ++memory) {
+      const int card =
+          GetParam() ? FindGpus().gpus[memory % FindGpus().gpus.size()].id : memory % 3;
+      device_.cards.push_back(card);
+      ids.push_back(std::to_string(card));
+    }
+    options.devices = "gpu:" + Join(ids, ",");
+    if (GetParam()) return Session(graph, options);
+    return {graph, options, MakeDelayedBackend(device_, options.gpu)};
+  }
+
+  void FollowReference(const std::string& model, int towers) {
+    SCOPED_TRACE(fmt::format("{} on {} towers", model, towers));
+    const std::string stem = SourcePath("tests/reference/" + model);
+    const TensorMap rows = ReadSafetensors(SourcePath("tests/reference/rows300.safetensors"));
+    const TensorMap start = ReadSafetensors(stem + ".start.safetensors");
+    Session session = Open(Load(SourcePath("examples/graphs/" + model + ".pbtxt")), towers);
+    session.SetWeights(start);
+    int64_t row = 0;
+    for (const nlohmann::json& step : nlohmann::json::parse(ReadFile(stem + ".steps.json"))) {
+      const int64_t count = step["weight"];
+      const double loss = step["loss"];
+      session.set_epoch(row / 300);
+      const Metrics metrics = session.Train({{"images", rows.at("images").Rows(row % 300, count)},
+                                             {"labels", rows.at("labels").Rows(row % 300, count)}});
+      EXPECT_NEAR(metrics.at("loss").value, loss, 1e-4 * loss) << step;
+      EXPECT_NEAR(metrics.at("accuracy").value, step["accuracy"].get<double>(), 1e-9) << step;
+      EXPECT_EQ(metrics.at("loss").weight, count);
+      row += count;
+    }
+    EXPECT_EQ(row, 600);
+    const TensorMap got = session.Weights();
+    for (const auto& [name, end] : ReadSafetensors(stem + ".end.safetensors")) {
+      EXPECT_LE(Distance(got.at(name), end), 1e-2 * Distance(end, start.at(name))) << name;
+    }
+  }
+
+  // After three good steps, so that the bad one and the one behind it are replayed graphs.
+  template <typename E>
+  void ExpectHarmlessFailure(const Graph& graph, const Feeds& bad,
+                             std::initializer_list<const char*> message) {
+    for (const int memories : {1, 3}) {
+      SCOPED_TRACE(memories);
+      Session session = Open(graph, memories, {.towers = 3});
+      Session unharmed = Open(graph, memories, {.towers = 3});
+      for (int step = 0; step < 3; ++step) {
+        session.Train(Batch(step));
+        unharmed.Train(Batch(step));
+      }
+      const Feeds good = Batch(3);
+      session.StartTrain(bad);
+      session.StartTrain(good);
+      EXPECT_TRUE(Refuses<E>([&] { session.FinishTrain(); }, message));
+      EXPECT_TRUE(session.Weights() == unharmed.Weights());
+      // This shows the optimizer's state, and the copies in the other memories.
+      EXPECT_TRUE(Trained(std::move(session)) == Trained(std::move(unharmed)));
+    }
+  }
+
+  DelayedDeviceOptions device_;
+};
+
+TEST_P(Training, FollowsTheMlpReference) {
+  for (const int towers : {1, 4}) FollowReference("mnist_mlp", towers);
+}
+
+TEST_P(Training, FollowsTheCnnReference) {
+  for (const int towers : {1, 4}) FollowReference("fashion_cnn", towers);
+}
+
+TEST_P(Training, AgreesWithTheCpu) {
+  const Graph graph = SmallModel();
+  ExpectWithinRounding(Trained(Open(graph, 1)), Trained(Session(graph, {.devices = "cpu:0"})));
+}
+
+TEST_P(Training, FetchesSmallAndLargeResults) {
+  const Graph graph = SmallModel();
+  Session cpu(graph, {.devices = "cpu:0"});
+  Session gpu = Open(graph, 2);
+  for (const int64_t rows : {1, 5000, 5000, 5000}) {
+    const Feeds batch = Batch(static_cast<int>(rows), rows);
+    ExpectWithinRounding(gpu.Run(batch), cpu.Run(batch));
+  }
+}
+
+TEST_P(Training, HasTheSameBitsOnAnyLayout) {
+  const Graph graph = SmallModel();
+  const TensorMap expected = Trained(Open(graph, 1, {.towers = 4}));
+  const auto same = [&](int memories, const PlacerOptions& placer, const GpuOptions& gpu = {}) {
+    return Trained(Open(graph, memories, {.towers = 4, .placer = placer, .gpu = gpu})) == expected;
+  };
+  EXPECT_TRUE(same(1, {}, {.capture = false}));
+  EXPECT_TRUE(same(1, {}, {.streams = 1}));
+  for (const int memories : {2, 3, 4}) EXPECT_TRUE(same(memories, {})) << memories;
+  EXPECT_TRUE(same(4, {}, {.capture = false}));
+  EXPECT_TRUE(same(4, {.routing = Routing::kHierarchical}));
+  EXPECT_TRUE(same(4, {.routing = Routing::kOneDevice}));
+  EXPECT_TRUE(same(4, {.bucket_bytes = 100}));
+  EXPECT_TRUE(same(4, {.shard_optimizer = true}));
+  EXPECT_TRUE(same(3, {}, {.links = GpuLinks::kPeer}));
+  EXPECT_TRUE(same(3, {}, {.links = GpuLinks::kHost}));
+}
+
+TEST_P(Training, HasTheSameBitsInAPipeline) {
+  const Graph graph = SmallModel();
+  const TensorMap whole = Trained(Open(graph, 1, {.towers = 2, .micro_batches = 3}));
+  EXPECT_TRUE(Trained(Open(graph, 4, {.devices_per_split = 2, .micro_batches = 3})) == whole);
+}
+
+TEST_P(Training, HasTheSameBitsThroughNccl) {
+  const Graph graph = SmallModel();
+  const TensorMap expected = Trained(Open(graph, 1, {.towers = 3}));
+  for (const bool capture : {false, true}) {
+    const GpuOptions gpu = {.capture = capture, .links = GpuLinks::kNccl, .timeout_seconds = 20};
+    EXPECT_TRUE(Trained(Open(graph, 3, {.gpu = gpu})) == expected) << capture;
+    // Each round of a collective is one group.
+    if (!GetParam()) {
+      EXPECT_GT(device_.log->transfers, 2 * device_.log->exchanges);
+    }
+  }
+}
+
+TEST_P(Training, NcclsOwnSumAgreesWithinRounding) {
+  const Graph graph = SmallModel();
+  const SessionOptions options = {.placer = {.routing = Routing::kNccl},
+                                  .gpu = {.timeout_seconds = 20}};
+  ExpectWithinRounding(Trained(Open(graph, 4, options)), Trained(Open(graph, 1, {.towers = 4})));
+}
+
+TEST_P(Training, FailsHarmlesslyOnABadLabel) {
+  Feeds bad = Batch(9);
+  bad[1].value.Set(11, 77);
+  ExpectHarmlessFailure<InputError>(SmallModel(), bad, {"step 4", "77"});
+}
+
+TEST_P(Training, FailsHarmlesslyOnNaN) {
+  Feeds bad = Batch(9);
+  for (int64_t i = 12 * 72; i < 13 * 72; ++i) bad[0].value.Set(i, NAN);
+  ExpectHarmlessFailure<NumericsError>(SmallModel(), bad, {"step 4", "NaN"});
+}
+
+TEST_P(Training, FailsHarmlesslyInAnOpOnTheCpu) {
+  Feeds bad = Batch(9);
+  bad[0].value.Set(900, 51);
+  ExpectHarmlessFailure<InputError>(SmallModel(true), bad, {"DoubleOnCpu", "51 is too large"});
+}
+
+TEST_P(Training, FallsBackToTheCpu) {
+  const TensorMap native = Trained(Open(SmallModel(), 2));
+  ExpectWithinRounding(Trained(Open(SmallModel(true), 2)), native);
+  if (!GetParam()) {
+    EXPECT_GT(device_.log->host_calls, 0);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(OnGpu, Training, ::testing::Values(true));
+INSTANTIATE_TEST_SUITE_P(OnTestDevice, Training, ::testing::Values(false));
+
+TEST(OnGpu, RefusesAPlanBeyondItsMemory) {
+  if (FindGpus().gpus.empty()) GTEST_SKIP() << FindGpus().why_none;
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch, 1});
+  g.Output("y", ReduceSum(MatMul(x, x, {.transpose_b = true}), {1}));
+  Session session(g, {.devices = fmt::format("gpu:{}", FindGpus().gpus[0].id)});
+  EXPECT_TRUE(Refuses([&] { session.Run({{"x", Tensor(kFloat32, {1 << 19, 1})}}); },
+                      {"out of memory", "1.0 TiB", "are needed"}));
+  EXPECT_EQ(session.Run({{"x", Tensor::Of<float>({2, 1}, {1, 2})}}).at("y").ToDoubles(),
+            (std::vector<double>{3, 6}));
+}
+
+TEST(CpuFallbacks, NamesTheOpsThatHaveNoGpuKernel) {
+  const auto fallbacks = [](const Graph& graph, const char* devices) {
+    return CpuFallbacks(PlaceFor(graph, {.devices = devices}));
+  };
+  using Counts = std::map<std::string, int>;
+  EXPECT_EQ(fallbacks(SmallModel(true), "gpu:0-2"), (Counts{{"DoubleOnCpu", 6}}));
+  EXPECT_EQ(fallbacks(SmallModel(true), "cpu:0-2"), Counts{});
+  for (const std::string model : {"mnist_mlp", "fashion_cnn", "wide_cnn"}) {
+    EXPECT_EQ(fallbacks(Load(SourcePath("examples/graphs/" + model + ".pbtxt")), "gpu:0-3"), Counts{});
+  }
+}
+
+}  // namespace
+}  // namespace gr::testing
