@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kMaxListedDevices = 4096;
 // In the order of the enum.
-constexpr std::array<std::string_view, 3> kRoutings = {"sliced", "hierarchical", "one-device"};
+constexpr std::array<std::string_view, 4> kRoutings = {"sliced", "hierarchical", "one-device",
+                                                       "nccl"};
 
 [[noreturn]] void RefuseList(const std::string& text, const std::string& cause) {
   Fail("bad device list '{}': {}; expected one such as 'cpu:0-3' or 'gpu:0,2'", text, cause);
@@ -33,7 +34,7 @@ std::string ToString(Routing routing) { return std::string(kRoutings[static_cast
 Routing ParseRouting(std::string_view text) {
   const auto found = std::ranges::find(kRoutings, text);
   if (found == kRoutings.end()) {
-    Fail("expected the routing 'sliced', 'hierarchical' or 'one-device', got '{}'", text);
+    Fail("expected the routing 'sliced', 'hierarchical', 'one-device' or 'nccl', got '{}'", text);
   }
   return static_cast<Routing>(found - kRoutings.begin());
 }

@@ -10,14 +10,15 @@
 
 namespace gr {
 
-// How sums travel between memories. The bits are the same for all three.
+// How sums travel between memories. The bits are the same for the first three.
 enum class Routing : uint8_t {
   kSliced,        // Each device adds one slice, and hands it to the others.
   kHierarchical,  // Two leaders each add a half of the towers, and pass the total back to it.
   kOneDevice,     // The first device adds everything.
+  kNccl,          // NCCL's own all-reduce, whose rounding depends on the layout.
 };
 
-// "sliced", "hierarchical" or "one-device".
+// "sliced", "hierarchical", "one-device" or "nccl".
 std::string ToString(Routing routing);
 Routing ParseRouting(std::string_view text);
 
@@ -28,8 +29,8 @@ enum class VariableHome : uint8_t {
   kPs,        // Once, each on the least-loaded device of the cluster's ps job.
 };
 
-// How the placer works, beyond the numbers in a Layout. Only a cluster, by way of the default
-// number of towers, can change a result's bits.
+// How the placer works, beyond the numbers in a Layout. Only Routing::kNccl, and a cluster by way
+// of the default number of towers, can change a result's bits.
 struct PlacerOptions {
   // Places for these machines, not for Layout::devices.
   std::optional<ClusterSpec> cluster;

@@ -177,6 +177,11 @@ class Lowering {
   }
 
   std::vector<Values> AllReduce(Routing routing) {
+    const Node& first = members_[0].node;
+    if (routing == Routing::kNccl &&
+        !(first.attrs.GetString("reduction") == "sum" && IsFloat(first.types[0].dtype))) {
+      routing = Routing::kSliced;
+    }
     Partials partials = LocalPartials();
     std::vector<int64_t> offsets = {0};
     for (const TensorType& type : members_[0].node.types) {
@@ -193,7 +198,9 @@ class Lowering {
       for (ValueId& tensor : part.tensors) tensor = Piece(part.member, tensor, 0, 1, true);
       part.tensors = {Concat(part.member, "pack", part.tensors)};
     }
-    const Values packs = routing == Routing::kSliced ? BySlices(partials) : ByLeaders(partials);
+    const Values packs = routing == Routing::kSliced ? BySlices(partials)
+                         : routing == Routing::kNccl ? ByNccl(partials)
+                                                     : ByLeaders(partials);
     std::vector<Values> results(count());
     for (int m = 0; m < count(); ++m) {
       for (size_t i = 0; i + 1 < offsets.size(); ++i) {
@@ -204,7 +211,7 @@ class Lowering {
     return results;
   }
 
-  // These two return the total pack for each member.
+  // These three return the total pack for each member.
   Values BySlices(const Partials& partials) {
     // Two members swap whole packs: as many bytes as by slices, in one round.
     if (count() == 2) return {Combine(partials, 0).tensors[0], Combine(partials, 1).tensors[0]};
@@ -212,6 +219,15 @@ class Lowering {
     for (int m = 0; m < count(); ++m) slices[m] = CombinePieces(partials, m, count(), true, m);
     Values packs(count());
     for (int m = 0; m < count(); ++m) packs[m] = Concat(m, "gather", slices);
+    return packs;
+  }
+
+  Values ByNccl(const Partials& partials) {
+    Values terms;
+    for (const Partial& part : partials) terms.push_back(part.tensors[0]);
+    const int sum = Add(0, "nccl", "NcclSum", std::move(terms)).node;
+    Values packs(count());
+    for (int i = 0; i < std::ssize(partials); ++i) packs[partials[i].member] = {sum, i};
     return packs;
   }
 

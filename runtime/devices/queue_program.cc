@@ -235,9 +235,10 @@ class ProgramBuilder {
       }
     }
     const DType dtype = plan_.graph.type({instruction.node}).dtype;
-    return AddTask(0, kCommunication, after, [device = device_, summands, dtype](Stream stream, int slot) {
-      device->Sum(stream, summands[slot], dtype);
-    });
+    return AddTask(0, kCommunication, after,
+                   [device = device_, summands, dtype](Stream stream, int slot) {
+                     device->Sum(stream, summands[slot], dtype);
+                   });
   }
 
   int AddEngineCopy(int memory, Lane lane, const std::vector<int>& after,

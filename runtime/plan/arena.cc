@@ -126,7 +126,12 @@ class ArenaAssigner {
       const Node& node = plan_.graph.nodes[instruction.node];
       Lane* lane = &lanes_[{instruction.memory, node.device, node.tower}];
       ForEachArenaBuffer(instruction, [&](const Buffer& buffer) {
-        if (buffer.index == std::ssize(blocks_)) blocks_.push_back({lane, buffer.bytes});
+        if (buffer.index == std::ssize(blocks_)) {
+          // Only a kSum has outputs in other memories than its own.
+          const bool is_own = buffer.memory == instruction.memory;
+          blocks_.push_back(
+              {is_own ? lane : &lanes_[{buffer.memory, node.device, node.tower}], buffer.bytes});
+        }
         Block& block = blocks_[buffer.index];
         block.last_use = std::max(block.last_use, block.lane == lane ? i : kForever);
       });

@@ -32,7 +32,8 @@ struct Buffer {
 struct Instruction {
   enum class Kind : uint8_t {
     kKernel,
-    kCopy,    // From inputs[0] to outputs[0], in another memory.
+    kCopy,  // From inputs[0] to outputs[0], in another memory.
+    kSum,   // Gives each outputs[k], in the memory of inputs[k], the sum of all inputs. GPUs only.
     kCommit,  // Comes after all that may fail, and before every write to a variable. Has no work.
   };
 

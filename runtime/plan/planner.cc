@@ -70,7 +70,8 @@ class InstructionWriter {
     if (const std::optional<Buffer> source = SourceBuffer(n)) {
       buffers_[n] = {*source};
     } else if (const OpContext context(graph_, node); NeedsKernel(context)) {
-      WriteKernel(n, context);
+      const bool on_gpu = node.device >= 0 && graph_.placement->devices[node.device].is_gpu();
+      on_gpu&& node.Is("NcclSum") ? WriteSum(n) : WriteKernel(n, context);
     } else if (const auto offset = ViewOffset(context); offset && context.output().bytes() > 0) {
       // It stays in its input's memory, so that only the part that is used gets copied.
       buffers_[n] = {ViewInto(BufferOf(node.inputs[0]), *offset, context.output())};
@@ -138,6 +139,23 @@ class InstructionWriter {
         return std::get<Buffer::Kind>(copy.first) == Buffer::Kind::kVariable;
       });
     }
+  }
+
+  void WriteSum(int n) {
+    const Node& node = graph_.nodes[n];
+    Instruction instruction{.kind = Instruction::Kind::kSum,
+                            .node = n,
+                            .memory = graph_.memory(node),
+                            .after = done_after_[n]};
+    for (const ValueId input : node.inputs) {
+      instruction.inputs.push_back(Reach(input, n, graph_.memory(graph_.producer(input))));
+    }
+    for (const Buffer& input : instruction.inputs) {
+      instruction.outputs.push_back(NewBlock(input.memory, input.bytes));
+    }
+    buffers_[n] = instruction.outputs;
+    done_after_[n] = {static_cast<int>(plan_.instructions.size())};
+    plan_.instructions.push_back(std::move(instruction));
   }
 
   // The value's buffer in `memory`, copied there for node `user` if need be.

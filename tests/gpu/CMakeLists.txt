@@ -1,4 +1,6 @@
 graphrun_add_tests(gpu .)
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(gpu_tests PRIVATE nlohmann_json::nlohmann_json)
 
 # Stands in for the NVIDIA driver, to test what is said about an old or broken one.
 add_library(fake_driver SHARED fake_driver/driver.cc)

@@ -96,7 +96,7 @@ class RandomPlan {
       const int memory = AnyMemory();
       const int source = AnyMemory();
       const bool writes = late && memory != kHostMemory && Below(2);
-const Buffer to = At(writes ? Kind::kVariable : Kind::kArena, memory, Below(kCells));
+      const Buffer to = At(writes ? Kind::kVariable : Kind::kArena, memory, Below(kCells));
       const auto any = [&](int in) {
         return At(Below(4) ? Kind::kArena : Kind::kVariable, in, Below(kCells));
       };

@@ -63,7 +63,8 @@ Feeds Batch(int number, int64_t rows = 13) {
   return {{"x", x}, {"labels", labels}};
 }
 
-// Overlapped steps, enough for each slot to be captured and replayed. One batch leaves towers empty.
+// Overlapped steps, enough for each slot to be captured and replayed. One batch leaves towers
+// empty.
 TensorMap Trained(Session session) {
   std::vector<Feeds> batches;
   for (int step = 0; step < 8; ++step) batches.push_back(Batch(step, step == 5 ? 2 : 13));
@@ -267,8 +268,11 @@ TEST(OnGpu, RefusesAPlanBeyondItsMemory) {
   const Value x = g.Input("x", kFloat32, {kBatch, 1});
   g.Output("y", ReduceSum(MatMul(x, x, {.transpose_b = true}), {1}));
   Session session(g, {.devices = fmt::format("gpu:{}", FindGpus().gpus[0].id)});
-  EXPECT_TRUE(Refuses([&] { session.Run({{"x", Tensor(kFloat32, {1 << 19, 1})}}); },
-                      {"out of memory", "1.0 TiB", "are needed"}));
+  EXPECT_TRUE(Refuses(
+      [&] {
+        session.Run({{"x", Tensor(kFloat32, {1 << 19, 1})}});
+      },
+      {"out of memory", "1.0 TiB", "are needed"}));
   EXPECT_EQ(session.Run({{"x", Tensor::Of<float>({2, 1}, {1, 2})}}).at("y").ToDoubles(),
             (std::vector<double>{3, 6}));
 }
@@ -281,7 +285,8 @@ TEST(CpuFallbacks, NamesTheOpsThatHaveNoGpuKernel) {
   EXPECT_EQ(fallbacks(SmallModel(true), "gpu:0-2"), (Counts{{"DoubleOnCpu", 6}}));
   EXPECT_EQ(fallbacks(SmallModel(true), "cpu:0-2"), Counts{});
   for (const std::string model : {"mnist_mlp", "fashion_cnn", "wide_cnn"}) {
-    EXPECT_EQ(fallbacks(Load(SourcePath("examples/graphs/" + model + ".pbtxt")), "gpu:0-3"), Counts{});
+    EXPECT_EQ(fallbacks(Load(SourcePath("examples/graphs/" + model + ".pbtxt")), "gpu:0-3"),
+              Counts{});
   }
 }
 

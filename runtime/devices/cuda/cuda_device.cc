@@ -108,7 +108,8 @@ class CudaDevice final : public QueueDevice {
   void HaltIfAny(Stream stream, DeviceStatus* status,
                  std::span<const DeviceStatus> others) override {
     const OnCard on(CardOf(stream.memory));
-    LaunchHaltIfAny(Get(stream), reinterpret_cast<uint32_t*>(status), reinterpret_cast<const uint32_t*>(others.data()),
+    LaunchHaltIfAny(Get(stream), reinterpret_cast<uint32_t*>(status),
+                    reinterpret_cast<const uint32_t*>(others.data()),
                     static_cast<int>(others.size()), sizeof(DeviceStatus) / sizeof(uint32_t));
     Expect(cudaGetLastError(), "launching a kernel");
   }
@@ -143,7 +144,8 @@ class CudaDevice final : public QueueDevice {
 
   void Exchange(Stream stream, std::span<const Transfer> transfers) override {
     const OnCard on(CardOf(stream.memory));
-    WorldOf(cards_).Exchange(Get(stream), CardOf(stream.memory), PostingsOf(transfers, RanksOf(cards_)));
+    WorldOf(cards_).Exchange(Get(stream), CardOf(stream.memory),
+                             PostingsOf(transfers, RanksOf(cards_)));
   }
 
   void Sum(Stream stream, std::span<const Summand> summands, DType dtype) override {
@@ -218,7 +220,8 @@ class CudaDevice final : public QueueDevice {
     for (size_t i = 0; i < cards.size(); ++i) members[ranks[i]] = cards[i];
     if (const auto known = worlds_.find(members); known != worlds_.end()) return known->second;
     const int size = static_cast<int>(members.size());
-    return worlds_.try_emplace(members, NcclWorld::NewId(), size, members, timeout_seconds_).first->second;
+    return worlds_.try_emplace(members, NcclWorld::NewId(), size, members, timeout_seconds_)
+        .first->second;
   }
 
   static bool EnablePeerAccess(int card, int peer) {

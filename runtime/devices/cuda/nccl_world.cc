@@ -157,7 +157,9 @@ void NcclWorld::Sum(cudaStream_t stream, int card, const std::map<int, std::vect
     const OnCard on(rank.card);
     const std::vector<Piece>& own = pieces.at(number);
     for (const Piece& piece : std::span(own).subspan(1)) {
-      cuda::Expect(cudaMemcpyAsync(piece.to, own[0].to, piece.bytes, cudaMemcpyDefault, rank.stream.get()), kQueuing);
+      cuda::Expect(
+          cudaMemcpyAsync(piece.to, own[0].to, piece.bytes, cudaMemcpyDefault, rank.stream.get()),
+          kQueuing);
     }
   }
   Join(stream);

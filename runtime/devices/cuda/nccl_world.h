@@ -30,7 +30,8 @@ class NcclWorld {
   void Exchange(cudaStream_t stream, int card, std::span<const Posting> postings);
 
   // The same for NCCL's all-reduce, with at least one piece for each of this process's ranks.
-  void Sum(cudaStream_t stream, int card, const std::map<int, std::vector<Piece>>& pieces, DType dtype);
+  void Sum(cudaStream_t stream, int card, const std::map<int, std::vector<Piece>>& pieces,
+           DType dtype);
 
   // Throws if a rank has met an error since its work was queued.
   void ExpectHealthy() const;
