@@ -266,15 +266,17 @@ TEST(OnGpu, RefusesAPlanBeyondItsMemory) {
   if (FindGpus().gpus.empty()) GTEST_SKIP() << FindGpus().why_none;
   Graph g;
   const Value x = g.Input("x", kFloat32, {kBatch, 1});
-  g.Output("y", ReduceSum(MatMul(x, x, {.transpose_b = true}), {1}));
+  for (int i = 0; i < 256; ++i) {
+    g.Output(fmt::format("y{}", i), MatMul(x + i, x, {.transpose_b = true}));
+  }
   Session session(g, {.devices = fmt::format("gpu:{}", FindGpus().gpus[0].id)});
   EXPECT_TRUE(Refuses(
       [&] {
-        session.Run({{"x", Tensor(kFloat32, {1 << 19, 1})}});
+        session.Run({{"x", Tensor(kFloat32, {1 << 15, 1})}});
       },
       {"out of memory", "1.0 TiB", "are needed"}));
-  EXPECT_EQ(session.Run({{"x", Tensor::Of<float>({2, 1}, {1, 2})}}).at("y").ToDoubles(),
-            (std::vector<double>{3, 6}));
+  EXPECT_EQ(session.Run({{"x", Tensor::Of<float>({2, 1}, {1, 2})}}).at("y255").ToDoubles(),
+            (std::vector<double>{256, 512, 257, 514}));
 }
 
 TEST(CpuFallbacks, NamesTheOpsThatHaveNoGpuKernel) {
