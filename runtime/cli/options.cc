@@ -75,6 +75,10 @@ class Flags {
   void Switch(const std::string& flag, bool& field, const std::string& help) {
     command_->add_flag(flag, field, help);
   }
+  void SwitchOff(const std::string& flag, bool& field, const std::string& help) {
+    command_->add_flag_callback(
+        flag, [&field] { field = false; }, help);
+  }
   CLI::Option* Value(const std::string& usage, const std::string& help,
                      const std::function<void(const std::string&)>& store) {
     const size_t space = usage.find(' ');
@@ -142,7 +146,9 @@ VariableHome ParseVariableHome(const std::string& text) {
 void AddPlacer(Flags& flags, Options& options) {
   PlacerOptions& placer = options.session.placer;
   flags.Group("Placement (the results stay the same)");
-  flags.Value("--routing HOW", "How sums travel: sliced, hierarchical or one-device [sliced]",
+  flags.Value("--routing HOW",
+              "How sums travel: sliced, hierarchical, one-device,\nor nccl, which changes the bits "
+              "[sliced]",
               [&](const std::string& text) { placer.routing = ParseRouting(text); });
   CLI::Option* bucket_bytes = flags.Number<int64_t>("--bucket-bytes N", placer.bucket_bytes, 1,
                                                     "Sum gradients in buckets of N bytes [4 MiB]");
@@ -154,13 +160,30 @@ void AddPlacer(Flags& flags, Options& options) {
   flags.Switch("--recompute", placer.recompute, "Compute activations again, to save memory");
 }
 
+GpuLinks ParseGpuLinks(const std::string& text) {
+  if (text == "auto") return GpuLinks::kAuto;
+  if (text == "nccl") return GpuLinks::kNccl;
+  if (text == "peer") return GpuLinks::kPeer;
+  if (text == "host") return GpuLinks::kHost;
+  Fail("--gpu-links: expected 'auto', 'nccl', 'peer' or 'host', got '{}'", text);
+}
+
 void AddEngine(Flags& flags, Options& options) {
   flags.Group("Engine");
   flags
       .List("--disable-pass NAME", options.session.disabled_passes,
             "Switch off an optimisation; repeatable. One of:\n" + Join(PassNames(), "\n"))
       ->delimiter(',');
-  flags.Switch("--tf32", options.session.gpu.tf32, "Let GPUs multiply in TensorFloat-32");
+  GpuOptions& gpu = options.session.gpu;
+  flags.Group("GPUs");
+  flags.Switch("--tf32", gpu.tf32, "Multiply in TensorFloat-32");
+  flags.Value("--gpu-links HOW", "Between GPUs: auto, nccl, peer or host [auto]",
+              [&](const std::string& text) { gpu.links = ParseGpuLinks(text); });
+  flags.Number("--gpu-streams N", gpu.streams, 1, "Kernels side by side on each device [4]");
+  flags.Number("--gpu-timeout SECONDS", gpu.timeout_seconds, 0.001,
+               "The longest that a step may take [300]");
+  flags.SwitchOff("--no-gpu-capture", gpu.capture,
+                  "Launch kernels one by one, not as a CUDA graph");
 }
 
 void AddJson(Flags& flags, Options& options) {

@@ -1,4 +1,6 @@
 // The commands that show a layout without running on it.
+#include <algorithm>
+
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/messages.h"
@@ -7,9 +9,22 @@
 #include "graphrun/runtime/cli/graphviz.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
+#include "graphrun/runtime/devices/fallback.h"
 #include "graphrun/runtime/plan/planned_memory.h"
 
 namespace gr::cli {
+namespace {
+
+void PrintFallbacks(const GraphDef& placed) {
+  if (std::ranges::none_of(placed.placement->devices, &PlacedDevice::is_gpu)) return;
+  std::vector<std::string> ops;
+  for (const auto& [op, nodes] : CpuFallbacks(placed)) {
+    ops.push_back(fmt::format("{} ({} node{})", op, nodes, nodes == 1 ? "" : "s"));
+  }
+  Print("\nfalls back to the CPU: {}", ops.empty() ? "nothing" : Join(ops));
+}
+
+}  // namespace
 
 void PlaceCommand(const Options& options) {
   CheckOutput(options.out, {".pbtxt", ".pb", ".dot", ".svg"});
@@ -17,6 +32,7 @@ void PlaceCommand(const Options& options) {
   const int64_t batch = GlobalBatch(options, placed);
   const std::string report = PlacementReport(placed, batch, PlannedMemory(placed, batch));
   PrintLine(report.substr(0, report.find_last_not_of('\n') + 1));
+  PrintFallbacks(placed);
   if (options.out.empty()) return;
 
   const std::string extension = Extension(options.out);

@@ -1,12 +1,10 @@
 graphrun_add_tests(gpu .)
-find_package(nlohmann_json REQUIRED)
-target_link_libraries(gpu_tests PRIVATE nlohmann_json::nlohmann_json)
 
 # Stands in for the NVIDIA driver, to test what is said about an old or broken one.
 add_library(fake_driver SHARED fake_driver/driver.cc)
 set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/fake_driver)
-add_dependencies(gpu_tests fake_driver)
+add_dependencies(gpu_tests fake_driver graphrun_cli)
 
 add_executable(time_graphrun benchmark/time_graphrun.cc)
 target_link_libraries(time_graphrun PRIVATE graphrun fmt::fmt)

@@ -2,14 +2,14 @@
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
-#include <sys/wait.h>
 
-#include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/ops/conv.h"
 #include "tests/support/files.h"
+#include "tests/support/process.h"
 
 namespace gr::testing {
 namespace {
@@ -22,16 +22,14 @@ std::string Root() {
 }
 
 // "status N: " and all that the command printed.
-std::string Graphrun(const std::string& driver, const std::string& arguments) {
-  const std::string command = fmt::format(
-      "FAKE_DRIVER={1} LD_LIBRARY_PATH='{0}/lib/fake_driver':$LD_LIBRARY_PATH '{0}/bin/graphrun' "
-      "{2} 2>&1",
-      Root(), driver, arguments);
-  FILE* pipe = popen(command.c_str(), "r");
-  std::string output;
-  for (int c = 0; (c = fgetc(pipe)) != EOF;) output += static_cast<char>(c);
-  const int status = pclose(pipe);
-  return fmt::format("status {}: {}", WIFEXITED(status) ? WEXITSTATUS(status) : -1, output);
+std::string Graphrun(const char* driver, const std::vector<std::string>& arguments) {
+  const char* set = std::getenv("LD_LIBRARY_PATH");
+  const std::string path = set != nullptr ? set : "";
+  setenv("FAKE_DRIVER", driver, 1);
+  setenv("LD_LIBRARY_PATH", fmt::format("{}/lib/fake_driver:{}", Root(), path).c_str(), 1);
+  const Outcome outcome = RunProgram("graphrun", arguments);
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+  return fmt::format("status {}: {}{}", outcome.status, outcome.out, outcome.err);
 }
 
 auto IsRefusal(const char* cause) {
@@ -39,21 +37,22 @@ auto IsRefusal(const char* cause) {
 }
 
 TEST(Driver, WithoutAGpuTheCpuIsTheDefault) {
-  EXPECT_THAT(Graphrun("no_gpu", "devices"), HasSubstr("status 0"));
-  EXPECT_THAT(Graphrun("no_gpu", "devices --devices gpu:0"),
+  EXPECT_THAT(Graphrun("no_gpu", {"devices"}), HasSubstr("status 0"));
+  EXPECT_THAT(Graphrun("no_gpu", {"devices", "--devices", "gpu:0"}),
               IsRefusal("cannot use gpu:0: the NVIDIA driver shows no GPU"));
 }
 
 TEST(Driver, AnUnusableGpuIsNoSilentFallback) {
-  EXPECT_THAT(Graphrun("old_driver", "devices"), IsRefusal("supports CUDA 12.4, and 13.0"));
-  EXPECT_THAT(Graphrun("old_gpu", "devices"), IsRefusal("GPU 0 (Fake) has compute capability 7.5"));
-  EXPECT_THAT(Graphrun("mismatch", "devices"), IsRefusal("unsupported driver combination"));
-  EXPECT_THAT(Graphrun("old_driver", "devices --devices cpu:0"), HasSubstr("status 0"));
+  EXPECT_THAT(Graphrun("old_driver", {"devices"}), IsRefusal("supports CUDA 12.4, and 13.0"));
+  EXPECT_THAT(Graphrun("old_gpu", {"devices"}),
+              IsRefusal("GPU 0 (Fake) has compute capability 7.5"));
+  EXPECT_THAT(Graphrun("mismatch", {"devices"}), IsRefusal("unsupported driver combination"));
+  EXPECT_THAT(Graphrun("old_driver", {"devices", "--devices", "cpu:0"}), HasSubstr("status 0"));
 }
 
 TEST(Driver, AnAbsentGpuIsRefused) {
   const bool has_module = std::filesystem::exists(Root() + "/lib/libgraphrun_cuda.so");
-  EXPECT_THAT(Graphrun("working", "devices --devices gpu:0,3"),
+  EXPECT_THAT(Graphrun("working", {"devices", "--devices", "gpu:0,3"}),
               IsRefusal(has_module ? "cannot use gpu:3: this machine has only gpu:0 (Fake)"
                                    : "build graphrun with CUDA 13"));
 }
@@ -61,21 +60,22 @@ TEST(Driver, AnAbsentGpuIsRefused) {
 TEST(Driver, PlaceNamesFallbacksWithoutAGpu) {
   const TempDir folder;
   const std::string example = SourcePath("examples/graphs/fashion_cnn.pbtxt");
-  EXPECT_THAT(Graphrun("no_gpu", "place --devices gpu:0-1 '" + example + "'"),
+  EXPECT_THAT(Graphrun("no_gpu", {"place", "--devices", "gpu:0-1", example}),
               HasSubstr("falls back to the CPU: nothing"));
 
   Graph g;
   g.Output("y", Conv(g.Input("x", kFloat64, {kBatch, 3, 3, 1}),
                      g.Constant(Tensor(kFloat64, {2, 2, 1, 1}))));
-  Save(g, folder.Path("wide.pbtxt"));
-  EXPECT_THAT(Graphrun("no_gpu", "place --devices gpu:0-1 " + folder.Path("wide.pbtxt")),
+  Save(g, folder.Path("doubles.pbtxt"));
+  EXPECT_THAT(Graphrun("no_gpu", {"place", "--devices", "gpu:0-1", folder.Path("doubles.pbtxt")}),
               HasSubstr("falls back to the CPU: Conv (2 nodes)"));
 }
 
 TEST(Driver, BadGpuFlagsAreRefused) {
-  const std::string bench = "bench '" + SourcePath("examples/graphs/mnist_mlp.pbtxt") + "' ";
-  EXPECT_THAT(Graphrun("no_gpu", bench + "--gpu-links pier"), IsRefusal("got 'pier'"));
-  EXPECT_THAT(Graphrun("no_gpu", bench + "--gpu-streams 0"), IsRefusal("--gpu-streams"));
+  const std::string graph = SourcePath("examples/graphs/mnist_mlp.pbtxt");
+  EXPECT_THAT(Graphrun("no_gpu", {"bench", graph, "--gpu-links", "pier"}), IsRefusal("got 'pier'"));
+  EXPECT_THAT(Graphrun("no_gpu", {"bench", graph, "--gpu-streams", "0"}),
+              IsRefusal("--gpu-streams"));
 }
 
 }  // namespace

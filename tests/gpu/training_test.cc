@@ -3,20 +3,18 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "graphrun/graph/autodiff.h"
-#include "graphrun/graph/files.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/nn/nn.h"
 #include "graphrun/ops/ops.h"
-#include "graphrun/runtime/data/tensor_files.h"
 #include "graphrun/runtime/devices/fallback.h"
 #include "graphrun/runtime/session.h"
 #include "tests/gpu/delayed_device.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
+#include "tests/support/trajectory.h"
 
 namespace gr::testing {
 namespace {
@@ -116,29 +114,8 @@ class Training : public ::testing::TestWithParam<bool> {
   }
 
   void FollowReference(const std::string& model, int towers) {
-    SCOPED_TRACE(fmt::format("{} on {} towers", model, towers));
-    const std::string stem = SourcePath("tests/reference/" + model);
-    const TensorMap rows = ReadSafetensors(SourcePath("tests/reference/rows300.safetensors"));
-    const TensorMap start = ReadSafetensors(stem + ".start.safetensors");
     Session session = Open(Load(SourcePath("examples/graphs/" + model + ".pbtxt")), towers);
-    session.SetWeights(start);
-    int64_t row = 0;
-    for (const nlohmann::json& step : nlohmann::json::parse(ReadFile(stem + ".steps.json"))) {
-      const int64_t count = step["weight"];
-      const double loss = step["loss"];
-      session.set_epoch(row / 300);
-      const Metrics metrics = session.Train({{"images", rows.at("images").Rows(row % 300, count)},
-                                             {"labels", rows.at("labels").Rows(row % 300, count)}});
-      EXPECT_NEAR(metrics.at("loss").value, loss, 1e-4 * loss) << step;
-      EXPECT_NEAR(metrics.at("accuracy").value, step["accuracy"].get<double>(), 1e-9) << step;
-      EXPECT_EQ(metrics.at("loss").weight, count);
-      row += count;
-    }
-    EXPECT_EQ(row, 600);
-    const TensorMap got = session.Weights();
-    for (const auto& [name, end] : ReadSafetensors(stem + ".end.safetensors")) {
-      EXPECT_LE(Distance(got.at(name), end), 1e-2 * Distance(end, start.at(name))) << name;
-    }
+    EXPECT_TRUE(FollowsReference(RunTrajectory(session, model), model)) << towers << " towers";
   }
 
   // After three good steps, so that the bad one and the one behind it are replayed graphs.

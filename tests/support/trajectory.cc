@@ -73,6 +73,10 @@ AssertionResult WeightsAgree(const TensorMap& weights, const std::string& refere
 Trajectory RunTrajectory(const std::string& example, const std::string& reference,
                          const SessionOptions& options) {
   Session session(Load(SourcePath("examples/graphs/" + example + ".pbtxt")), options);
+  return RunTrajectory(session, reference);
+}
+
+Trajectory RunTrajectory(Session& session, const std::string& reference) {
   session.SetWeights(ReadSafetensors(ReferencePath(reference + ".start.safetensors")));
   Trajectory run;
   const FitCallbacks record = {

@@ -19,6 +19,7 @@ struct Trajectory {
 // "fashion_cnn" or "mnist_mlp".
 Trajectory RunTrajectory(const std::string& example, const std::string& reference,
                          const SessionOptions& options);
+Trajectory RunTrajectory(Session& session, const std::string& reference);
 
 ::testing::AssertionResult FollowsReference(const Trajectory& run, const std::string& reference);
 
