@@ -101,7 +101,11 @@ class RandomPlan {
         return At(Below(4) ? Kind::kArena : Kind::kVariable, in, Below(kCells));
       };
       if (source != memory && !writes && Below(2)) {
-        Add({Instruction::Kind::kCopy, 0, memory, {}, {any(source)}, {to}});
+        Add({.kind = Instruction::Kind::kCopy,
+             .node = 0,
+             .memory = memory,
+             .inputs = {any(source)},
+             .outputs = {to}});
       } else {
         AddKernel(to, any(memory), any(memory));
       }
@@ -118,7 +122,12 @@ class RandomPlan {
       if (checks && *args.input<Cell>(0) <= index) throw InputError(std::to_string(index));
       *args.output<Cell>() = Mix(*args.input<Cell>(0), *args.input<Cell>(1), index);
     };
-    Add({Instruction::Kind::kKernel, 0, to.memory, {run}, {a, b}, {to}, {}, 1e6 * Below(10)});
+    Add({.node = 0,
+         .memory = to.memory,
+         .kernel = {run},
+         .inputs = {a, b},
+         .outputs = {to},
+         .nanoseconds = 1e6 * Below(10)});
   }
 
   void Add(Instruction next) {
