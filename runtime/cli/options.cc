@@ -70,6 +70,7 @@ class Flags {
     const size_t space = usage.find(' ');
     return command_->add_option(usage.substr(0, space), field, help)
         ->option_text(usage.substr(space + 1))
+        ->type_name("value")
         ->allow_extra_args(false);
   }
   void Switch(const std::string& flag, bool& field, const std::string& help) {
@@ -84,6 +85,7 @@ class Flags {
     const size_t space = usage.find(' ');
     return command_->add_option_function<std::string>(usage.substr(0, space), store, help)
         ->option_text(usage.substr(space + 1))
+        ->type_name("value")
         ->take_last();
   }
   void Argument(const std::string& name, std::string& field, const std::string& help) {
@@ -332,7 +334,13 @@ Options ParseOptions(int argc, const char* const* argv) {
     for (const CLI::App* command : app.get_subcommands()) RefuseLeftovers(*command);
   };
   try {
-    app.parse(argc, argv);
+    std::vector<const char*> words(argv, argv + argc);
+    // "graphrun help train" means "graphrun train --help".
+    if (argc > 1 && std::string_view(argv[1]) == "help") {
+      words.erase(words.begin() + 1);
+      words.push_back("--help");
+    }
+    app.parse(argc, words.data());
   } catch (const CLI::Success& request) {
     app.exit(request);
     return {};

@@ -225,6 +225,7 @@ TEST_F(Command, DevicesHelpAndVersion) {
   EXPECT_THAT(Succeed("--version"), MatchesRegex("graphrun [0-9.]+\n"));
   EXPECT_THAT(Succeed("--help"), HasSubstr("inspect"));
   EXPECT_THAT(Succeed("train --help"), HasSubstr("--batch-per-tower N"));
+  EXPECT_EQ(Succeed("help train"), Succeed("train --help"));
 }
 
 }  // namespace
