@@ -24,10 +24,9 @@ GR_DEVICE T Activate(ScalarOp op, T x) {
 template <typename T>
 struct Largest {
   GR_DEVICE void Offer(T candidate, int cell) {
-    if (choice >= 0 && candidate <= value) return;
-    if (scalar::IsNan(value) && !scalar::IsNan(candidate)) return;
-    value = candidate;
-    choice = cell;
+    const bool wins = (choice < 0) | (candidate > value) | scalar::IsNan(candidate);
+    value = wins ? candidate : value;
+    choice = wins ? cell : choice;
   }
 
   T value = 0;

@@ -110,9 +110,9 @@ struct GradKernelBody {
     GR_NO_UNROLL
     for (int i = BlockY() * share; i < std::min((BlockY() + 1) * share, regions.count()); ++i) {
       const Region region = regions.At(conv, i);
+      Chosen next = LoadRow(region, 0, output);
       conv.inputs % 4 == 0 && IsAligned(x) ? FetchCells<4>(region) : FetchCells<1>(region);
       EndCopyGroup();
-      Chosen next = LoadRow(region, 0, output);
       AwaitCopies<0>();
       SyncBlock();
       GR_NO_UNROLL
@@ -247,6 +247,13 @@ struct GradInputBody {
     }
   }
 
+  GR_DEVICE void AddCells(const float (&row)[2 * kWindows + kTaps - 1], float* cells) const {
+    GR_UNROLL
+    for (int x = 0; x < 2 * kWindows + kTaps - 1; ++x) {
+      if (x < 2 * strip_windows + kTaps - 1) cells[x * kWarp] += row[x];
+    }
+  }
+
   // The warps take turns, in a fixed order, such that no two touch one cell at a time.
   GR_DEVICE void AddStrips(const Sums& sums, float* own_cells, int own_turn) const {
     const int pitch = cell_columns() * kWarp;
@@ -257,12 +264,8 @@ struct GradInputBody {
       for (int turn = 0; turn < turns; ++turn) {
         SyncBlock();
         if (turn != own_turn) continue;
-        GR_UNROLL
-        for (int x = 0; x < 2 * kWindows + kTaps - 1; ++x) {
-          if (x >= 2 * strip_windows + kTaps - 1) continue;
-          own_cells[pair * pitch + x * kWarp] += sums[pair][x];
-          own_cells[(pair + 1) * pitch + x * kWarp] += sums[pair + 1][x];
-        }
+        AddCells(sums[pair], own_cells + pair * pitch);
+        AddCells(sums[pair + 1], own_cells + (pair + 1) * pitch);
       }
     }
     SyncBlock();
@@ -300,7 +303,6 @@ struct GradInputBody {
 
     Sums sums = {};
     Chosen next = LoadGroup(strip, 0);
-    const int steps = CeilDiv(conv.outputs, slices * kGroup);
     GR_NO_UNROLL
     for (int step = 0; step < steps; ++step) {
       AwaitCopies<0>();
@@ -324,7 +326,7 @@ struct GradInputBody {
 
   PooledConv conv;
   Cover down, across;
-  int strips, strip_windows, slices;
+  int strips, strip_windows, slices, steps;
   const float* gradient;
   const int32_t* choice;
   const float* kernel;
@@ -340,7 +342,13 @@ GradInputBody<kTaps> LayOutGradInput(const PooledConv& conv) {
     const Cover down(conv.rows, kWarps / strips, kTaps / 2);
     const Cover across(conv.columns, strips * Body::kWindows, kTaps / 2);
     const int slices = std::min(kWarps / (strips * down.size), +Body::kMaxSlices);
-    return {conv, down, across, strips, CeilDiv(across.size, strips), slices};
+    return {conv,
+            down,
+            across,
+            strips,
+            CeilDiv(across.size, strips),
+            slices,
+            CeilDiv(conv.outputs, slices * Body::kGroup)};
   };
   const auto blocks = [](const Body& body) {
     return body.down.blocks.divisor() * body.across.blocks.divisor();

@@ -16,7 +16,10 @@ struct Plane {
 
   static GR_DEVICE void Fetch(float* plane, const PooledConv& conv, const Region& region,
                               const float* channel) {
-    for (int i = ThreadId(); i < kFloats; i += kBlockThreads) {
+    GR_UNROLL
+    for (int first = 0; first < kFloats; first += kBlockThreads) {
+      const int i = first + ThreadId();
+      if (i >= kFloats) break;
       const int offset = conv.CellOffset(region.image, 2 * region.row + i / kPitch,
                                          2 * region.column + i % kPitch);
       StartCopy<1>(plane + i, offset < 0 ? nullptr : channel + offset);
@@ -59,16 +62,17 @@ struct ThinForwardBody {
 
   GR_DEVICE void operator()() const {
     const Region region = regions.At(conv, BlockX());
-    float* planes = SharedMemory<float>();
-    for (int input = 0; input < conv.inputs; ++input) {
-      Cells::Fetch(planes + input * Cells::kFloats, conv, region, x + input);
-    }
-    EndCopyGroup();
     const int wanted = BlockY() * kWarp + Lane();
     const int output = std::min(wanted, conv.outputs - 1);
     const float shift = bias == nullptr ? 0 : bias[output];
     Weights weights;
     LoadWeights(0, output, weights);
+    float* planes = SharedMemory<float>();
+    GR_NO_UNROLL
+    for (int input = 0; input < conv.inputs; ++input) {
+      Cells::Fetch(planes + input * Cells::kFloats, conv, region, x + input);
+    }
+    EndCopyGroup();
     AwaitCopies<0>();
     SyncBlock();
     if (WarpId() >= region.rows || wanted != output) return;
@@ -113,9 +117,6 @@ struct ThinGradKernelBody {
   using Cells = Plane<kTaps>;
 
   GR_DEVICE void AddRegion(const Region& region, int output, float (&sums)[kAllTaps]) const {
-    float* plane = SharedMemory<float>();
-    Cells::Fetch(plane, conv, region, x + BlockZ());
-    EndCopyGroup();
     Chosen chosen[Region::kMaxSide];
     GR_UNROLL
     for (int window = 0; window < Region::kMaxSide; ++window) {
@@ -124,6 +125,9 @@ struct ThinGradKernelBody {
       chosen[window] = Chosen::Load(
           gradient, choice, conv.WindowOffset(region.image, row, region.column + window) + output);
     }
+    float* plane = SharedMemory<float>();
+    Cells::Fetch(plane, conv, region, x + BlockZ());
+    EndCopyGroup();
     AwaitCopies<0>();
     SyncBlock();
     GR_UNROLL

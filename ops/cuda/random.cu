@@ -32,7 +32,9 @@ struct DrawBlocks {
       values[lane] = ValueAt(offsets[lane], block, lane);
     }
     GR_UNROLL
-    for (int lane = 0; lane < 4; ++lane) y[offsets[lane]] = values[lane];
+    for (int lane = 0; lane < 4; ++lane) {
+      if (place * 4 + lane < row_elements) y[offsets[lane]] = values[lane];
+    }
   }
 
   Divider blocks_per_row;

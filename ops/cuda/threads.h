@@ -35,8 +35,8 @@ inline constexpr int kProcessors = 132;
 // Every GPU from sm_80 on gives a block this much.
 inline constexpr size_t kMaxSharedBytes = 96 << 10;
 
-template <typename T>
-constexpr T CeilDiv(T a, int64_t b) {
+template <typename T, typename Divisor>
+constexpr T CeilDiv(T a, Divisor b) {
   return static_cast<T>((a + b - 1) / b);
 }
 

@@ -1,0 +1,23 @@
+// Where the kernels under test run: a GPU, or the host in its stead.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "graphrun/ops/cuda/launch.h"
+
+namespace gr::testing::machine {
+
+// Empty if kernels can run.
+std::string WhyAbsent();
+
+// Aligned to 256 bytes.
+std::shared_ptr<char> Allocate(size_t bytes);
+// In either direction.
+void Copy(void* to, const void* from, size_t bytes);
+
+// Runs what `launch` queues on the stream, directly or as a captured graph, and waits for it.
+void Run(bool captured, const std::function<void(CUstream_st*)>& launch);
+
+}  // namespace gr::testing::machine
