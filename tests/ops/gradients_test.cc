@@ -76,8 +76,7 @@ int CheckGradients(const OpCase& test) {
 TEST(OpGradients, MatchFiniteDifferences) {
   // Their results do not depend on any float's value, or by design their gradient ignores it.
   const std::vector<std::string> without_slope = {"RandomUniform", "RandomNormal", "ZerosLike",
-                                                  "Zeros",         "DimSize",      "StopGradient",
-                                                  "Not",           "And",          "Or"};
+                                                  "StopGradient"};
   for (const std::string& op : OpsWithCases()) {
     if (!FindOp(op).gradient || std::count(without_slope.begin(), without_slope.end(), op))
       continue;

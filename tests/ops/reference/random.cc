@@ -24,7 +24,7 @@ namespace {
 Arrays Draw(const Attrs& attrs, const Array& random, const Array& first_row, Array y,
             const std::function<Number(Number, const Words&, int)>& draw) {
   const auto seed = static_cast<uint64_t>(static_cast<int64_t>(random.values[0]));
-  const auto call = static_cast<uint32_t>(random.values[1]);
+  const auto call = static_cast<uint32_t>(static_cast<int64_t>(random.values[1]));
   const auto stream = static_cast<uint32_t>(attrs.GetInt("stream"));
   const int64_t batch_axis = attrs.GetInt("batch_axis");
   ForEachIndex(y.shape, [&](const Ints& index) {
