@@ -102,8 +102,7 @@ TEST(OpCases, EveryRegisteredOpHasOne) {
                                            "CollectiveReduce",
                                            "CollectiveScatter",
                                            "CollectiveGather",
-                                           "CollectiveBarrier",
-                                           "NcclSum"};
+                                           "CollectiveBarrier"};
   for (const std::string& op : never_run) EXPECT_FALSE(CpuKernels().Has(FindOp(op).name)) << op;
   const std::vector<std::string> covered = OpsWithCases();
   for (const OpDef* op : RegisteredOps()) {

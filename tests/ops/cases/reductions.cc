@@ -136,6 +136,15 @@ void AddTreeReduce(Cases& cases) {
   cases.push_back(of("sum", 2, std::vector(300, Any(kFloat32, {3}))));
 }
 
+// Its order of addition is not fixed.
+void AddNcclSum(Cases& cases) {
+  for (const DType dtype : kFloats) {
+    for (const int count : {1, 2, 5}) {
+      cases.push_back({"NcclSum", {}, std::vector(count, Any(dtype, {3, 13})), kOfTensor});
+    }
+  }
+}
+
 }  // namespace
 
 void AddReductionCases(Cases& cases) {
@@ -144,6 +153,7 @@ void AddReductionCases(Cases& cases) {
   for (const char* op : {"ArgMax", "ArgMin"}) AddArgExtreme(cases, op);
   AddSoftmax(cases);
   AddTreeReduce(cases);
+  AddNcclSum(cases);
 }
 
 }  // namespace gr::testing

@@ -133,6 +133,11 @@ void AddReductions(Formulas& formulas) {
   formulas["LogSoftmax"] = [](const Attrs&, const Arrays& in) { return Arrays{LogSoftmax(in[0])}; };
   formulas["SoftmaxCrossEntropy"] = CrossEntropy;
   formulas["TreeReduce"] = TreeReduce;
+  formulas["NcclSum"] = [](const Attrs&, const Arrays& in) {
+    Array sum = in[0];
+    for (size_t i = 1; i < in.size(); ++i) sum = Elementwise("Add", {sum, in[i]});
+    return Arrays(in.size(), sum);
+  };
 }
 
 }  // namespace gr::testing::reference
