@@ -18,63 +18,63 @@ bool IsTextFile(const std::string& path) {
   return ending == ".pbtxt";
 }
 
-// A message, with one field to a line and an empty line after it.
-class TextWriter {
- public:
-  void Field(std::string_view name, const google::protobuf::Message& value) {
-    text_ += fmt::format("{} {{ {} }}\n", name, ProtoLine(value));
-  }
-  // A message that has only the field to be written.
-  void Line(const google::protobuf::Message& holder) { text_ += ProtoLine(holder) + "\n"; }
-  void Raw(std::string_view text) { text_ += text; }
-  void Gap() {
-    if (!text_.ends_with("\n\n")) text_ += "\n";
-  }
-  std::string Take() { return std::move(text_); }
-
- private:
-  std::string text_;
-};
+std::string FieldLine(std::string_view name, const google::protobuf::Message& value) {
+  return fmt::format("{} {{ {} }}\n", name, ProtoLine(value));
+}
 
 std::string_view OuterScope(std::string_view name) {
   const size_t slash = name.find('/');
   return slash == std::string_view::npos ? "" : name.substr(0, slash);
 }
 
-void WritePlacement(proto::Placement placement, TextWriter& out) {
-  const auto devices = placement.device();
+// Protobuf would repeat the field's name for each input; a list reads better.
+std::string NodeLine(proto::Node node) {
+  proto::Node head;
+  head.set_name(node.name());
+  head.set_op(node.op());
+  std::vector<std::string> parts = {ProtoLine(head)};
+  std::vector<std::string> inputs;
+  for (const std::string& input : node.input()) inputs.push_back(ProtoQuoted(input));
+  if (inputs.size() == 1) parts.push_back("input: " + inputs[0]);
+  if (inputs.size() > 1) parts.push_back("input: [" + Join(inputs) + "]");
+  node.clear_name();
+  node.clear_op();
+  node.clear_input();
+  if (node.ByteSizeLong() > 0) parts.push_back(ProtoLine(node));
+  return fmt::format("node {{ {} }}\n", Join(parts, " "));
+}
+
+std::string PlacementLines(proto::Placement placement) {
+  std::string devices;
+  for (const auto& device : placement.device()) devices += FieldLine("  device", device);
   placement.clear_device();
-  out.Raw("placement {\n  ");
-  out.Line(placement);
-  for (const auto& device : devices) out.Field("  device", device);
-  out.Raw("}\n");
+  return fmt::format("placement {{\n  {}\n{}}}\n", ProtoLine(placement), devices);
 }
 
 }  // namespace
 
 std::string ToText(const GraphDef& graph) {
   const proto::Graph message = ToProto(graph);
-  TextWriter out;
-  out.Raw(fmt::format("# A graphrun graph.\nversion: {}\n", message.version()));
-  if (message.has_defaults()) out.Field("defaults", message.defaults());
-  if (message.has_placement()) WritePlacement(message.placement(), out);
-  out.Gap();
+  std::string text = fmt::format("# A graphrun graph.\nversion: {}\n", message.version());
+  const auto end_paragraph = [&] {
+    if (!text.ends_with("\n\n")) text += "\n";
+  };
+  if (message.has_defaults()) text += FieldLine("defaults", message.defaults());
+  if (message.has_placement()) text += PlacementLines(message.placement());
+  end_paragraph();
   // Results come before the nodes that they name, so that a file cut at a line's end is noticed.
-  for (const proto::Metric& metric : message.metric()) out.Field("metric", metric);
-  for (const proto::Output& output : message.output()) out.Field("output", output);
-  for (const std::string& update : message.update()) {
-    proto::Graph holder;
-    holder.add_update(update);
-    out.Line(holder);
-  }
-  out.Gap();
+  for (const proto::Metric& metric : message.metric()) text += FieldLine("metric", metric);
+  for (const proto::Output& output : message.output()) text += FieldLine("output", output);
+  for (const std::string& update : message.update())
+    text += "update: " + ProtoQuoted(update) + "\n";
+  end_paragraph();
   std::string_view scope;
   for (const proto::Node& node : message.node()) {
-    if (OuterScope(node.name()) != scope) out.Gap();
+    if (OuterScope(node.name()) != scope) end_paragraph();
     scope = OuterScope(node.name());
-    out.Field("node", node);
+    text += NodeLine(node);
   }
-  return out.Take();
+  return text;
 }
 
 std::string ToBinary(const GraphDef& graph) {

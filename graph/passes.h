@@ -13,6 +13,9 @@ namespace gr {
 // Returns each node's new index.
 std::vector<int> Sort(GraphDef& graph);
 
+// A quick look that is false only if the nodes' names all differ.
+bool MayRepeatNames(const GraphDef& graph);
+
 // Sorts, then checks names, nodes, metrics, outputs and updates, and infers all types afresh.
 void Verify(GraphDef& graph);
 

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wrappers.pb.h>
 
 #include <climits>
 
@@ -45,6 +46,9 @@ void ParseProtoText(std::string_view text, const std::string& file, pb::Message&
   if (text.find_first_not_of(" \t\r\n") == std::string_view::npos) {
     Fail("{}: the file is empty", file);
   }
+  if (text.find('\n') == std::string_view::npos && text.find('\r') != std::string_view::npos) {
+    Fail("{}: its lines end in CR alone; save it with LF or CRLF", file);
+  }
   if (text.size() > INT_MAX) Fail("{}: the file is larger than 2 GiB", file);
 
   FirstError error;
@@ -53,8 +57,18 @@ void ParseProtoText(std::string_view text, const std::string& file, pb::Message&
   parser.WriteLocationsTo(places);
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
   if (parser.Parse(&stream, &message) && error.cause.empty()) return;
+  if (error.cause.find("non ascii") != std::string::npos) {
+    error.cause = "expected ASCII outside quotes; is this a curly quote or a no-break space?";
+  }
   Fail("{}:{}:{}: {}{}", file, error.line, error.column, error.cause,
        error.line >= CountLines(text) ? " (this is the last line; is the file cut off?)" : "");
+}
+
+std::string ProtoQuoted(const std::string& text) {
+  pb::StringValue holder;
+  holder.set_value(text);
+  const std::string line = ProtoLine(holder);
+  return text.empty() ? "\"\"" : line.substr(line.find('"'));
 }
 
 std::string ProtoLine(const pb::Message& message) {

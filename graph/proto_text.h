@@ -19,4 +19,7 @@ void ParseProtoText(std::string_view text, const std::string& file,
 // The message's fields on one line.
 std::string ProtoLine(const google::protobuf::Message& message);
 
+// A string value, with its quotes and escapes.
+std::string ProtoQuoted(const std::string& text);
+
 }  // namespace gr

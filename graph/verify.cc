@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <unordered_set>
 
@@ -59,14 +60,17 @@ void CheckSettings(const GraphDef& graph) {
 }
 
 void CheckNames(const GraphDef& graph) {
-  std::unordered_set<std::string_view> names(graph.nodes.size());
+  const bool may_repeat = MayRepeatNames(graph);
+  std::unordered_set<std::string_view> names;
   for (const Node& node : graph.nodes) {
     if (node.name.empty()) Fail("a node of op {} has no name", node.op->name);
+    // Only a name with a colon can be mistaken for that of an output.
+    if (!may_repeat && node.name.find(':') == std::string::npos) continue;
     if (!names.insert(node.name).second) {
       throw NodeError(node.name, fmt::format("two nodes are named '{}'", node.name));
     }
   }
-  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+  for (int n = 0; n < std::ssize(graph.nodes) && !names.empty(); ++n) {
     for (int output = 1; output < std::ssize(graph.nodes[n].types); ++output) {
       if (const std::string name = graph.NameOf({n, output}); names.contains(name)) {
         throw NodeError(name, fmt::format("'{}' names both a node and another's output", name));
@@ -104,6 +108,14 @@ void CheckResults(const GraphDef& graph) {
 }
 
 }  // namespace
+
+// Repeats are rare, and a set of millions of names would miss the cache on every one.
+bool MayRepeatNames(const GraphDef& graph) {
+  std::vector<size_t> hashes(graph.nodes.size());
+  std::ranges::transform(graph.nodes, hashes.begin(), std::hash<std::string>(), &Node::name);
+  std::ranges::sort(hashes);
+  return std::ranges::adjacent_find(hashes) != hashes.end();
+}
 
 void Verify(GraphDef& graph) {
   CheckSettings(graph);

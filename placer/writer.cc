@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/passes.h"
 
 namespace gr {
 
@@ -52,11 +53,7 @@ Node NodeBeside(const Node& like, std::string name, std::string_view op, Attrs a
 }
 
 void MakeNamesUnique(GraphDef& graph) {
-  // Repeats are rare, and a set of millions of names would miss the cache on every one.
-  std::vector<size_t> hashes(graph.nodes.size());
-  std::ranges::transform(graph.nodes, hashes.begin(), std::hash<std::string>(), &Node::name);
-  std::ranges::sort(hashes);
-  if (std::ranges::adjacent_find(hashes) == hashes.end()) return;
+  if (!MayRepeatNames(graph)) return;
 
   std::unordered_set<std::string_view> names(2 * graph.nodes.size());
   std::vector<Node*> repeats;

@@ -19,7 +19,7 @@ struct SessionOptions {
   int towers = 0;
   // Such as "cpu:0-3" or "gpu:0,2". By default every GPU, else the CPU.
   std::string devices;
-  // By default the cores that the process may use.
+  // By default, and at most, the cores that the process may use.
   int threads = 0;
   int devices_per_split = 0;
   int micro_batches = 0;

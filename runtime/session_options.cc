@@ -101,7 +101,8 @@ SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options) {
     AdoptCluster(Cluster(*options.placer.cluster), options);
   }
   if (options.devices.empty()) options.devices = DefaultDevices();
-  if (options.threads == 0) options.threads = AvailableCores();
+  const int cores = AvailableCores();
+  options.threads = options.threads == 0 ? cores : std::min(options.threads, cores);
   options.devices_per_split = std::max(options.devices_per_split, 1);
   options.micro_batches = std::max(options.micro_batches, 1);
   if (!options.rate) options.rate = graph.defaults.rate;

@@ -109,6 +109,8 @@ TEST(GraphFile, RefusesOtherVersionsAndOtherFiles) {
   EXPECT_TRUE(Refuses([] { FromText("version: 2\nnew_field: 1\n"); }, {"version 2", "up to 1"}));
   EXPECT_TRUE(Refuses([] { FromText(kInput); }, {"version: 1"}));
   EXPECT_TRUE(Refuses([] { FromText(" \n", "a.pbtxt"); }, {"a.pbtxt", "empty"}));
+  EXPECT_TRUE(Refuses([] { FromText("# Old.\rversion: 1\r"); }, {"CR alone"}));
+  EXPECT_TRUE(Refuses(Reading("node { name: “x” }\n" + kInput), {":2:14", "curly quote"}));
   EXPECT_TRUE(Refuses([] { FromBinary("", "a.pb"); }, {"a.pb", "empty"}));
   EXPECT_TRUE(Refuses([] { Load("absent.pb"); }, {"absent.pb", "No such file"}));
   EXPECT_TRUE(Refuses([] { Load("model.json"); }, {"model.json", ".pbtxt"}));
