@@ -164,7 +164,8 @@ template <typename T>
 Kernel MakeGradKernel(const OpContext& context) {
   const WindowGeometry g = ConvGeometryOf(context);
   if (g.batch == 0) return ZerosKernel(context);
-  const int64_t wanted = std::clamp<int64_t>(g.batch * g.height.out * g.width.out / 1024, 1, 16);
+  const int64_t wanted =
+      std::clamp<int64_t>(g.batch * g.height.out * g.width.out / 1024, 1, kMaxParts);
   const Pieces<T> pieces(g, CeilDiv(g.batch, wanted), ConvResult::kKernel);
   const int64_t count = CeilDiv(g.batch, pieces.images);
   const int64_t size = context.output().shape.elements();
@@ -182,11 +183,7 @@ Kernel MakeGradKernel(const OpContext& context) {
       conv.Repack(At<T>(scratch, packed),
                   first == 0 ? total : others + (first / pieces.images - 1) * size);
     });
-    ForRanges(args, size, kGrain / 4, [&](int64_t first, int64_t width, void*) {
-      for (int64_t i = 0; i + 1 < count; ++i) {
-        FinishRows(others + i * size + first, ScalarOp::kIdentity, total + first, 1, width, width);
-      }
-    });
+    AddParts(args, others, count - 1, size, total);
   };
   return {run, (count - 1) * size * sizeof(T), layout.bytes()};
 }

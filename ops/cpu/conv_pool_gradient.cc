@@ -32,8 +32,8 @@ struct Tiles {
     const int64_t taps = g.width.dilation == 1 ? g.width.taps : 1;
     const int64_t run = taps * g.in_channels;
     const int64_t runs = PatchElements(g) / run;
-    const int64_t per_run = CeilDiv(run, lanes * kMaxSparseVectors);
-    stacks = stacks && run <= lanes && runs == g.height.taps && runs <= kMaxSparseVectors;
+    const int64_t per_run = CeilDiv(run, lanes * kMaxSums);
+    stacks = stacks && run <= lanes && runs == g.height.taps && runs <= kMaxSums;
     vectors = static_cast<int>(stacks ? runs : CeilDiv(run, lanes * per_run));
     width = vectors * lanes;
     stride = stacks ? image.TapAt(1, 0) : lanes;
@@ -87,7 +87,7 @@ class SparseGradient {
 
   Kernel OfKernel() const {
     // A piece clears and later adds a whole kernel, so it needs enough windows to pay for that.
-    const int64_t wanted = std::clamp<int64_t>(conv_.batch * windows_ / 400, 1, 16);
+    const int64_t wanted = std::clamp<int64_t>(conv_.batch * windows_ / 400, 1, kMaxParts);
     const int64_t images = RoundUp(CeilDiv(conv_.batch, wanted), group_);
     const auto run = [*this, images](const KernelArgs& args) {
       ForRanges(args, conv_.batch, images, [&](int64_t first, int64_t count, void* scratch) {
@@ -244,11 +244,7 @@ class SparseGradient {
   void Unpack(const KernelArgs& args, int64_t pieces) const {
     T* sums = static_cast<T*>(args.scratch);
     const int64_t size = tiles_.packed_elements;
-    ForRanges(args, size, kGrain / 4, [&](int64_t first, int64_t count, void*) {
-      for (int64_t i = 1; i < pieces; ++i) {
-        FinishRows(sums + i * size + first, ScalarOp::kIdentity, sums + first, 1, count, count);
-      }
-    });
+    AddParts(args, sums + size, pieces - 1, size, sums);
     T* out = args.output<T>();
     for (const int64_t slot : tiles_.slots) {
       for (int64_t c = 0; c < channels_; ++c) *out++ = sums[slot + c * tiles_.width];
@@ -276,6 +272,7 @@ class SparseGradient {
 
 Kernel MakeGradKernel(const OpContext& context) {
   if (context.input(0).shape.elements() == 0) return ZerosKernel(context);
+  if (std::optional<Kernel> kernel = MakeShortPatchGradient(context)) return *std::move(kernel);
   return VisitFloat(context.output().dtype,
                     [&]<typename T>(T) { return SparseGradient<T>(context, true).OfKernel(); });
 }

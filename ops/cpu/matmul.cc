@@ -5,22 +5,47 @@
 namespace gr::cpu {
 namespace {
 
-void Multiply(const MatMulGeometry& g, const double* a, int64_t a_stride, const double* b,
-              int64_t b_stride, double* c, int64_t c_stride) {
-  const int64_t b_step = g.transpose_b ? b_stride : 1;
-  for (int64_t i = 0; i < g.m; ++i, c += c_stride) {
-    std::fill_n(c, g.n, 0.0);
-    for (int64_t k = 0; k < g.k; ++k) {
-      const double left = g.transpose_a ? a[k * a_stride + i] : a[i * a_stride + k];
-      const double* right = g.transpose_b ? b + k : b + k * b_stride;
-      for (int64_t j = 0; j < g.n; ++j) c[j] += left * right[j * b_step];
+// oneDNN often reads b where it lies, down its columns. If b's rows are long, that misses the
+// cache at every step and halves the speed. So b is then copied a panel at a time.
+constexpr int64_t kLongRow = 512;
+constexpr int64_t kPanelSide = 256;
+constexpr int64_t kPanelStride = kPanelSide + 16;
+constexpr int64_t kRowsAhead = 8;
+
+bool UsesPanels(const MatMulGeometry& g) { return !g.transpose_b && g.n >= kLongRow && g.m >= 16; }
+
+// `panel` is null, or has room for one.
+void Multiply(const MatMulGeometry& g, Matrix<const float> a, Matrix<const float> b,
+              Matrix<float> c, float* panel) {
+  if (panel == nullptr) return Sgemm(g, a, b, c, false);
+  MatMulGeometry part = g;
+  for (int64_t k = 0; k < g.k; k += kPanelSide) {
+    part.k = std::min(kPanelSide, g.k - k);
+    for (int64_t j = 0; j < g.n; j += kPanelSide) {
+      part.n = std::min(kPanelSide, g.n - j);
+      for (int64_t row = 0; row < part.k; ++row) {
+        const float* ahead = b.From(std::min(k + row + kRowsAhead, g.k - 1), j).data;
+        for (int64_t i = 0; i < part.n; i += 16) __builtin_prefetch(ahead + i);
+        std::copy_n(b.From(k + row, j).data, part.n, panel + row * kPanelStride);
+      }
+      Sgemm(part, g.transpose_a ? a.From(k, 0) : a.From(0, k), {panel, kPanelStride}, c.From(0, j),
+            k > 0);
     }
   }
 }
 
-void Multiply(const MatMulGeometry& g, const float* a, int64_t a_stride, const float* b,
-              int64_t b_stride, float* c, int64_t c_stride) {
-  Sgemm(g, a, a_stride, b, b_stride, c, c_stride);
+void Multiply(const MatMulGeometry& g, Matrix<const double> a, Matrix<const double> b,
+              Matrix<double> c, double* /*panel*/) {
+  const int64_t b_step = g.transpose_b ? b.stride : 1;
+  for (int64_t i = 0; i < g.m; ++i) {
+    double* sums = c.From(i, 0).data;
+    std::fill_n(sums, g.n, 0.0);
+    for (int64_t k = 0; k < g.k; ++k) {
+      const double left = *(g.transpose_a ? a.From(k, i) : a.From(i, k)).data;
+      const double* right = (g.transpose_b ? b.From(0, k) : b.From(k, 0)).data;
+      for (int64_t j = 0; j < g.n; ++j) sums[j] += left * right[j * b_step];
+    }
+  }
 }
 
 // The part of the result that one piece computes.
@@ -30,53 +55,54 @@ struct Tile {
 
 // Each piece packs its operands anew, so the number of pieces grows only as the root of the work.
 Tile TileFor(const MatMulGeometry& g) {
-  constexpr double kWorkOfOnePiece = 4e6;
-  constexpr int64_t kCached = 1 << 19;
+  constexpr double kWorkOfOnePiece = 2e6;
   const double work = static_cast<double>(g.m * g.n) * static_cast<double>(g.k);
   Tile tile = {g.m, g.n};
   for (double pieces = 1; work > kWorkOfOnePiece * pieces * pieces; pieces *= 2) {
-    // Short stretches of a large matrix's rows defeat the prefetcher.
-    const int64_t narrowest = g.k * g.n > kCached && !g.transpose_b ? 256 : 32;
-    const bool by_columns = tile.columns > tile.rows && tile.columns >= 2 * narrowest &&
-                            (g.m * g.n <= kCached || tile.rows < 128);
-    int64_t& halved = by_columns ? tile.columns : tile.rows;
-    if (!by_columns && halved < 128) break;
-    halved = RoundUp(CeilDiv(halved, 2), 16);
+    // A result that is larger than b is best written in long rows.
+    const bool by_rows = tile.rows >= tile.columns || (g.m > g.k && tile.rows >= 256);
+    int64_t& size = by_rows ? tile.rows : tile.columns;
+    if (size < 64) break;
+    size = RoundUp(CeilDiv(size, 2), 16);
   }
   return tile;
 }
 
 template <typename T>
-void RunTile(const KernelArgs& args, const MatMulGeometry& g, Tile tile, int64_t piece, bool biased,
-             ScalarOp activation) {
+Kernel MakeMatMulOf(const OpContext& context) {
+  const MatMulGeometry g = MatMulGeometryOf(context);
+  const Tile tile = TileFor(g);
   const int64_t across = CeilDiv(g.n, tile.columns);
-  const int64_t row = piece / across * tile.rows;
-  const int64_t column = piece % across * tile.columns;
-  MatMulGeometry part = g;
-  part.m = std::min(tile.rows, g.m - row);
-  part.n = std::min(tile.columns, g.n - column);
-  T* c = args.output<T>() + row * g.n + column;
-  if (g.k == 0) {
-    for (int64_t i = 0; i < part.m; ++i) std::fill_n(c + i * g.n, part.n, T{0});
-  } else {
-    const T* a = args.input<T>(0) + (g.transpose_a ? row : row * g.k);
-    const T* b = args.input<T>(1) + (g.transpose_b ? column * g.k : column);
-    Multiply(part, a, g.transpose_a ? g.m : g.k, b, g.transpose_b ? g.k : g.n, c, g.n);
-  }
-  if (biased) FinishRows(args.input<T>(2) + column, activation, c, part.m, part.n, g.n);
+  const bool biased = context.input_count() == 3;
+  const ScalarOp activation = ActivationOf(context);
+  const auto run_tile = [=](const KernelArgs& args, int64_t piece, void* scratch) {
+    const int64_t row = piece / across * tile.rows;
+    const int64_t column = piece % across * tile.columns;
+    MatMulGeometry part = g;
+    part.m = std::min(tile.rows, g.m - row);
+    part.n = std::min(tile.columns, g.n - column);
+    const Matrix<const T> a = {args.input<T>(0), g.transpose_a ? g.m : g.k};
+    const Matrix<const T> b = {args.input<T>(1), g.transpose_b ? g.k : g.n};
+    const Matrix<T> c = Matrix<T>{args.output<T>(), g.n}.From(row, column);
+    if (g.k == 0) {
+      for (int64_t i = 0; i < part.m; ++i) std::fill_n(c.From(i, 0).data, part.n, T{0});
+    } else {
+      Multiply(part, g.transpose_a ? a.From(0, row) : a.From(row, 0),
+               g.transpose_b ? b.From(column, 0) : b.From(0, column), c,
+               UsesPanels(g) ? static_cast<T*>(scratch) : nullptr);
+    }
+    if (biased) FinishRows(args.input<T>(2) + column, activation, c.data, part.m, part.n, g.n);
+  };
+  const auto run = [=](const KernelArgs& args) {
+    args.ParallelFor(CeilDiv(g.m, tile.rows) * across,
+                     [&](int64_t piece, void* scratch) { run_tile(args, piece, scratch); });
+  };
+  return {run, 0, UsesPanels(g) ? kPanelSide * kPanelStride * sizeof(float) : 0};
 }
 
 Kernel MakeMatMul(const OpContext& context) {
-  const MatMulGeometry g = MatMulGeometryOf(context);
-  const Tile tile = TileFor(g);
-  const bool biased = context.input_count() == 3;
-  const ScalarOp activation = ActivationOf(context);
-  const auto run_tile = context.output().dtype == kFloat32 ? RunTile<float> : RunTile<double>;
-  return {[=](const KernelArgs& args) {
-    args.ParallelFor(
-        CeilDiv(g.m, tile.rows) * CeilDiv(g.n, tile.columns),
-        [&](int64_t piece, void*) { run_tile(args, g, tile, piece, biased, activation); });
-  }};
+  return VisitFloat(context.output().dtype,
+                    [&]<typename T>(T) { return MakeMatMulOf<T>(context); });
 }
 
 const KernelFamily kFamily(CpuKernels(), {{"MatMul", MakeMatMul}, {"FusedMatMul", MakeMatMul}});

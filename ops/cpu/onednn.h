@@ -7,9 +7,18 @@
 
 namespace gr::cpu {
 
-// c = a b for row-major matrices whose rows lie the given numbers of elements apart.
-void Sgemm(const MatMulGeometry& shape, const float* a, int64_t a_stride, const float* b,
-           int64_t b_stride, float* c, int64_t c_stride);
+// Row-major, with rows `stride` elements apart.
+template <typename T>
+struct Matrix {
+  T* data;
+  int64_t stride;
+
+  Matrix From(int64_t row, int64_t column) const { return {data + row * stride + column, stride}; }
+};
+
+// c = a b, or c += a b if it `adds`.
+void Sgemm(const MatMulGeometry& shape, Matrix<const float> a, Matrix<const float> b,
+           Matrix<float> c, bool adds);
 
 // Which of a convolution's three tensors is computed from the other two.
 enum class ConvResult : uint8_t { kOutput, kInput, kKernel };

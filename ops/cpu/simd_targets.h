@@ -5,3 +5,6 @@
 
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+
+// For a loop of constant length, whose arrays should then live in registers.
+#define GRAPHRUN_UNROLL _Pragma("GCC unroll 16")

@@ -97,6 +97,23 @@ TEST(ConvPool, AgreesWithTheUnfusedGraphOnRandomShapes) {
   }
 }
 
+// Whole vectors of channels take other loops: Winograd's, and one for the gradient of short
+// patches.
+TEST(ConvPool, AgreesWithTheUnfusedGraphOnWholeVectorsOfChannels) {
+  for (const Shape& kernel :
+       std::vector<Shape>{{3, 3, 16, 32}, {5, 5, 48, 64}, {3, 3, 1, 16}, {4, 2, 3, 48}}) {
+    for (const Padding& padding : {Padding::Valid(), Padding::Explicit({2, 0, 1, 3})}) {
+      for (const Shape& image : {Shape{1, 6, 7, kernel[2]}, Shape{13, 19, 12, kernel[2]}}) {
+        Graph graph;
+        const Value layer = ConvLayer(graph, image, kernel, {.padding = padding});
+        OutputWithGradients(MaxPool(Relu(layer), {.strides = {2, image[0] == 1 ? 2 : 3}}));
+        EXPECT_TRUE(Agree(RunFused(graph), RunUnfused(graph), 1e-5))
+            << ToString(image) << " by " << ToString(kernel) << ", " << padding.kind;
+      }
+    }
+  }
+}
+
 TEST(ConvPool, IsLeftToBackEndsThatHaveIt) {
   Graph graph;
   OutputWithGradients(MaxPool(Relu(ConvLayer(graph, {2, 9, 8, 3}, {2, 3, 3, 7}))));
