@@ -85,7 +85,7 @@ const OpFamily kFamily({
                        "made by fusion",
             .min_inputs = 2,
             .max_inputs = 3,
-            .attrs = {ActivationAttr()},
+            .attrs = {ActivationAttr(), {"winograd", false}},
             .infer = InferFused},
            true),
     GradientOp("ConvPoolGradInput",

@@ -14,8 +14,9 @@
 //
 //   FusedConv{activation = "Identity"}(x, kernel, bias)
 //       activation(Conv(x, kernel) + bias)
-//   ConvPool{activation = "Identity", pool_...}(x, kernel, [bias]) -> (y, choice)
-//       (pooled, choice) = MaxPool(Conv(x, kernel) + bias), and y = activation(pooled)
+//   ConvPool{activation = "Identity", winograd = false, pool_...}(x, kernel, [bias]) -> (y, choice)
+//       (pooled, choice) = MaxPool(Conv(x, kernel) + bias), and y = activation(pooled).
+//       `winograd` allows that algorithm, whose rounding may break a tie in favour of any cell.
 //   ConvPoolGradInput{pool_...}(gradient, choice, kernel, like x)
 //   ConvPoolGradKernel{pool_...}(gradient, choice, x, like kernel)
 //       ConvGradInput and ConvGradKernel of MaxPoolGrad(gradient, choice).

@@ -6,8 +6,11 @@ namespace gr {
 
 const std::vector<FusionPass>& FusionPasses() {
   static const std::vector<FusionPass> passes = {
-      {"move-across-pools", fusion::MoveAcrossPools},  {"conv-pool", fusion::FuseConvPool},
-      {"bias-activation", fusion::FuseBiasActivation}, {"elementwise", fusion::FuseElementwise},
+      {"move-across-pools", fusion::MoveAcrossPools},
+      {"conv-pool", fusion::FuseConvPool},
+      {"winograd", fusion::AllowWinograd},
+      {"bias-activation", fusion::FuseBiasActivation},
+      {"elementwise", fusion::FuseElementwise},
       {"merge-updates", fusion::MergeUpdates},
   };
   return passes;

@@ -75,9 +75,9 @@ const ForwardLoops& FastestLoops(const OpContext& context) {
   const WindowGeometry g = ConvGeometryOf(context);
   const auto is_plain = [](const WindowAxis& a) { return a.stride == 1 && a.dilation == 1; };
   // With few channels, Winograd's transforms would cost more than they save.
-  const bool suits = is_plain(g.height) && is_plain(g.width) && g.height.taps == g.width.taps &&
-                     g.in_channels >= 16 && g.in_channels % loops.lanes == 0 &&
-                     g.out_channels % (2 * loops.lanes) == 0;
+  const bool suits = context.attrs().GetBool("winograd") && is_plain(g.height) &&
+                     is_plain(g.width) && g.height.taps == g.width.taps && g.in_channels >= 16 &&
+                     g.in_channels % loops.lanes == 0 && g.out_channels % (2 * loops.lanes) == 0;
   if (suits && g.width.taps == 3) return loops.winograd3;
   return suits && g.width.taps == 5 ? loops.winograd5 : loops.direct;
 }

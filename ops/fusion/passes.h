@@ -14,6 +14,10 @@ void MoveAcrossPools(GraphDef& graph, const HasKernel& has_kernel);
 // sums are taken in another order.
 void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel);
 
+// Lets the joined convolutions use Winograd's algorithm where it is faster. It rounds differently,
+// and a little more.
+void AllowWinograd(GraphDef& graph, const HasKernel& has_kernel);
+
 // Joins a matrix product or a convolution with its bias and activation.
 void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel);
 

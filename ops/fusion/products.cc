@@ -105,6 +105,12 @@ void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel) {
   Sweep(graph, has_kernel, JoinConvAndPool);
 }
 
+void AllowWinograd(GraphDef& graph, const HasKernel& /*has_kernel*/) {
+  for (Node& node : graph.nodes) {
+    if (node.Is("ConvPool")) node.attrs.Set("winograd", true);
+  }
+}
+
 void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel) {
   Sweep(graph, has_kernel, JoinBias);
 }

@@ -114,6 +114,15 @@ TEST(ConvPool, AgreesWithTheUnfusedGraphOnWholeVectorsOfChannels) {
   }
 }
 
+TEST(ConvPool, BreaksTiesAsMaxPoolDoesOnceWinogradIsOff) {
+  Graph graph;
+  const Value flat = graph.Variable("flat", {2, 10, 10, 16}, Initializer::Constant(0.3));
+  graph.Output("choice", MaxPool(Conv(flat, Unknown(graph, "kernel", {5, 5, 16, 32}))).output(1));
+  Outcome fused = RunFused(graph, {{.disabled_passes = {"winograd"}}});
+  EXPECT_EQ(fused.kernels["ConvPool"], 1);
+  EXPECT_EQ(fused.values["choice"], Tensor(kInt32, {2, 3, 3, 32}));
+}
+
 TEST(ConvPool, IsLeftToBackEndsThatHaveIt) {
   Graph graph;
   OutputWithGradients(MaxPool(Relu(ConvLayer(graph, {2, 9, 8, 3}, {2, 3, 3, 7}))));
