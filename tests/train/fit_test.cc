@@ -81,7 +81,7 @@ TEST(Fit, ReportsInOrderAndEvaluatesWhereItEnds) {
 }
 
 TEST(Fit, StopsAtWhicheverLimitComesFirst) {
-  const auto steps = [](FitOptions options, int64_t own_epochs = 0) {
+  const auto steps = [](const FitOptions& options, int64_t own_epochs = 0) {
     Graph graph = Linear(0);
     graph.defaults().epochs = own_epochs;
     graph.defaults().batch = 2;
