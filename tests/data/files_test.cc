@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <numeric>
 
 #include "graphrun/runtime/data/dataset.h"
@@ -37,9 +38,15 @@ std::string Safetensors(const std::string& header, const std::string& data) {
 
 class DataFiles : public ::testing::Test {
  protected:
-  Tensor Array(const std::string& bytes) { return ReadArray(dir_.Write("array", bytes)); }
+  // Unlike TempDir::Write, it does not wait for the disk, which counts over hundreds of files.
+  std::string Put(const std::string& name, const std::string& bytes) {
+    std::filesystem::remove(dir_.Path(name));
+    std::ofstream(dir_.Path(name), std::ios::binary) << bytes;
+    return dir_.Path(name);
+  }
+  Tensor Array(const std::string& bytes) { return ReadArray(Put("array", bytes)); }
   TensorMap Arrays(const std::string& bytes) {
-    return ReadSafetensors(dir_.Write("arrays.safetensors", bytes));
+    return ReadSafetensors(Put("arrays.safetensors", bytes));
   }
   std::string Gzipped(const std::string& bytes) {
     gzFile file = gzopen(dir_.Path("gz").c_str(), "wb");
