@@ -85,10 +85,23 @@ class Picture {
                             sent ? " [color=\"#c0392b\", style=dashed, penwidth=1.5]" : "");
       }
     }
-    return text + "}\n";
+    return text + TowersInOrder() + "}\n";
   }
 
  private:
+  // Unseen edges that line the towers' first boxes up from left to right.
+  std::string TowersInOrder() const {
+    std::map<int, std::string> firsts;
+    for (size_t b = 0; b < boxes_.size(); ++b) {
+      if (boxes_[b].tower >= 0) firsts.try_emplace(boxes_[b].tower, fmt::format("b{}", b));
+    }
+    if (firsts.size() < 2) return "";
+    std::vector<std::string> names;
+    names.reserve(firsts.size());
+    for (const auto& [tower, name] : firsts) names.push_back(name);
+    return fmt::format("  {{ rank=same; {} [style=invis]; }}\n", Join(names, " -> "));
+  }
+
   bool IsShown(const Node& node) const {
     if (node.tower >= kMostTowers) return false;
     return shown_devices_.contains(node.device) || !busy_devices_.contains(node.device);
@@ -103,6 +116,7 @@ class Picture {
       return layers_[PublicName(node)] = "input";
     }
     std::string layer = node.role == Role::kForward ? ScopeOf(PublicName(node)) : "";
+    if (layer == "metrics") layer.clear();
     int latest = kHidden;
     for (const ValueId input : node.inputs) {
       const int box = box_of_[input.node];
@@ -114,16 +128,14 @@ class Picture {
 
   Box BoxFor(const Node& node, int depth) {
     if (IsCollectiveMember(node)) {
-      const std::string title = node.Is("CollectiveReduce")    ? "AllReduce"
-                                : node.Is("CollectiveScatter") ? "ReduceScatter"
-                                : node.Is("CollectiveBarrier") ? "Barrier"
-                                                               : "AllGather";
       // Members, and the copies for micro-batches, have one source.
-      return {Kind::kCollective, -1, -1, title + "\n" + node.source};
+      return {Kind::kCollective, -1, -1, CollectiveName(node) + "\n" + node.source};
     }
     if (node.Is("Variable")) return {Kind::kVariables, node.device, node.tower, "variables"};
     if (node.tower < 0) {
-      const char* title = node.role == Role::kForward ? "shared" : "update";
+      // What the placer adds to join the towers' outputs has no source.
+      const char* forward = node.source.empty() ? "outputs" : "shared";
+      const char* title = node.role == Role::kForward ? forward : "update";
       return {Kind::kShared, node.device, -1, title, node.role == Role::kForward ? depth : 0};
     }
     return {node.role == Role::kForward ? Kind::kForward : Kind::kBackward, node.device, node.tower,
@@ -157,7 +169,9 @@ class Picture {
     Note(node, is_new, boxes_[entry->second]);
     for (const int input : inputs) {
       if (box_of_[input] == box_of_[n]) continue;
-      boxes_[box_of_[input]].next[box_of_[n]] |= graph_.nodes[input].Is("Recv");
+      const bool first_to_receive =
+          graph_.nodes[input].Is("Recv") && received_.insert(input).second;
+      boxes_[box_of_[input]].next[box_of_[n]] |= first_to_receive;
     }
   }
 
@@ -233,6 +247,7 @@ class Picture {
   const GraphDef& graph_;
   std::set<int> shown_devices_;
   std::set<int> busy_devices_;
+  std::set<int> received_;
   std::vector<Box> boxes_;
   std::map<std::tuple<Kind, int, int, std::string, int>, int> index_;
   // By the name in the tower.

@@ -138,6 +138,12 @@ bool IsCollectiveMember(const Node& node) {
   return node.op->sharing == Sharing::kCrossToShared && node.op->name.starts_with("Collective");
 }
 
+std::string CollectiveName(const Node& member) {
+  if (member.Is("CollectiveScatter")) return "ReduceScatter";
+  if (member.Is("CollectiveGather")) return "AllGather";
+  return member.Is("CollectiveBarrier") ? "Barrier" : "AllReduce";
+}
+
 int64_t TensorsPerContribution(const Node& member) {
   return std::ssize(member.inputs) / member.attrs.GetInt("towers");
 }

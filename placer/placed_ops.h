@@ -24,6 +24,9 @@ namespace gr {
 
 bool IsCollectiveMember(const Node& node);
 
+// What authors call the member's op, such as "AllReduce".
+std::string CollectiveName(const Node& member);
+
 // How many of a member's inputs come from each of its towers.
 int64_t TensorsPerContribution(const Node& member);
 

@@ -90,6 +90,7 @@ GraphDef WithMetricTotals(GraphDef tower) {
     const bool per_tower = graph.def().nodes[sum].per_tower || graph.def().nodes[weight].per_tower;
     const bool per_micro_batch = traits[sum].per_micro_batch || traits[weight].per_micro_batch;
     metric.sum = Total(graph, metric.sum, per_tower, per_micro_batch);
+    const NameScope of_weight(graph, "weight");
     if (metric.weight) metric.weight = Total(graph, *metric.weight, per_tower, per_micro_batch);
   }
   const NameScope scope(graph, std::string("metrics/") + kSampleCount);

@@ -20,8 +20,7 @@ bool CanRepeat(const Node& node, const Traits& traits) {
 
 // The segment of each node that can be repeated, and kNone for the others. One starts only at a
 // node that takes a variable in a product, so that a layer stays whole and can still be fused.
-std::vector<int> Segments(const GraphDef& tower) {
-  const std::vector<Traits> traits = TraitsOf(tower);
+std::vector<int> Segments(const GraphDef& tower, const std::vector<Traits>& traits) {
   std::map<int, std::vector<int>> stages;
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
     if (CanRepeat(tower.nodes[n], traits[n])) stages[tower.nodes[n].split].push_back(n);
@@ -52,7 +51,10 @@ std::vector<int> Segments(const GraphDef& tower) {
 class Repeater {
  public:
   explicit Repeater(GraphDef& tower)
-      : tower_(tower), segments_(Segments(tower)), repeats_(tower.nodes.size(), kNone) {
+      : tower_(tower),
+        traits_(TraitsOf(tower)),
+        segments_(Segments(tower, traits_)),
+        repeats_(tower.nodes.size(), kNone) {
     // What a later segment starts from is kept in any case.
     std::vector<int> kept;
     for (size_t n = 0; n < segments_.size(); ++n) {
@@ -70,6 +72,8 @@ class Repeater {
     int latest_gradient = kNone;
     for (int n = 0; n < std::ssize(segments_); ++n) {
       if (tower_.nodes[n].role != Role::kBackward || !tower_.nodes[n].per_tower) continue;
+      // After a write, a repeat would see other weights than its original did.
+      if (traits_[n].late) continue;
       const std::vector<ValueId> inputs = tower_.nodes[n].inputs;
       int arrived = kNone;
       for (const ValueId input : inputs) {
@@ -118,6 +122,7 @@ class Repeater {
   }
 
   GraphDef& tower_;
+  std::vector<Traits> traits_;
   std::vector<int> segments_;
   std::vector<int> repeats_;
 };

@@ -221,10 +221,12 @@ class Replicator {
       }
       totals_.erase(n);
     }
-    const int first = bucket[0];
-    const std::vector<MemoryRun> runs = copies_.RunsOf(first);
-    const std::vector<ValueId> members =
-        AddMembers(first, 0, runs, towers, "CollectiveReduce", ReduceAttrs(tower_.nodes[first]));
+    // The members go by the name of the largest sum.
+    const auto elements = [&](int n) { return tower_.nodes[n].types[0].shape.elements(); };
+    const int largest = *std::ranges::max_element(bucket, {}, elements);
+    const std::vector<MemoryRun> runs = copies_.RunsOf(largest);
+    const std::vector<ValueId> members = AddMembers(largest, 0, runs, towers, "CollectiveReduce",
+                                                    ReduceAttrs(tower_.nodes[largest]));
     for (size_t r = 0; r < runs.size(); ++r) {
       for (int i = 0; i < std::ssize(bucket); ++i) {
         copies_.Record(bucket[i], runs[r], 0, {members[r].node, i});

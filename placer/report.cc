@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/placer/cost.h"
 #include "graphrun/placer/placed_ops.h"
@@ -88,13 +89,19 @@ std::string DeviceTable(const GraphDef& graph, const std::vector<size_t>& peak_b
 }
 
 std::string KindOf(const Node& member) {
-  if (member.Is("CollectiveReduce")) return "AllReduce " + member.attrs.GetString("reduction");
-  if (member.Is("CollectiveScatter")) return "ReduceScatter";
-  return member.Is("CollectiveBarrier") ? "Barrier" : "AllGather";
+  const std::string name = CollectiveName(member);
+  return member.Is("CollectiveReduce") ? name + " " + member.attrs.GetString("reduction") : name;
+}
+
+// The name of the member's largest tensor in the tower, without an op's name at its end.
+std::string Subject(const Node& member) {
+  const std::string& name = PublicName(member);
+  return name.substr(0, name.rfind("/SumOverBatch"));
 }
 
 std::string CollectiveTable(const GraphDef& graph) {
-  std::vector<Row> rows = {{"collective", "group", "kind", "members", "tensors", "bytes", "first"}};
+  std::vector<Row> rows = {
+      {"collective", "group", "kind", "members", "tensors", "bytes", "largest"}};
   const auto collectives = Collectives(graph);
   for (const auto& [instance, members] : collectives) {
     if (rows.size() > kMostCollectives) break;
@@ -110,7 +117,7 @@ std::string CollectiveTable(const GraphDef& graph) {
     for (int i = 0; i < tensors; ++i) bytes += KnownBytes(graph.type(first.inputs[i]));
     rows.push_back({std::to_string(instance), std::to_string(first.attrs.GetInt("group")),
                     KindOf(first), Ranges(devices), std::to_string(tensors), HumanBytes(bytes),
-                    first.source});
+                    Subject(first)});
   }
   if (collectives.empty()) return "";
   const size_t hidden = collectives.size() + 1 - rows.size();

@@ -26,7 +26,8 @@ bool IsActivation(const Node& node) {
 
 // A product or a convolution, as opposed to the cheap steps that follow one.
 bool IsHeavy(const Node& node, double flops) {
-  return node.op->flops && flops > 2.0 * static_cast<double>(node.types[0].shape.elements());
+  return node.op->flops && !node.types.empty() &&
+         flops > 2.0 * static_cast<double>(node.types[0].shape.elements());
 }
 
 // A layer starts at each heavy node or, if `finest`, at each node.

@@ -1,4 +1,4 @@
 if(GRAPHRUN_EXAMPLES)
   graphrun_add_tests(examples .)
-  add_dependencies(examples_tests ${GRAPHRUN_GRAPH_EXAMPLES})
+  add_dependencies(examples_tests ${GRAPHRUN_GRAPH_EXAMPLES} custom_step)
 endif()

@@ -87,6 +87,12 @@ TEST(SplitMlp, RunsUnchangedOnOneDevice) {
   EXPECT_TRUE(FollowsReference(run, "mnist_mlp"));
 }
 
+TEST(CustomStep, FindsItsWeight) {
+  const Outcome run = RunProgram("custom_step", {});
+  ASSERT_EQ(run.status, 0) << run.err;
+  EXPECT_NEAR(std::stod(run.out.substr(run.out.rfind('=') + 1)), 3, 0.01) << run.out;
+}
+
 TEST(MnistMlp, HalvesItsRateEveryTenEpochs) {
   // The first step has no momentum yet, so it moves the weights by the rate times the gradient.
   const auto first_move = [](int64_t epoch) {

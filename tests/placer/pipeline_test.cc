@@ -81,6 +81,17 @@ TEST(Recompute, ChangesNoBit) {
   }
 }
 
+TEST(Recompute, KeepsWhatABackwardPassAfterAWriteNeeds) {
+  Graph g;
+  const Value w = g.Variable("w", {}, Initializer::Constant(2));
+  const Value y = ReduceSum(Square(w * g.Input("x", kFloat32, {kBatch})));
+  const ControlDependencies after(g, {AssignAdd(w, g.Scalar(10))});
+  g.Output("gradient", Gradients(y, {w})[0]);
+  Session session(g, {.devices = "cpu:0", .placer = {.recompute = true}});
+  // 2·w·x² at the w that the forward pass saw.
+  EXPECT_EQ(session.Run({{"x", Floats({3})}}).at("gradient").At(0), 36);
+}
+
 TEST(Recompute, UpdatesTheStatisticsOnceAStep) {
   Graph g;
   const Value y = nn::BatchNorm("bn", g.Input("x", kFloat32, {kBatch, 1}), {.rate = 0.5});
