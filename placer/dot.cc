@@ -81,27 +81,17 @@ class Picture {
     }
     for (size_t b = 0; b < boxes_.size(); ++b) {
       for (const auto& [to, sent] : boxes_[b].next) {
-        text += fmt::format("  b{} -> b{}{};\n", b, to,
-                            sent ? " [color=\"#c0392b\", style=dashed, penwidth=1.5]" : "");
+        // Were they to count, the edges to the outputs would pull the first device to the middle.
+        const bool counts = boxes_[to].title != "outputs" || boxes_[to].tower >= 0;
+        const std::string looks =
+            fmt::format(" [color=\"#c0392b\", style=dashed, penwidth=1.5, constraint={}]", counts);
+        text += fmt::format("  b{} -> b{}{};\n", b, to, sent ? looks : "");
       }
     }
-    return text + TowersInOrder() + "}\n";
+    return text + "}\n";
   }
 
  private:
-  // Unseen edges that line the towers' first boxes up from left to right.
-  std::string TowersInOrder() const {
-    std::map<int, std::string> firsts;
-    for (size_t b = 0; b < boxes_.size(); ++b) {
-      if (boxes_[b].tower >= 0) firsts.try_emplace(boxes_[b].tower, fmt::format("b{}", b));
-    }
-    if (firsts.size() < 2) return "";
-    std::vector<std::string> names;
-    names.reserve(firsts.size());
-    for (const auto& [tower, name] : firsts) names.push_back(name);
-    return fmt::format("  {{ rank=same; {} [style=invis]; }}\n", Join(names, " -> "));
-  }
-
   bool IsShown(const Node& node) const {
     if (node.tower >= kMostTowers) return false;
     return shown_devices_.contains(node.device) || !busy_devices_.contains(node.device);

@@ -1,6 +1,7 @@
 #include "graphrun/placer/placer.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "graphrun/graph/builder.h"
 #include "graphrun/graph/messages.h"
@@ -100,6 +101,18 @@ GraphDef WithMetricTotals(GraphDef tower) {
   return result;
 }
 
+// Fusion joins only nodes with one `split`, and may change the rounding. So each copy gets back the
+// mark that its author gave it, which unlike its stage is the same in every layout.
+void RestoreMarks(const GraphDef& tower, GraphDef& placed) {
+  std::unordered_map<std::string_view, int> marks;
+  for (const Node& node : tower.nodes) marks.emplace(node.name, node.split);
+  for (Node& node : placed.nodes) {
+    auto mark = marks.find(node.source);
+    if (mark == marks.end()) mark = marks.find(node.origin);
+    node.split = mark == marks.end() ? 0 : mark->second;
+  }
+}
+
 }  // namespace
 
 GraphDef Place(const GraphDef& tower, const Layout& layout) {
@@ -121,6 +134,7 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
   // A member is needed even if its own result is not: the others wait for it.
   Prune(placed, [](const Node& node) { return IsFedOrStored(node) || IsCollectiveMember(node); });
   MakeNamesUnique(placed);
+  RestoreMarks(tower, placed);
   return placed;
 }
 

@@ -30,17 +30,23 @@ std::vector<int> Segments(const GraphDef& tower, const std::vector<Traits>& trai
              return traits[input.node].follows_variable && !tower.producer(input).per_tower;
            });
   };
+  const std::vector<int> stays_with = PoolChains(tower);
   std::vector<int> segments(tower.nodes.size(), kNone);
   int segment = 0;
   for (const auto& [stage, nodes] : stages) {
     const double size = std::sqrt(static_cast<double>(nodes.size()));
     int filled = 0;
     for (const int n : nodes) {
-      if (filled >= (starts_layer(tower.nodes[n]) ? size : 2 * size + 8)) {
-        ++segment;
-        filled = 0;
+      if (stays_with[n] >= 0 && segments[stays_with[n]] != kNone &&
+          tower.nodes[stays_with[n]].split == stage) {
+        segments[n] = segments[stays_with[n]];
+      } else {
+        if (filled >= (starts_layer(tower.nodes[n]) ? size : 2 * size + 8)) {
+          ++segment;
+          filled = 0;
+        }
+        segments[n] = segment;
       }
-      segments[n] = segment;
       ++filled;
     }
     ++segment;

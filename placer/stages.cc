@@ -14,7 +14,7 @@
 namespace gr {
 namespace {
 
-// Consecutive forward nodes that are never cut apart.
+// Forward nodes that are never cut apart.
 struct Layer {
   std::vector<int> nodes;
   double flops = 0;
@@ -32,17 +32,20 @@ bool IsHeavy(const Node& node, double flops) {
 
 // A layer starts at each heavy node or, if `finest`, at each node.
 std::vector<Layer> LayersOf(const GraphDef& sized, bool finest) {
+  const std::vector<int> stays_with = PoolChains(sized);
+  std::vector<size_t> layer_of(sized.nodes.size());
   std::vector<Layer> layers(1);
   bool has_start = false;
   for (int n = 0; n < std::ssize(sized.nodes); ++n) {
     const Node& node = sized.nodes[n];
     if (!IsActivation(node)) continue;
     const double flops = KnownFlops(sized, node);
-    const bool starts = flops > 0 && (finest || IsHeavy(node, flops));
+    const bool starts = stays_with[n] < 0 && flops > 0 && (finest || IsHeavy(node, flops));
     if (starts && has_start) layers.emplace_back();
     has_start |= starts;
-    layers.back().nodes.push_back(n);
-    layers.back().flops += flops;
+    layer_of[n] = stays_with[n] < 0 ? layers.size() - 1 : layer_of[stays_with[n]];
+    layers[layer_of[n]].nodes.push_back(n);
+    layers[layer_of[n]].flops += flops;
   }
   return layers;
 }

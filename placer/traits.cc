@@ -39,6 +39,25 @@ std::vector<Traits> TraitsOf(const GraphDef& tower) {
   return traits;
 }
 
+std::vector<int> PoolChains(const GraphDef& tower) {
+  std::vector<int> stays_with(tower.nodes.size(), -1);
+  std::vector<bool> feeds_pool(tower.nodes.size());
+  for (int n = static_cast<int>(tower.nodes.size()) - 1; n >= 0; --n) {
+    const Node& node = tower.nodes[n];
+    if (!node.Is("MaxPool") && !(feeds_pool[n] && node.op->in_place)) continue;
+    std::vector<int> images;
+    for (const ValueId input : node.inputs) {
+      if (tower.producer(input).per_tower && tower.type(input).shape.rank() > 1) {
+        images.push_back(input.node);
+      }
+    }
+    if (images.size() != 1) continue;
+    stays_with[n] = images[0];
+    feeds_pool[images[0]] = true;
+  }
+  return stays_with;
+}
+
 std::vector<int> WrittenVariables(const GraphDef& graph, const Node& node) {
   std::vector<int> variables = WrittenInputs({graph, node});
   for (int& entry : variables) entry = node.inputs[entry].node;

@@ -155,10 +155,10 @@ TEST(ConvPool, GivesTheSameBitsOnAnyLayout) {
   const Value first = Relu(nn::Conv2D("first", images, 9, 3, {.padding = Padding::Same()}));
   graph.Metric("activity", nn::MeanOverRows(first));
   Value x = MaxPool(Relu(nn::Conv2D("conv0", MaxPool(first), 40, 3)));
-  x = MaxPool(Relu(nn::Conv2D("conv1", x, 9, 2)));
+  x = Relu(nn::Conv2D("conv1", x, 9, 2));
   {
     const OnSplitDevice second(graph, 1);
-    x = MaxPool(nn::Conv2D("conv2", x, 5, 2));
+    x = MaxPool(nn::Conv2D("conv2", MaxPool(x), 5, 2));
   }
   nn::Sgd({.rate = 0.1}).Minimize(graph.Metric("loss", nn::MeanOverRows(Square(x))));
   Tensor pixels(kFloat32, {21, 32, 32, 3});

@@ -166,6 +166,21 @@ TEST(Splits, AnUnmarkedGraphIsCutByCost) {
   }
 }
 
+TEST(Splits, TheCutNeverPartsAConvolutionFromItsPool) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch, 8, 8, 1});
+  const Value left = Relu(nn::Conv2D("left", x, 4, 3));
+  const Value right = Relu(nn::Conv2D("right", x, 4, 3));
+  const Value pools[] = {MaxPool(left), MaxPool(right)};
+  g.Update(Tanh(pools[0] * pools[1]));
+  for (const auto& [gpus, stages] : {std::pair("gpu:0-1", 2), {"gpu:0-3", 4}}) {
+    const GraphDef placed = PlacedAndVerified(g, OnGpus(gpus, stages));
+    EXPECT_EQ(DevicesOf(placed, pools[0].name()), DevicesOf(placed, "left/Conv"));
+    EXPECT_EQ(DevicesOf(placed, pools[1].name()), DevicesOf(placed, "right/Conv"));
+    EXPECT_NE(DevicesOf(placed, "left/Conv"), DevicesOf(placed, "right/Conv"));
+  }
+}
+
 TEST(Pipeline, EachStageAlternatesForwardAndBackward) {
   Layout layout = OnGpus("gpu:0-1", 2);
   layout.micro_batches = 4;

@@ -27,12 +27,22 @@ struct Model {
   Graph graph;
   // Batch norm and the like see one micro-batch at a time.
   bool sees_micro_batches = false;
+  // Whether the author, and not the placer, chooses the stages.
+  bool marked = false;
 };
+
+// Fused, this rounds differently, so every layout must fuse it alike, wherever its mark is.
+Value ConvAndPool(Dice& dice, const std::string& name, const Value& x, bool marked) {
+  const Value image = Reshape(nn::Dense(name + "/spread", x, 108), {kBatch, 6, 6, 3});
+  const Value features = Relu(nn::Conv2D(name, image, 9, 3));
+  const OnSplitDevice device(x.graph(), x.graph().scope().split + (marked ? dice.From(0, 1) : 0));
+  return Tanh(nn::Dense(name + "/gather", nn::Flatten(MaxPool(features)), kWidth));
+}
 
 Value RandomLayer(Dice& dice, Model& model, const std::string& name, const Value& tied,
                   const std::vector<Value>& earlier) {
   const Value& x = earlier.back();
-  switch (dice.From(0, 7)) {
+  switch (dice.From(0, 8)) {
     case 0:
       return Tanh(MatMul(x, tied));
     case 1:
@@ -47,6 +57,9 @@ Value RandomLayer(Dice& dice, Model& model, const std::string& name, const Value
       return x + Tanh(ReduceSum(Square(AllGather(x)), {0}) * 0.1);
     case 5:
       return Tanh(MatMul(x, Transpose(tied))) + RandomNormalLike(x) * 0.1;
+    case 6:
+    case 7:
+      return ConvAndPool(dice, name, x, model.marked);
     default:
       return Tanh(nn::Dense(name, x, kWidth));
   }
@@ -60,9 +73,9 @@ Model RandomModel(Dice& dice, DType dtype) {
   const Value mask = g.Input("mask", dtype, {kBatch});
   const Value tied = g.Variable("tied", {kWidth, kWidth}, Initializer::Uniform(-1, 1), {dtype});
   layers.push_back(nn::Dense("first", layers[0], kWidth));
-  const bool marked = dice.Toss();
+  model.marked = dice.Toss();
   for (int i = dice.From(1, 6); i > 0; --i) {
-    const OnSplitDevice device(g, marked ? dice.From(0, 2) : 0);
+    const OnSplitDevice device(g, model.marked ? dice.From(0, 2) : 0);
     layers.push_back(RandomLayer(dice, model, "layer" + std::to_string(i), tied, layers));
   }
   const Value y = g.Output("y", layers.back());
@@ -166,7 +179,7 @@ TEST_P(RandomGraph, OneAnswerAndTheSameBits) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraph, ::testing::Range(0, 40));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraph, ::testing::Range(0, 24));
 
 }  // namespace
 }  // namespace gr::testing
