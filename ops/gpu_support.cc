@@ -50,12 +50,12 @@ const std::set<std::string>& GpuOps() {
   static const std::set<std::string> ops = [] {
     std::set<std::string> names = {
         // Checks and writers.
-        "AllFinite", "Check", "CheckNumerics", "CheckWeights", "ApplyAdam", "ApplySgd", "Assign",
-        "AssignAdd", "AssignSub", "ReadVariable",
+        "AllFinite", "CheckAllFinite", "Check", "CheckNumerics", "CheckWeights", "ApplyAdam",
+        "ApplySgd", "Assign", "AssignAdd", "AssignSub", "ReadVariable",
         // Products and pools.
-        "MatMul", "FusedMatMul", "Conv", "FusedConv", "ConvGradInput", "ConvGradKernel", "ConvPool",
-        "ConvPoolGradInput", "ConvPoolGradKernel", "AveragePool", "AveragePoolGrad", "MaxPool",
-        "MaxPoolGrad",
+        "MatMul", "FusedMatMul", "MatMulActivationGrad", "ReluConvPoolGradInput", "Conv",
+        "FusedConv", "ConvGradInput", "ConvGradKernel", "ConvPool", "ConvPoolGradInput",
+        "ConvPoolGradKernel", "AveragePool", "AveragePoolGrad", "MaxPool", "MaxPoolGrad",
         // Shapes.
         "Concat", "ConcatGrad", "ExpandDims", "Reshape", "ReshapeLike", "Slice", "SliceGrad",
         "Squeeze", "StopGradient", "Transpose", "Zeros", "ZerosLike",
@@ -78,11 +78,11 @@ bool HasGpuKernel(const OpContext& context) {
     if (!IsSmallEnough(context.output(i))) return false;
   }
   const bool float32 = context.output().dtype == kFloat32;
-  if (op.starts_with("Conv") || op == "FusedConv") {
+  if (op.find("Conv") != std::string::npos) {
     return float32 && HasSmallWindows(context) && HasSmallConv(context);
   }
   if (op.starts_with("MaxPool") || op.starts_with("AveragePool")) return HasSmallWindows(context);
-  return float32 || op != "FusedMatMul";
+  return float32 || (op != "FusedMatMul" && op != "MatMulActivationGrad");
 }
 
 }  // namespace gr

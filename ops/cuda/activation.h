@@ -1,6 +1,7 @@
 // What the fused products and convolutions do to a sum before they store it.
 #pragma once
 
+#include "graphrun/ops/cuda/product.h"
 #include "graphrun/ops/cuda/threads.h"
 #include "graphrun/ops/scalar.h"
 
@@ -18,6 +19,23 @@ template <typename T>
 GR_DEVICE T Activate(ScalarOp op, T x) {
   if (op == ScalarOp::kIdentity) return x;
   return op == ScalarOp::kRelu ? scalar::Compute(ScalarOp::kRelu, x, x) : Squash(op, x);
+}
+
+// `operands` are four biases, or four results of the activation.
+GR_DEVICE Float4 Finish(const Epilogue& epilogue, Float4 sums, const Float4& operands) {
+  GR_UNROLL
+  for (int j = 0; j < 4; ++j) {
+    float& sum = sums.at[j];
+    const float y = operands.at[j];
+    if (!epilogue.backward) {
+      sum = Activate(epilogue.activation, sum + y);
+    } else if (epilogue.activation == ScalarOp::kRelu) {
+      sum = scalar::Compute(ScalarOp::kReluGrad, sum, y);
+    } else {
+      sum *= epilogue.activation == ScalarOp::kSigmoid ? y * (1 - y) : 1 - y * y;
+    }
+  }
+  return sums;
 }
 
 // A max pool's choice so far. The last NaN wins, or else the first of the tied.

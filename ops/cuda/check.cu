@@ -41,42 +41,63 @@ Kernel MakeCheck(const OpContext& context, Device& /*device*/) {
   }};
 }
 
-// Clears the result if it finds NaN or an infinity.
+// Where it finds NaN or an infinity, it reports that if `checks`, and else clears the result.
 struct AllFiniteBody {
   static constexpr int kThreads = TensorList::kBlockElements / 4;
 
   GR_DEVICE void operator()() const {
-    const auto [tensor, first, elements] = list.ShareOf(BlockX());
-    bool finite = true;
-    GR_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      const int i = first + j * kThreads + ThreadId();
-      if (i < elements) finite &= std::isfinite(FloatAt(data[tensor], dtypes[tensor], i));
+    if (BlockX() == list.blocks()) {
+      if (ThreadId() == 0) *result = gate == nullptr || *gate;
+      return;
     }
-    if (!finite) *result = false;
+    const auto [tensor, block_first, elements] = list.ShareOf(BlockX());
+    const int first = std::min(block_first + ThreadId() * 4, elements);
+    bool finite = true;
+    if (dtypes[tensor] == kFloat32) {
+      const Float4 four =
+          LoadUpTo4(static_cast<const float*>(data[tensor]) + first, elements - first);
+      GR_UNROLL
+      for (const float value : four.at) finite &= std::isfinite(value);
+    } else {
+      for (int i = first; i < std::min(first + 4, elements); ++i) {
+        finite &= std::isfinite(static_cast<const double*>(data[tensor])[i]);
+      }
+    }
+    if (finite) return;
+    if (checks) return reporter.Report(Fault::kCondition, 0);
+    *result = false;
   }
 
+  Reporter reporter;
+  bool checks;
+  const bool* gate;
   bool* result;
   TensorList list;
   DType dtypes[TensorList::kMaxTensors];
   const void* data[TensorList::kMaxTensors];
 };
 
+template <bool kChecks>
 Kernel MakeAllFinite(const OpContext& context, Device& /*device*/) {
+  const int gate = kChecks && context.attrs().GetBool("gated") ? context.input_count() - 1 : -1;
   std::vector<AllFiniteBody> launches;
   for (int i = 0; i < context.input_count(); ++i) {
-    if (i % TensorList::kMaxTensors == 0) launches.emplace_back();
+    if (i % TensorList::kMaxTensors == 0) launches.push_back({.checks = kChecks});
     const TensorType& type = context.input(i);
     launches.back().dtypes[i % TensorList::kMaxTensors] = type.dtype;
     launches.back().list.Add(IsFloat(type.dtype) ? type.shape.elements() : 0);
   }
   return {[=](const KernelArgs& args) {
-    FillBytes(args, args.outputs[0], 1, sizeof(bool));
+    if (!kChecks) FillBytes(args, args.outputs[0], 1, sizeof(bool));
     void* const* input = args.inputs;
     for (AllFiniteBody body : launches) {
+      body.reporter = Reporter(args);
+      body.gate = gate < 0 ? nullptr : args.input<bool>(gate);
       body.result = args.output<bool>();
       for (int i = 0; i < body.list.count; ++i) body.data[i] = *input++;
-      if (body.list.blocks() > 0) Launch(args, {body.list.blocks()}, body);
+      // A check's result does not depend on the values, so one more block writes it meanwhile.
+      const int blocks = body.list.blocks() + (kChecks ? 1 : 0);
+      if (blocks > 0) Launch(args, {blocks}, body);
     }
   }};
 }
@@ -87,7 +108,8 @@ Factories CheckFactories() {
   return {{"CheckNumerics", MakeCheck<Fault::kNumerics>},
           {"Check", MakeCheck<Fault::kCondition>},
           {"CheckWeights", MakeCheck<Fault::kWeight>},
-          {"AllFinite", MakeAllFinite}};
+          {"AllFinite", MakeAllFinite<false>},
+          {"CheckAllFinite", MakeAllFinite<true>}};
 }
 
 }  // namespace gr::cuda

@@ -63,7 +63,7 @@ Kernel MakeLibraryConv(const WindowGeometry& conv, ConvPass pass, Device& device
 Kernel MakeForward(const WindowGeometry& conv, ScalarOp activation, Device& device) {
   const Kernel plain = IsEmpty(conv) ? MakeZeros(ResultBytes(conv))
                                      : MakeLibraryConv(conv, ConvPass::kForward, device);
-  if (plain.run) return ThenActivate(plain, ProductSizeOf(conv), activation);
+  if (plain.run) return ThenFinish(plain, ProductSizeOf(conv), {activation});
   return MakeTiledConv(conv, activation, false, device.options);
 }
 
@@ -141,7 +141,7 @@ Kernel MakePooledGradientNode(const OpContext& context, Device& device) {
   const WindowGeometry conv = ConvGeometryOf(context);
   const WindowGeometry pool = PoolGeometryOf(context);
   if (FitsRegisters(conv, pool, device.options)) {
-    if (kPass == ConvPass::kGradInput) return MakeSparseGradInput(conv);
+    if (kPass == ConvPass::kGradInput) return MakeSparseGradInput(conv, false);
     if (conv.in_channels <= kThinChannels) return MakeThinGradKernel(conv, device.options);
     if (conv.out_channels % 4 == 0) return MakeSparseGradKernel(conv, device.options);
   }
@@ -157,6 +157,21 @@ Kernel MakePooledGradientNode(const OpContext& context, Device& device) {
           layout.bytes()};
 }
 
+Kernel MakeReluGradientNode(const OpContext& context, Device& device) {
+  const WindowGeometry conv = ConvGeometryOf(context);
+  if (FitsRegisters(conv, PoolGeometryOf(context), device.options)) {
+    return MakeSparseGradInput(conv, true);
+  }
+  const Kernel first = MakePooledGradientNode<ConvPass::kGradInput>(context, device);
+  const Kernel second = MakePartSum(
+      {.elements = context.output().shape.elements(), .epilogue = {ScalarOp::kRelu, true}});
+  return {[=](const KernelArgs& args) {
+            first.run(args);
+            RunPart(second, args, {args.outputs[0], args.inputs[3]}, {args.outputs[0]});
+          },
+          first.scratch_bytes};
+}
+
 }  // namespace
 
 Factories ConvFactories() {
@@ -166,6 +181,7 @@ Factories ConvFactories() {
           {"ConvGradKernel", MakeGradientNode<ConvPass::kGradKernel>},
           {"ConvPool", MakeConvPoolNode},
           {"ConvPoolGradInput", MakePooledGradientNode<ConvPass::kGradInput>},
+          {"ReluConvPoolGradInput", MakeReluGradientNode},
           {"ConvPoolGradKernel", MakePooledGradientNode<ConvPass::kGradKernel>}};
 }
 

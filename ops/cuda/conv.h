@@ -29,7 +29,8 @@ Kernel MakeThinConvPool(const WindowGeometry& conv, ScalarOp activation);
 Kernel MakeThinGradKernel(const WindowGeometry& conv, const KernelOptions& options);
 
 // These multiply only the chosen quarter of the gradient. A warp's lanes take the input channels.
-Kernel MakeSparseGradInput(const WindowGeometry& conv);
+// With `relu`, the gradient is 0 where the fourth input is not positive.
+Kernel MakeSparseGradInput(const WindowGeometry& conv, bool relu);
 // The output channels are a multiple of four.
 Kernel MakeSparseGradKernel(const WindowGeometry& conv, const KernelOptions& options);
 

@@ -173,6 +173,7 @@ struct GradInputBody {
   static constexpr int kAllTaps = kTaps * kTaps;
   static constexpr int kWindows = kTaps == 3 ? 8 : 4;
   static constexpr int kMaxStrips = 4;
+  static constexpr int kRun = 16;
   static constexpr int kMaxSlices = kTaps == 3 ? 4 : 1;
   // The output channels that a warp takes in one step: a lane loads each of their choices.
   static constexpr int kGroup = kWarp / kWindows;
@@ -271,19 +272,34 @@ struct GradInputBody {
     SyncBlock();
   }
 
+  // Up to kRun cells of a row, from that place in shared memory.
+  GR_DEVICE void StoreRun(int row, int column, int offset, int count) const {
+    float masks[kRun];
+    GR_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      masks[i] = mask != nullptr && i < count ? mask[offset + i * conv.inputs] : 1;
+    }
+    const float* cells = SharedMemory<float>() + Lane();
+    GR_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      // The cells that only a dropped, odd result came from have no gradient.
+      const bool reached = row < cell_rows() && column + i < cell_columns();
+      const float sum = reached ? cells[(row * cell_columns() + column + i) * kWarp] : 0;
+      if (i < count) result[offset + i * conv.inputs] = masks[i] > 0 ? sum : 0;
+    }
+  }
+
   GR_DEVICE void StoreCells(int image, int block_y, int block_x) const {
     const int input = BlockY() * kWarp + Lane();
     if (input >= conv.inputs) return;
     const int end_y = down.End(block_y, conv.pad_top + conv.height);
     const int end_x = across.End(block_x, conv.pad_left + conv.width);
+    GR_NO_UNROLL
     for (int y = down.Begin(block_y, conv.pad_top) + WarpId(); y < end_y; y += kThreads / kWarp) {
-      const int row = y - 2 * down.FirstWindow(block_y);
-      for (int x = across.Begin(block_x, conv.pad_left); x < end_x; ++x) {
-        const int column = x - 2 * across.FirstWindow(block_x);
-        // The cells that only a dropped, odd result came from have no gradient.
-        const bool reached = row < cell_rows() && column < cell_columns();
-        result[conv.CellOffset(image, y, x) + input] =
-            reached ? SharedMemory<float>()[(row * cell_columns() + column) * kWarp + Lane()] : 0;
+      GR_NO_UNROLL
+      for (int x = across.Begin(block_x, conv.pad_left); x < end_x; x += kRun) {
+        StoreRun(y - 2 * down.FirstWindow(block_y), x - 2 * across.FirstWindow(block_x),
+                 conv.CellOffset(image, y, x) + input, end_x - x);
       }
     }
   }
@@ -330,6 +346,7 @@ struct GradInputBody {
   const float* gradient;
   const int32_t* choice;
   const float* kernel;
+  const float* mask;
   float* result;
 };
 
@@ -362,7 +379,7 @@ GradInputBody<kTaps> LayOutGradInput(const PooledConv& conv) {
 
 }  // namespace
 
-Kernel MakeSparseGradInput(const WindowGeometry& geometry) {
+Kernel MakeSparseGradInput(const WindowGeometry& geometry, bool relu) {
   return VisitTaps(geometry, [&](auto taps) -> Kernel {
     const auto body = LayOutGradInput<decltype(taps)::value>(PooledConv(geometry));
     const Grid grid = {geometry.batch * body.down.blocks.divisor() * body.across.blocks.divisor(),
@@ -372,6 +389,7 @@ Kernel MakeSparseGradInput(const WindowGeometry& geometry) {
       bound.gradient = args.input<float>(0);
       bound.choice = args.input<int32_t>(1);
       bound.kernel = args.input<float>(2);
+      bound.mask = relu ? args.input<float>(3) : nullptr;
       bound.result = args.output<float>();
       Launch(args, grid, bound);
     }};

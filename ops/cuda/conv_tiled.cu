@@ -137,7 +137,8 @@ Kernel MakeTiledConv(const WindowGeometry& conv, ScalarOp activation, bool pool,
                      const KernelOptions& options) {
   const Patches<ConvPass::kForward> patches(conv, pool);
   return Multiply(patches, Matrix<false>(patches.columns, conv.out_channels),
-                  {patches.rows, conv.out_channels, patches.columns}, {activation, pool}, options);
+                  {patches.rows, conv.out_channels, patches.columns}, {activation, false, pool},
+                  options);
 }
 
 Kernel MakeTiledGradInput(const WindowGeometry& conv, const KernelOptions& options) {

@@ -49,16 +49,20 @@ struct PartSumBody {
     return total;
   }
 
+  GR_DEVICE Float4 LoadOperands(int element) const {
+    if (epilogue.backward) return LoadUpTo4(bias + element, elements - element);
+    Float4 biases;
+    GR_UNROLL
+    for (int j = 0; j < 4; ++j) biases.at[j] = bias[columns.Divide(element + j).remainder];
+    return biases;
+  }
+
   GR_DEVICE void operator()() const {
     const int block_fours = kThreads / sharers;
     const int sharer = ThreadId() / block_fours;
     const int four = BlockX() * block_fours + ThreadId() % block_fours;
     const int count = elements - four * 4;
-    Float4 shift = {};
-    GR_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      if (bias != nullptr) shift.at[j] = bias[columns.Divide(four * 4 + j).remainder];
-    }
+    const Float4 operands = bias != nullptr && count > 0 ? LoadOperands(four * 4) : Float4{};
     Float4 total = count > 0 ? SumOwnParts(four * 4, sharer) : Float4{};
 
     Float4* totals = SharedMemory<Float4>() + ThreadId();
@@ -68,13 +72,11 @@ struct PartSumBody {
       if (sharer < half) Add(total, totals[half * block_fours]);
     }
     if (sharer > 0 || count <= 0) return;
-    GR_UNROLL
-    for (int j = 0; j < 4; ++j) total.at[j] = Activate(activation, total.at[j] + shift.at[j]);
-    StoreUpTo4(y + targets(four), count, total);
+    StoreUpTo4(y + targets(four), count, Finish(epilogue, total, operands));
   }
 
   int elements, parts, sharers;
-  ScalarOp activation;
+  Epilogue epilogue;
   Divider columns;
   const float* x;
   const float* bias;
@@ -112,7 +114,7 @@ Kernel MakePartSum(const PartSum& sum) {
                      .shared_bytes = kThreads * sizeof(Float4)};
   return {[=](const KernelArgs& args) {
     Launch(args, grid,
-           PartSumBody{static_cast<int>(sum.elements), sum.parts, sharers, sum.activation,
+           PartSumBody{static_cast<int>(sum.elements), sum.parts, sharers, sum.epilogue,
                        Divider(sum.columns), args.input<float>(0), args.input<float>(1),
                        args.output<float>(), sum.targets});
   }};
@@ -126,11 +128,11 @@ Kernel ThenSum(const Kernel& first, const PartSum& sum) {
           sizeof(float) * sum.parts * sum.elements};
 }
 
-Kernel ThenActivate(const Kernel& product, const ProductSize& size, ScalarOp activation) {
-  const Kernel finish = MakePartSum({size.m * size.n, 1, size.n, activation});
+Kernel ThenFinish(const Kernel& product, const ProductSize& size, const Epilogue& epilogue) {
+  const Kernel finish = MakePartSum({size.m * size.n, 1, size.n, epilogue});
   return {[=](const KernelArgs& args) {
             product.run(args);
-            if (args.inputs[2] == nullptr && activation == ScalarOp::kIdentity) return;
+            if (args.inputs[2] == nullptr && epilogue.activation == ScalarOp::kIdentity) return;
             RunPart(finish, args, {args.outputs[0], args.inputs[2]}, {args.outputs[0]});
           },
           product.scratch_bytes};

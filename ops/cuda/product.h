@@ -15,6 +15,16 @@ struct ProductSize {
   int64_t m, n, k;
 };
 
+// What becomes of a product's sums.
+struct Epilogue {
+  ScalarOp activation = ScalarOp::kIdentity;
+  // The sums are the gradient of the activation's result, and are taken back through it. That
+  // result then stands in place of the bias.
+  bool backward = false;
+  // Keeps the largest of each four rows, and gives which it was as a second output.
+  bool pool = false;
+};
+
 // What the cost model knows of a Tile.
 struct TileFacts {
   int m, n, k, threads;
@@ -38,19 +48,19 @@ Tiling ChooseTiling(const ProductSize& size, std::span<const TileFacts> tiles, b
 struct PartSum {
   int64_t elements;
   int parts = 1;
-  // The length of the bias.
   int64_t columns = 1;
-  ScalarOp activation = ScalarOp::kIdentity;
+  // Without a pool.
+  Epilogue epilogue;
   // Where each four elements of the sum go.
   IndexMap targets = IndexMap().AddAxis(2, 4);
 };
-// (parts, bias) -> activation(sum + bias). A single part may lie where the result goes.
+// (parts, bias). A single part may lie where the result goes.
 Kernel MakePartSum(const PartSum& sum);
 
 // `first`, which takes (a, b, c) and gives the parts, and then their sum without a bias.
 Kernel ThenSum(const Kernel& first, const PartSum& sum);
-// `product`, which takes (a, b), and then the bias and activation in place.
-Kernel ThenActivate(const Kernel& product, const ProductSize& size, ScalarOp activation);
+// `product`, which takes (a, b), and then the epilogue in place.
+Kernel ThenFinish(const Kernel& product, const ProductSize& size, const Epilogue& epilogue);
 
 // Libraries choose their code, and so their rounding, by the alignment of their operands. This runs
 // `library`, which takes (a, b), on aligned copies of those that are not aligned.

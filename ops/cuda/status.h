@@ -10,6 +10,7 @@ enum class Fault : uint8_t { kLabel, kWeight, kNumerics, kCondition };
 
 class Reporter {
  public:
+  Reporter() = default;
   explicit Reporter(const KernelArgs& args)
       : status_(ContextOf(args).status), instruction_(ContextOf(args).instruction) {}
 
@@ -54,8 +55,8 @@ class Reporter {
   static void Unlock() {}
 #endif
 
-  Status* status_;
-  int instruction_;
+  Status* status_ = nullptr;
+  int instruction_ = 0;
 };
 
 }  // namespace gr::cuda

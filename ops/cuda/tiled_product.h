@@ -46,28 +46,29 @@ struct Matrix {
   bool wide = false;
 };
 
-struct Epilogue {
-  ScalarOp activation = ScalarOp::kIdentity;
-  // Keeps the largest of each four rows, and gives which it was as a second output.
-  bool pool = false;
-};
-
 template <typename T, typename A, typename B>
 struct ProductBody {
   static constexpr int kThreads = T::kThreads;
   static constexpr int kBlocks = T::kBlocks;
   static constexpr int kRowsAtOnce = kThreads / (T::kN / 4);
 
-  GR_DEVICE void StoreRows(int first_row, int column, const Float4& shift) const {
+  // For the epilogue.
+  GR_DEVICE Float4 LoadOperands(int row, int column) const {
+    if (bias == nullptr || column >= n || (epilogue.backward && row >= m)) return {};
+    return LoadUpTo4(bias + (epilogue.backward ? row * n : 0) + column, n - column);
+  }
+
+  // `operands` are those of this thread's first row.
+  GR_DEVICE void StoreRows(int first_row, int column, Float4 operands) const {
     float* part = y + int64_t{BlockY()} * m * n;
+    const int rows = std::min(+T::kM, m - first_row);
     GR_NO_UNROLL
-    for (int row = ThreadId() / (T::kN / 4); row < std::min(+T::kM, m - first_row);
-         row += kRowsAtOnce) {
-      Float4 sums = TileSums<T>(row, column % T::kN);
-      GR_UNROLL
-      for (int j = 0; j < 4; ++j)
-        sums.at[j] = Activate(epilogue.activation, sums.at[j] + shift.at[j]);
-      StoreUpTo4(part + (first_row + row) * n + column, n - column, sums);
+    for (int row = ThreadId() / (T::kN / 4); row < rows; row += kRowsAtOnce) {
+      const Float4 results = Finish(epilogue, TileSums<T>(row, column % T::kN), operands);
+      if (epilogue.backward && row + kRowsAtOnce < rows) {
+        operands = LoadOperands(first_row + row + kRowsAtOnce, column);
+      }
+      StoreUpTo4(part + (first_row + row) * n + column, n - column, results);
     }
   }
 
@@ -97,16 +98,15 @@ struct ProductBody {
     const auto [tile_row, tile_column] = tile_columns.Divide(BlockX());
     const int first_row = tile_row * T::kM;
     const int column = tile_column * T::kN + ThreadId() % (T::kN / 4) * 4;
-    const Float4 shift =
-        bias != nullptr && column < n ? LoadUpTo4(bias + column, n - column) : Float4{};
+    const Float4 operands = LoadOperands(first_row + ThreadId() / (T::kN / 4), column);
     const int first_k = BlockY() * steps * T::kK;
     MultiplyTile<T>(a, b, first_row, tile_column * T::kN, first_k,
                     std::min(steps, CeilDiv(k - first_k, T::kK)));
     if (column >= n) return;
     if constexpr (requires { requires A::kCanPool; }) {
-      if (epilogue.pool) return StorePooled(first_row, column, shift);
+      if (epilogue.pool) return StorePooled(first_row, column, operands);
     }
-    StoreRows(first_row, column, shift);
+    StoreRows(first_row, column, operands);
   }
 
   A a;
@@ -134,7 +134,7 @@ Kernel MakeProductOf(const A& a, const B& b, const ProductSize& size, const Epil
                                      tiling.steps,
                                      Divider(columns),
                                      split ? Epilogue() : epilogue};
-  const Kernel sum = MakePartSum({size.m * size.n, tiling.splits, size.n, epilogue.activation});
+  const Kernel sum = MakePartSum({size.m * size.n, tiling.splits, size.n, epilogue});
   return {[=](const KernelArgs& args) {
             ProductBody<T, A, B> bound = body;
             bound.a.Bind(args.input<float>(0));

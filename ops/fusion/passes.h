@@ -21,6 +21,9 @@ void AllowWinograd(GraphDef& graph, const HasKernel& has_kernel);
 // Joins a matrix product or a convolution with its bias and activation.
 void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel);
 
+// Joins an activation's gradient with the product before it, and a test for NaN with its check.
+void SaveLaunches(GraphDef& graph, const HasKernel& has_kernel);
+
 // Joins connected elementwise nodes of one shape.
 void FuseElementwise(GraphDef& graph, const HasKernel& has_kernel);
 

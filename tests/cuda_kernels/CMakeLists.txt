@@ -11,7 +11,8 @@ function(graphrun_add_kernel_tests name suite)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 endfunction()
 
-graphrun_add_kernel_tests(cuda_kernels_tests KernelsOnGpu gpu_machine.cc plain_parts_test.cc)
+graphrun_add_kernel_tests(cuda_kernels_tests KernelsOnGpu gpu_machine.cc launches_test.cc
+                         plain_parts_test.cc)
 target_link_libraries(cuda_kernels_tests PRIVATE graphrun_cuda_kernels)
 
 find_package(OpenBLAS REQUIRED)
@@ -22,6 +23,12 @@ set_source_files_properties(${bodies} PROPERTIES LANGUAGE CXX)
 set_source_files_properties(host_threads.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 add_library(cuda_bodies OBJECT ${bodies} ${factories} host_threads.cc host_libraries.cc)
 target_compile_options(cuda_bodies PRIVATE -fno-strict-aliasing)
+# Otherwise every multiplication is a call.
+include(CheckCXXSourceRuns)
+check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"fma\"); }" GRAPHRUN_HOST_FMA)
+if(GRAPHRUN_HOST_FMA)
+  target_compile_options(cuda_bodies PRIVATE -mfma)
+endif()
 target_include_directories(cuda_bodies SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR}
                                                       ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(cuda_bodies PUBLIC graphrun fmt::fmt ${OpenBLAS_LIBRARIES})

@@ -23,7 +23,9 @@ void AddPooledConv(Cases& cases, const Shape& image, int64_t taps, int64_t filte
   const CaseInput gradient = Coarse(kFloat32, pooled);
   // Some lie outside the window.
   const CaseInput choice = Between(kInt32, pooled, -1, 4);
-  cases.push_back({"ConvPoolGradInput", attrs, {gradient, choice, kernel, x}});
+  cases.push_back({taps == 3 ? "ConvPoolGradInput" : "ReluConvPoolGradInput",
+                   attrs,
+                   {gradient, choice, kernel, x}});
   cases.push_back({"ConvPoolGradKernel", attrs, {gradient, choice, x, kernel}});
 }
 

@@ -61,22 +61,19 @@ struct Machine {
   bool misaligned = false;
 };
 
-Machine& TheMachine() {
-  static Machine machine;
-  return machine;
-}
+Machine machine;
 
-Fiber& Current() { return TheMachine().fibers[TheMachine().thread]; }
+Fiber& Current() { return machine.fibers[machine.thread]; }
 
 void Yield(Fiber::State state) {
   Current().state = state;
-  Switch(Current().resumption, TheMachine().scheduler);
+  Switch(Current().resumption, machine.scheduler);
 }
 
 void FiberMain() {
   for (;;) {
     Yield(Fiber::State::kDone);
-    (*TheMachine().body)();
+    (*machine.body)();
   }
 }
 
@@ -87,11 +84,11 @@ void FiberMain() {
   getcontext(&start);
   start.uc_stack = {.ss_sp = Current().stack.get(), .ss_size = kStackBytes};
   makecontext(&start, FiberMain, 0);
-  if (__builtin_setjmp(TheMachine().scheduler.data()) == 0) setcontext(&start);
+  if (__builtin_setjmp(machine.scheduler.data()) == 0) setcontext(&start);
 }
 
 void Prepare(int thread) {
-  TheMachine().thread = thread;
+  machine.thread = thread;
   if (!Current().stack) StartFiber();
   Current().state = Fiber::State::kReady;
   Current().copies.clear();
@@ -100,7 +97,6 @@ void Prepare(int thread) {
 
 // Until each of its lanes is at a barrier or done.
 void RunWarp(int warp, bool backwards) {
-  Machine& machine = TheMachine();
   Fiber* lanes = &machine.fibers[warp * kWarp];
   for (;;) {
     int shuffling = 0;
@@ -122,7 +118,6 @@ void RunWarp(int warp, bool backwards) {
 }
 
 void RunBlock(int threads, bool backwards) {
-  Machine& machine = TheMachine();
   // A new allocation, so that a sanitizer sees where it ends.
   machine.shared = std::vector<Float4>(CeilDiv(machine.grid.shared_bytes, sizeof(Float4)));
   std::fill_n(reinterpret_cast<char*>(machine.shared.data()), machine.grid.shared_bytes, '\xff');
@@ -143,12 +138,12 @@ void RunBlock(int threads, bool backwards) {
 
 }  // namespace
 
-int ThreadId() { return TheMachine().thread; }
-int BlockX() { return TheMachine().block[0]; }
-int BlockY() { return TheMachine().block[1]; }
-int BlockZ() { return TheMachine().block[2]; }
+int ThreadId() { return machine.thread; }
+int BlockX() { return machine.block[0]; }
+int BlockY() { return machine.block[1]; }
+int BlockZ() { return machine.block[2]; }
 void SyncBlock() { Yield(Fiber::State::kAtBarrier); }
-void* SharedBytes() { return TheMachine().shared.data(); }
+void* SharedBytes() { return machine.shared.data(); }
 
 uint64_t BitsFromLane(uint64_t bits, int lane) {
   Current().offered = bits;
@@ -161,7 +156,7 @@ uint32_t LanesWhere(bool condition) {
   return AcrossLanes(condition ? 1U << Lane() : 0U, kWarp, std::bit_or<>());
 }
 
-void CheckAligned(const void* address) { TheMachine().misaligned |= !IsAligned(address); }
+void CheckAligned(const void* address) { machine.misaligned |= !IsAligned(address); }
 
 void StartCopy(float* to, const float* from, int floats) {
   if (floats == 4) {
@@ -194,7 +189,6 @@ void RunOnHost(const Grid& grid, int threads, const std::function<void()>& body)
       grid.z > kMaxOuterBlocks) {
     throw std::logic_error("a GPU would refuse this launch");
   }
-  Machine& machine = TheMachine();
   machine.body = &body;
   machine.grid = grid;
   machine.misaligned = false;

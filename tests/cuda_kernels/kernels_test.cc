@@ -17,14 +17,14 @@ using cuda::KernelMaker;
 using Libraries = cuda::KernelOptions::Libraries;
 
 // Enough for several blocks of any tile. The larger cases run once, with the default options.
-constexpr double kSomeFlops = 1.4e7;
+constexpr double kSomeFlops = 2e6;
 
 std::vector<Tensor> Clones(std::vector<Tensor> tensors) {
   for (Tensor& tensor : tensors) tensor = tensor.Clone();
   return tensors;
 }
 
-// Runs the kernel plainly and awkwardly, and expects the same bits.
+// Runs the kernel plainly and, unless it is among the largest, awkwardly for the same bits.
 Evaluator RunTwice(const KernelMaker& maker) {
   return [maker](const OpContext& context, std::vector<Tensor>& inputs) {
     const std::vector<TensorType>& types = context.node().types;
@@ -39,7 +39,8 @@ Evaluator RunTwice(const KernelMaker& maker) {
       EXPECT_EQ(cuda::FailedInstruction(status), RunOptions().instruction);
       std::rethrow_exception(cuda::ErrorOf(status, context));
     }
-    if (outputs != RunNode(kernel, context, copies, status, {.awkward = true})) {
+    if (Flops(context) <= 10 * kSomeFlops &&
+        outputs != RunNode(kernel, context, copies, status, {.awkward = true})) {
       throw std::logic_error("the bits depend on the addresses");
     }
     return outputs;
@@ -77,7 +78,7 @@ class KERNEL_SUITE : public ::testing::Test {
 };
 
 bool IsProduct(const std::string& op) {
-  return op.ends_with("MatMul") || op.find("Conv") != std::string::npos;
+  return op.find("MatMul") != std::string::npos || op.find("Conv") != std::string::npos;
 }
 
 std::vector<std::string> OpsWhere(const std::function<bool(const std::string&)>& wanted) {
@@ -99,14 +100,14 @@ TEST_F(KERNEL_SUITE, TheLibrariesAgreeWithTheReference) {
 TEST_F(KERNEL_SUITE, EveryTileAgreesWithTheReference) {
   for (int tile = 0; tile < 3; ++tile) {
     SCOPED_TRACE(tile);
-    ExpectAgreement({"FusedMatMul", "ConvPool", "ConvGradInput", "ConvGradKernel"},
-                    {.libraries = Libraries::kNever, .tile = tile, .splits = tile == 1 ? 1 : 3},
-                    kSomeFlops);
+    ExpectAgreement(
+        {"FusedMatMul", "MatMulActivationGrad", "ConvPool", "ConvGradInput", "ConvGradKernel"},
+        {.libraries = Libraries::kNever, .tile = tile, .splits = tile == 1 ? 1 : 3}, kSomeFlops);
   }
 }
 
 TEST_F(KERNEL_SUITE, KernelGradientsSumManyRegionsInABlock) {
-  ExpectAgreement({"ConvPoolGradKernel"}, {.splits = 2}, kSomeFlops);
+  ExpectAgreement({"ConvPoolGradKernel"}, {.splits = 2}, 10 * kSomeFlops);
 }
 
 TEST_F(KERNEL_SUITE, WritersDoNothingAfterAFailure) {

@@ -58,7 +58,16 @@ TEST_P(CpuKernel, AgreesWithTheReferenceWhereverItsBuffersLie) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CpuKernel, ::testing::ValuesIn(OpsWithCases()),
+// tests/cuda_kernels runs the cases of the ops that only GPUs have.
+std::vector<std::string> CpuOps() {
+  std::vector<std::string> ops = OpsWithCases();
+  for (const char* op : {"CheckAllFinite", "MatMulActivationGrad", "ReluConvPoolGradInput"}) {
+    std::erase(ops, op);
+  }
+  return ops;
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuKernel, ::testing::ValuesIn(CpuOps()),
                          [](const auto& info) { return info.param; });
 
 TEST(OpShortcuts, WhatPlansPutInANodesPlaceIsItsResult) {

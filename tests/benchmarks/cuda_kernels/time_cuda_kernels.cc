@@ -216,7 +216,8 @@ void TimeStep(const Plan& plan, bool variants) {
     for (const int before : instruction.after) line += fmt::format(" {}", before);
     std::cout << line << '\n';
     const std::string& op = context.node().op->name;
-    if (timed && variants && (op.ends_with("MatMul") || op.find("Conv") != std::string::npos)) {
+    if (timed && variants &&
+        (op.find("MatMul") != std::string::npos || op.find("Conv") != std::string::npos)) {
       TimeVariants(*step, instruction, context);
     }
   }

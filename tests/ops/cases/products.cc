@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "tests/ops/cases/table.h"
@@ -33,6 +34,12 @@ void AddMatMuls(Cases& cases) {
         const CaseInput a = Any(dtype, flip_a ? Shape{k, m} : Shape{m, k});
         const CaseInput b = Weights(dtype, flip_b ? Shape{n, k} : Shape{k, n}, k);
         cases.push_back({"MatMul", attrs, {a, b}, kOfTensor});
+        Attrs backward = attrs;
+        backward.Set("activation", std::string(std::array{"Relu", "Sigmoid", "Tanh"}[turn % 3]));
+        if (flip_b) {
+          cases.push_back(
+              {"MatMulActivationGrad", backward, {a, b, Any(dtype, {m * n})}, kOfTensor});
+        }
         cases.push_back(
             {"FusedMatMul", WithActivation(attrs, turn++), {a, b, Any(dtype, {n})}, kOfTensor});
       }
@@ -138,6 +145,9 @@ void AddConvPool(Cases& cases, DType dtype, const Convolution& conv, const Windo
   const CaseInput gradient = Coarse(dtype, pooled);
   const CaseInput choice = Choices(pooled, pool);
   cases.push_back({"ConvPoolGradInput", attrs, {gradient, choice, kernel, x}, kOfTensor});
+  if (conv.image[0] < 4) {
+    cases.push_back({"ReluConvPoolGradInput", attrs, {gradient, choice, kernel, x}, kOfTensor});
+  }
   cases.push_back({"ConvPoolGradKernel", attrs, {gradient, choice, x, kernel}, kOfTensor});
 }
 

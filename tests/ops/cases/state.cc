@@ -80,6 +80,7 @@ void AddChecks(Cases& cases) {
         const CaseInput bad = With(good, {{place, value}});
         cases.push_back(Failing({"CheckNumerics", message, {bad}}));
         cases.push_back(Failing({"CheckWeights", {}, {bad}}));
+        cases.push_back(Failing({"CheckAllFinite", message, {Any(kFloat32, {5}), bad}}));
         cases.push_back({"AllFinite", {}, {Any(kFloat32, {5}), bad, Any(kInt32, {2})}});
       }
     }
@@ -97,7 +98,12 @@ void AddChecks(Cases& cases) {
   cases.push_back({"CheckNumerics", message, {Listed(kInt32, {3}, {-1, 0x7F800000, 0})}});
   std::vector<CaseInput> many(300, Any(kFloat32, {3}));
   cases.push_back({"AllFinite", {}, many});
+  cases.push_back({"CheckAllFinite", {}, many});
+  for (const int gate : {0, 1}) {
+    cases.push_back({"CheckAllFinite", {{"gated", true}}, {Any(kFloat32, {3}), One(kBool, gate)}});
+  }
   many.push_back(One(kFloat64, kNan));
+  cases.push_back(Failing({"CheckAllFinite", message, many}));
   cases.push_back({"AllFinite", {}, many});
 }
 

@@ -228,6 +228,21 @@ void AddProducts(Formulas& formulas) {
     const Shape& image = in[3].shape;
     return Arrays{ConvGradInput(attrs, Unpool(attrs, in, image, in[2].shape), in[2], image)};
   };
+  formulas["ReluConvPoolGradInput"] = [plain = formulas["ConvPoolGradInput"]](const Attrs& attrs,
+                                                                              const Arrays& in) {
+    return Arrays{Elementwise("ReluGrad", {plain(attrs, in)[0], in[3]})};
+  };
+  formulas["MatMulActivationGrad"] = [](const Attrs& attrs, const Arrays& in) {
+    const std::string& activation = attrs.GetString("activation");
+    Array x = MatMul(attrs, in[0], in[1]);
+    for (size_t i = 0; i < x.values.size(); ++i) {
+      const Number y = in[2].values[i];
+      if (activation == "Relu" && !(y > 0)) x.values[i] = 0;
+      if (activation == "Sigmoid") x.values[i] *= y - y * y;
+      if (activation == "Tanh") x.values[i] *= 1 - y * y;
+    }
+    return Arrays{x};
+  };
   formulas["ConvPoolGradKernel"] = [](const Attrs& attrs, const Arrays& in) {
     const Shape& kernel = in[3].shape;
     return Arrays{ConvGradKernel(attrs, Unpool(attrs, in, in[2].shape, kernel), in[2], kernel)};

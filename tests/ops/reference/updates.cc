@@ -92,6 +92,12 @@ void AddUpdatesAndChecks(Formulas& formulas) {
     all.values[0] = std::all_of(in.begin(), in.end(), Finite);
     return Arrays{all};
   };
+  formulas["CheckAllFinite"] = [](const Attrs& attrs, const Arrays& in) {
+    if (!std::all_of(in.begin(), in.end(), Finite)) FailCheck(attrs.GetString("message"));
+    Array result(kBool, {});
+    result.values[0] = attrs.GetBool("gated") ? in.back().scalar() : 1;
+    return Arrays{result};
+  };
   formulas["CheckNumerics"] = [](const Attrs& attrs, const Arrays& in) {
     if (!Finite(in[0])) FailNumerics(attrs.GetString("message"));
     return in;
