@@ -12,14 +12,16 @@ Arrays WithShape(Array x, Shape shape) {
 
 Arrays Reshape(const Attrs& attrs, const Arrays& in) {
   Shape shape = attrs.GetShape("shape");
-  if (!shape.empty() && shape[0] == kBatch) shape[0] = in[0].shape[0];
   // Rows that are kept are left out of both products, as there may be none.
-  const int first = !shape.empty() && attrs.GetShape("shape")[0] == kBatch ? 1 : 0;
+  const auto rows = std::find(shape.begin(), shape.end(), kBatch);
+  const int first = rows == shape.end() ? 0 : 1;
+  if (rows != shape.end()) *rows = 1;
   const auto rest = std::find(shape.begin(), shape.end(), kAnyDim);
   if (rest != shape.end()) {
     *rest = 1;
-    *rest = in[0].shape.elements(first, in[0].shape.rank()) / shape.elements(first, shape.rank());
+    *rest = in[0].shape.elements(first, in[0].shape.rank()) / shape.elements();
   }
+  if (rows != shape.end()) *rows = in[0].shape[0];
   return WithShape(in[0], shape);
 }
 
