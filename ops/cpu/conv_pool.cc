@@ -18,12 +18,12 @@ bool PoolsFloatsInPairs(const OpContext& context) {
 // The offsets of a PooledConv over a group of images.
 class ImageGroup {
  public:
-  // The group has at least `windows` windows.
+  // The group has at least `windows` windows, if the batch has.
   ImageGroup(const OpContext& context, int64_t windows)
       : conv_(ConvGeometryOf(context)), image_(conv_) {
     const WindowGeometry pool = PoolGeometryOf(context);
     per_image_ = pool.height.out * pool.width.out;
-    images_ = CeilDiv(windows, per_image_);
+    images_ = std::min(CeilDiv(windows, per_image_), conv_.batch);
     ExpectSmallOffsets(padded_elements());
     for (int64_t w = 0; w < images_ * per_image_; ++w) {
       windows_.push_back(w / per_image_ * image_.elements() +

@@ -88,6 +88,8 @@ void JoinPoolGradient(Rewriter& r, int n, std::string_view op) {
   // The fused kernels are slower per product, and win only if most cells have no gradient.
   const WindowGeometry windows = PoolGeometryOf({r.graph(), pool});
   if (windows.height.stride * windows.width.stride < 4) return;
+  // They also keep a table of every window's cells.
+  if (windows.height.taps * windows.width.taps > 64) return;
   const Node& conv = r.node(n);
   r.Become(n, op, {pool.inputs[0], pool.inputs[1], conv.inputs[1], conv.inputs[2]},
            WithPool(conv.attrs, pool));
