@@ -15,6 +15,9 @@ namespace {
 
 using Values = std::vector<ValueId>;
 
+// From this size on, copying a tensor into a pack costs more than the message that it saves.
+constexpr size_t kTravelsAloneBytes = 1 << 20;
+
 struct Member {
   // Without its inputs.
   Node node;
@@ -182,39 +185,53 @@ class Lowering {
         !(first.attrs.GetString("reduction") == "sum" && IsFloat(first.types[0].dtype))) {
       routing = Routing::kSliced;
     }
-    Partials partials = LocalPartials();
-    std::vector<int64_t> offsets = {0};
-    for (const TensorType& type : members_[0].node.types) {
-      const bool known = offsets.back() >= 0 && type.shape.is_static();
-      offsets.push_back(known ? offsets.back() + type.shape.elements() : kAnyDim);
-    }
-    // Fewer elements than members cannot be sliced, nor unknown numbers of them packed.
-    if (count() == 1 || routing == Routing::kOneDevice ||
-        (routing == Routing::kSliced && offsets.back() < count()) || offsets.back() < 0) {
+    const Partials partials = LocalPartials();
+    if (count() == 1 || routing == Routing::kOneDevice) {
       return std::vector<Values>(count(), Combine(partials, 0).tensors);
     }
+    std::vector<Values> results(count(), Values(first.types.size()));
+    std::vector<int> small;
+    for (int i = 0; i < std::ssize(first.types); ++i) {
+      const TensorType& type = first.types[i];
+      if (type.shape.is_static() && type.bytes() < kTravelsAloneBytes) {
+        small.push_back(i);
+      } else {
+        ReduceAsOnePack(partials, {i}, routing, results);
+      }
+    }
+    if (!small.empty()) ReduceAsOnePack(partials, small, routing, results);
+    return results;
+  }
 
+  // Fills in each member's results for these of its tensors.
+  void ReduceAsOnePack(Partials partials, const std::vector<int>& tensors, Routing routing,
+                       std::vector<Values>& results) {
     for (Partial& part : partials) {
-      for (ValueId& tensor : part.tensors) tensor = Piece(part.member, tensor, 0, 1, true);
-      part.tensors = {Concat(part.member, "pack", part.tensors)};
+      Values flat;
+      for (const int i : tensors) flat.push_back(Piece(part.member, part.tensors[i], 0, 1, true));
+      part.tensors = {Concat(part.member, "pack", flat)};
     }
     const Values packs = routing == Routing::kSliced ? BySlices(partials)
                          : routing == Routing::kNccl ? ByNccl(partials)
                                                      : ByLeaders(partials);
-    std::vector<Values> results(count());
-    for (int m = 0; m < count(); ++m) {
-      for (size_t i = 0; i + 1 < offsets.size(); ++i) {
-        results[m].push_back(
-            Add(m, "total", "Carve", {packs[m], members_[m].inputs[i]}, {{"offset", offsets[i]}}));
+    int64_t offset = 0;
+    for (const int i : tensors) {
+      for (int m = 0; m < count(); ++m) {
+        results[m][i] =
+            Add(m, "total", "Carve", {packs[m], members_[m].inputs[i]}, {{"offset", offset}});
       }
+      offset += members_[0].node.types[i].shape.elements();
     }
-    return results;
   }
 
   // These three return the total pack for each member.
   Values BySlices(const Partials& partials) {
     // Two members swap whole packs: as many bytes as by slices, in one round.
     if (count() == 2) return {Combine(partials, 0).tensors[0], Combine(partials, 1).tensors[0]};
+    // Too few elements to give each member a slice, or an unknown number.
+    if (graph_.type(partials[0].tensors[0]).shape[0] < count()) {
+      return Values(count(), Combine(partials, 0).tensors[0]);
+    }
     Values slices(count());
     for (int m = 0; m < count(); ++m) slices[m] = CombinePieces(partials, m, count(), true, m);
     Values packs(count());

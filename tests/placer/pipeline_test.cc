@@ -142,6 +142,17 @@ TEST(ShardOptimizer, EachMemoryKeepsItsPartAndNoBitChanges) {
   EXPECT_TRUE(sharded.Run({}, {slot}).at(slot) == whole.Variable(slot));
 }
 
+TEST(ShardOptimizer, LowersThePeakOfALargeModel) {
+  // Two of its kernels are large enough to travel outside their bucket's pack.
+  const Graph graph = Mlp(false, 512);
+  SessionOptions options = Apart(4, 4);
+  const size_t whole = PlannedMemory(PlaceFor(graph, options), 8)[0];
+  options.placer.shard_optimizer = true;
+  // Of Adam's 4 MiB, three quarters leave; the weights' own pieces take back a half MiB.
+  EXPECT_LT(PlannedMemory(PlaceFor(graph, options), 8)[0], whole - (2 << 20));
+  EXPECT_TRUE(Trained(graph, options) == Trained(graph, Apart(4, 1)));
+}
+
 TEST(Splits, FetchingAnUnusedBranchMovesNoVariable) {
   Graph g;
   Value x = g.Input("x", kFloat32, {kBatch, 8});
