@@ -29,6 +29,7 @@ check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"fma\"); }" 
 if(GRAPHRUN_HOST_FMA)
   target_compile_options(cuda_bodies PRIVATE -mfma)
 endif()
+target_include_directories(cuda_bodies PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(cuda_bodies SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR}
                                                       ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(cuda_bodies PUBLIC graphrun fmt::fmt ${OpenBLAS_LIBRARIES})

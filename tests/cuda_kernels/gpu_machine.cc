@@ -36,7 +36,7 @@ std::string WhyAbsent() {
   return error == cudaSuccess ? "" : std::string("no GPU: ") + cudaGetErrorString(error);
 }
 
-std::shared_ptr<char> Allocate(size_t bytes) {
+std::shared_ptr<char> Allocate(size_t bytes, size_t /*alignment*/) {
   void* memory = nullptr;
   Check(cudaMalloc(&memory, bytes));
   return {static_cast<char*>(memory), cudaFree};

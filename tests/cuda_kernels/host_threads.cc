@@ -4,7 +4,6 @@
 // only when it is awaited, and each warp runs as far ahead as it may, in alternating order.
 #include <ucontext.h>
 
-#include <algorithm>
 #include <array>
 #include <memory>
 #include <span>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "graphrun/ops/cuda/threads.h"
+#include "tests/cuda_kernels/machine.h"
 
 namespace gr::cuda {
 namespace {
@@ -53,7 +53,7 @@ struct Fiber {
 struct Machine {
   Resumption scheduler;
   std::vector<Fiber> fibers{kMaxThreads};
-  std::vector<Float4> shared;
+  std::shared_ptr<char> shared;
   const std::function<void()>* body = nullptr;
   Grid grid;
   std::array<int, 3> block{};
@@ -118,9 +118,7 @@ void RunWarp(int warp, bool backwards) {
 }
 
 void RunBlock(int threads, bool backwards) {
-  // A new allocation, so that a sanitizer sees where it ends.
-  machine.shared = std::vector<Float4>(CeilDiv(machine.grid.shared_bytes, sizeof(Float4)));
-  std::fill_n(reinterpret_cast<char*>(machine.shared.data()), machine.grid.shared_bytes, '\xff');
+  std::memset(machine.shared.get(), 0xff, machine.grid.shared_bytes);
   for (int thread = 0; thread < threads; ++thread) Prepare(thread);
   const int warps = threads / kWarp;
   for (;;) {
@@ -143,7 +141,7 @@ int BlockX() { return machine.block[0]; }
 int BlockY() { return machine.block[1]; }
 int BlockZ() { return machine.block[2]; }
 void SyncBlock() { Yield(Fiber::State::kAtBarrier); }
-void* SharedBytes() { return machine.shared.data(); }
+void* SharedBytes() { return machine.shared.get(); }
 
 uint64_t BitsFromLane(uint64_t bits, int lane) {
   Current().offered = bits;
@@ -191,6 +189,7 @@ void RunOnHost(const Grid& grid, int threads, const std::function<void()>& body)
   }
   machine.body = &body;
   machine.grid = grid;
+  machine.shared = testing::machine::Allocate(grid.shared_bytes, sizeof(Float4));
   machine.misaligned = false;
   static bool backwards = false;
   auto& [x, y, z] = machine.block;

@@ -12,8 +12,9 @@ namespace gr::testing::machine {
 // Empty if kernels can run.
 std::string WhyAbsent();
 
-// Aligned to 256 bytes.
-std::shared_ptr<char> Allocate(size_t bytes);
+// A read beyond it is caught by compute-sanitizer, and on the host, as far as the alignment allows,
+// by a page that may not be touched.
+std::shared_ptr<char> Allocate(size_t bytes, size_t alignment = 256);
 // In either direction.
 void Copy(void* to, const void* from, size_t bytes);
 

@@ -8,51 +8,46 @@
 namespace gr::testing {
 namespace {
 
-constexpr size_t kGuard = 256;
 // As a float of either size, NaN.
 constexpr char kGarbage = '\xff';
 
-// All buffers of one run, with garbage around each.
-class Memory {
+// A buffer on the machine, with `margin` bytes of garbage on both sides.
+class Buffer {
  public:
-  // Returns the buffer's offset.
-  size_t Add(size_t bytes, size_t skew) {
-    const size_t offset = (size_ + kGuard - 1) / kGuard * kGuard + skew;
-    gaps_.emplace_back(size_ - kGuard, offset);
-    size_ = offset + bytes + kGuard;
-    return offset;
+  // It holds garbage too if `contents` is null.
+  Buffer(const void* contents, size_t bytes, size_t margin, size_t alignment)
+      : bytes_(bytes), margin_(margin) {
+    // A plan gives empty tensors no memory.
+    if (bytes == 0) return;
+    std::string all(bytes + 2 * margin, kGarbage);
+    if (contents != nullptr) std::memcpy(&all[margin], contents, bytes);
+    memory_ = machine::Allocate(all.size(), alignment);
+    machine::Copy(memory_.get(), all.data(), all.size());
   }
 
-  void Allocate() {
-    gaps_.emplace_back(size_ - kGuard, size_);
-    host_.assign(size_, kGarbage);
-    device_ = machine::Allocate(size_);
-  }
+  void* address() const { return memory_ ? memory_.get() + margin_ : nullptr; }
 
-  void Write(size_t offset, const void* from, size_t bytes) {
-    if (bytes > 0) std::memcpy(&host_[offset], from, bytes);
-  }
-  void Read(size_t offset, void* to, size_t bytes) const {
-    if (bytes > 0) std::memcpy(to, &host_[offset], bytes);
-  }
-  void* address(size_t offset) const { return device_.get() + offset; }
-
-  void Upload() { machine::Copy(device_.get(), host_.data(), size_); }
-  void Download() {
-    machine::Copy(host_.data(), device_.get(), size_);
-    for (const auto& [begin, end] : gaps_) {
-      if (host_.find_first_not_of(kGarbage, begin) < end) {
-        throw std::logic_error("the kernel wrote outside its buffers");
-      }
+  void Read(void* to) const {
+    if (!memory_) return;
+    std::string all(bytes_ + 2 * margin_, 0);
+    machine::Copy(all.data(), memory_.get(), all.size());
+    if (to != nullptr) std::memcpy(to, &all[margin_], bytes_);
+    if (all.erase(margin_, bytes_).find_first_not_of(kGarbage) != std::string::npos) {
+      throw std::logic_error("the kernel wrote outside its buffers");
     }
   }
 
  private:
-  size_t size_ = kGuard;
-  std::vector<std::pair<size_t, size_t>> gaps_;
-  std::string host_;
-  std::shared_ptr<char> device_;
+  size_t bytes_;
+  size_t margin_;
+  std::shared_ptr<char> memory_;
 };
+
+std::vector<void*> Addresses(const std::vector<Buffer>& buffers, size_t count) {
+  std::vector<void*> addresses(count);
+  for (size_t i = 0; i < buffers.size(); ++i) addresses[i] = buffers[i].address();
+  return addresses;
+}
 
 // The input whose memory output 0 may take, or -1.
 int OverwrittenInput(const OpContext& context) {
@@ -68,54 +63,40 @@ int OverwrittenInput(const OpContext& context) {
 std::vector<Tensor> RunNode(const Kernel& kernel, const OpContext& context,
                             std::vector<Tensor>& inputs, cuda::Status& status,
                             const RunOptions& options) {
-  Memory memory;
-  const auto add = [&](const TensorType& type) {
-    return memory.Add(type.bytes(), options.awkward ? SizeOf(type.dtype) : 0);
+  constexpr size_t kAligned = 256;
+  const size_t margin = options.awkward ? kAligned : 0;
+  const auto place = [&](const TensorType& type, const void* contents) {
+    if (!options.awkward) return Buffer(contents, type.bytes(), 0, 16);
+    return Buffer(contents, type.bytes(), margin + SizeOf(type.dtype), kAligned);
   };
-  const int given = std::min(context.input_count(), context.node().op->shape_only_from);
-  std::vector<size_t> input_offsets(given);
-  for (int i = 0; i < given; ++i) input_offsets[i] = add(context.input(i));
-  std::vector<size_t> output_offsets;
-  for (const int written : WrittenInputs(context)) output_offsets.push_back(input_offsets[written]);
+  std::vector<Buffer> given;
+  for (int i = 0; i < std::min(context.input_count(), context.node().op->shape_only_from); ++i) {
+    given.push_back(place(context.input(i), inputs[i].raw()));
+  }
+  std::vector<Buffer> results;
+  for (const int written : WrittenInputs(context)) results.push_back(given[written]);
   const int overwritten = options.awkward ? OverwrittenInput(context) : -1;
-  if (overwritten >= 0) output_offsets.push_back(input_offsets[overwritten]);
-  for (auto i = static_cast<int>(output_offsets.size()); i < context.output_count(); ++i) {
-    output_offsets.push_back(add(context.output(i)));
+  if (overwritten >= 0) results.push_back(given[overwritten]);
+  for (auto i = static_cast<int>(results.size()); i < context.output_count(); ++i) {
+    results.push_back(place(context.output(i), nullptr));
   }
-  const size_t status_offset = memory.Add(sizeof status, 0);
-  const size_t scratch_offset = memory.Add(kernel.scratch_bytes, 0);
+  const Buffer shown_status(&status, sizeof status, margin, kAligned);
+  const Buffer scratch(nullptr, kernel.scratch_bytes, margin, kAligned);
 
-  memory.Allocate();
-  for (int i = 0; i < given; ++i)
-    memory.Write(input_offsets[i], inputs[i].raw(), inputs[i].bytes());
-  memory.Write(status_offset, &status, sizeof status);
-  memory.Upload();
-  std::vector<void*> input_addresses(context.input_count());
-  std::vector<void*> output_addresses(context.output_count());
-  // A plan gives empty tensors no memory.
-  for (int i = 0; i < given; ++i) {
-    if (inputs[i].bytes() > 0) input_addresses[i] = memory.address(input_offsets[i]);
-  }
-  for (int i = 0; i < context.output_count(); ++i) {
-    if (context.output(i).bytes() > 0) output_addresses[i] = memory.address(output_offsets[i]);
-  }
   machine::Run(options.awkward, [&](CUstream_st* stream) {
-    cuda::LaunchContext launch = {stream, static_cast<cuda::Status*>(memory.address(status_offset)),
+    cuda::LaunchContext launch = {stream, static_cast<cuda::Status*>(shown_status.address()),
                                   options.instruction};
-    void* scratch = kernel.scratch_bytes > 0 ? memory.address(scratch_offset) : nullptr;
-    kernel.run({input_addresses.data(), output_addresses.data(), scratch, nullptr, &launch});
+    kernel.run({Addresses(given, inputs.size()).data(), Addresses(results, results.size()).data(),
+                scratch.address(), nullptr, &launch});
   });
 
-  memory.Download();
-  memory.Read(status_offset, &status, sizeof status);
-  for (int i = 0; i < given; ++i) {
-    if (i != overwritten) memory.Read(input_offsets[i], inputs[i].raw(), inputs[i].bytes());
+  shown_status.Read(&status);
+  scratch.Read(nullptr);
+  for (int i = 0; i < std::ssize(given); ++i) {
+    if (i != overwritten) given[i].Read(inputs[i].raw());
   }
-  std::vector<Tensor> outputs;
-  for (int i = 0; i < context.output_count(); ++i) {
-    Tensor& output = outputs.emplace_back(context.output(i));
-    memory.Read(output_offsets[i], output.raw(), output.bytes());
-  }
+  std::vector<Tensor> outputs(context.node().types.begin(), context.node().types.end());
+  for (size_t i = 0; i < outputs.size(); ++i) results[i].Read(outputs[i].raw());
   return outputs;
 }
 
