@@ -117,6 +117,13 @@ class Session::Impl {
     return named;
   }
 
+  Tensor PinnedTensor(const TensorType& type) {
+    if (!type.shape.is_static()) Fail("a tensor cannot have the shape {}", ToString(type.shape));
+    const std::shared_ptr<void> data = backend_->Allocate(kHostMemory, type.bytes());
+    std::fill_n(static_cast<char*>(data.get()), type.bytes(), 0);
+    return Tensor::View(type, data.get(), data);
+  }
+
   Variables& variables() {
     ExpectIdle();
     return variables_;
@@ -246,6 +253,8 @@ Metrics Session::TrainTowers(const std::vector<Feeds>& batches) {
 }
 void Session::StartTrain(const Feeds& batch) { impl_->StartTrain({CallKind::kTrain, {&batch, 1}}); }
 Metrics Session::FinishTrain() { return impl_->FinishTrain(); }
+
+Tensor Session::PinnedTensor(const TensorType& type) { return impl_->PinnedTensor(type); }
 
 Metrics Session::Evaluate(const Feeds& batch) {
   return impl_->Evaluate({CallKind::kEvaluate, {&batch, 1}});

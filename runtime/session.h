@@ -72,6 +72,10 @@ class Session {
   void StartTrain(const Feeds& batch);
   Metrics FinishTrain();
 
+  // Zeros, in host memory from which GPUs take a feed without first copying it. On the CPU, an
+  // ordinary tensor. It may outlive the session.
+  Tensor PinnedTensor(const TensorType& type);
+
   // The metrics in evaluation mode.
   Metrics Evaluate(const Feeds& batch = {});
   Metrics EvaluateTowers(const std::vector<Feeds>& batches);

@@ -41,7 +41,7 @@ void Gather(const Tensor& from, std::span<const int64_t> rows, Tensor& to) {
 
 }  // namespace
 
-Prefetcher::Prefetcher(Examples examples, const BatchOrder& order)
+Prefetcher::Prefetcher(Examples examples, const BatchOrder& order, Session* session)
     : examples_(std::move(examples)), position_(order) {
   if (examples_.columns.empty()) return;
   position_.batch = std::min(order.batch, examples_.rows);
@@ -54,7 +54,8 @@ Prefetcher::Prefetcher(Examples examples, const BatchOrder& order)
     for (const Examples::Column& column : examples_.columns) {
       Shape shape = column.values.shape();
       shape[0] = batches_per_chunk_ * position_.batch;
-      chunk.storage.emplace_back(column.input_dtype, shape);
+      const TensorType type = {column.input_dtype, shape};
+      chunk.storage.push_back(session != nullptr ? session->PinnedTensor(type) : Tensor(type));
     }
     chunk.batches.resize(batches_per_chunk_);
   }

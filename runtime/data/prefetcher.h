@@ -26,8 +26,9 @@ struct BatchOrder {
 // Waking a thread costs as much as a small step, so batches change hands many at a time, in chunks.
 class Prefetcher {
  public:
-  // If `examples` has columns, it must have rows.
-  Prefetcher(Examples examples, const BatchOrder& order);
+  // If `examples` has columns, it must have rows. Batches lie in the pinned memory of `session`, if
+  // one is given.
+  Prefetcher(Examples examples, const BatchOrder& order, Session* session = nullptr);
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher();

@@ -1,5 +1,7 @@
 #include "graphrun/runtime/devices/queue_buffers.h"
 
+#include <algorithm>
+
 namespace gr {
 namespace {
 
@@ -14,6 +16,7 @@ size_t Append(size_t& end, size_t bytes) {
 
 QueueBuffers::QueueBuffers(QueueBackend& backend, const Plan& plan, std::vector<void*> variables)
     : backend_(backend),
+      plan_(plan),
       variables_(std::move(variables)),
       blocks_(backend.device().memories() - kHostMemory) {
   const auto block_of = [&](int memory) -> Block& { return blocks_[memory - kHostMemory]; };
@@ -24,8 +27,11 @@ QueueBuffers::QueueBuffers(QueueBackend& backend, const Plan& plan, std::vector<
   for (const Plan::Slot slot : plan.constants) {
     constants_.push_back(Append(block_of(slot.memory).first_feed, bytes_of(slot)));
   }
-  for (const Plan::Slot slot : plan.feeds) {
-    feeds_.push_back(Append(block_of(slot.memory).feed_bytes, bytes_of(slot)));
+  for (size_t f = 0; f < plan.feeds.size(); ++f) block_of(plan.feeds[f].memory).feeds.push_back(f);
+  feeds_.resize(plan.feeds.size());
+  for (Block& block : blocks_) {
+    std::ranges::stable_sort(block.feeds, {}, [&](int f) { return bytes_of(plan.feeds[f]); });
+    for (const int f : block.feeds) feeds_[f] = Append(block.feed_bytes, bytes_of(plan.feeds[f]));
   }
 
   Append(slot_bytes_, backend.device().memories() * sizeof(DeviceStatus));
@@ -63,11 +69,7 @@ void* QueueBuffers::Address(const Buffer& buffer, int slot) const {
     case Buffer::Kind::kConstant:
       return block(buffer.memory).at(constants_[buffer.index] + buffer.offset);
     case Buffer::Kind::kFeed:
-      if (buffer.memory == kHostMemory) {
-        return Pinned(slot, staged_feeds_[buffer.index] + buffer.offset);
-      }
-      return static_cast<char*>(FeedUpload(buffer.memory, slot).to) + feeds_[buffer.index] +
-             buffer.offset;
+      return static_cast<char*>(FeedUpload(buffer.index, slot).to) + buffer.offset;
   }
   return nullptr;
 }
@@ -80,9 +82,13 @@ DeviceStatus* QueueBuffers::StagedStatus(int memory, int slot) const {
   return reinterpret_cast<DeviceStatus*>(Pinned(slot, 0)) + memory;
 }
 
-Piece QueueBuffers::FeedUpload(int memory, int slot) const {
+Piece QueueBuffers::FeedUpload(int feed, int slot) const {
+  const auto [node, memory] = plan_.feeds[feed];
   const Block& to = block(memory);
-  return {to.at(to.first_feed + slot * to.feed_bytes), Pinned(slot, to.staged_at), to.feed_bytes};
+  void* staged = StagedFeed(feed, slot);
+  return {
+      memory == kHostMemory ? staged : to.at(to.first_feed + slot * to.feed_bytes + feeds_[feed]),
+      staged, plan_.graph.type({node}).bytes()};
 }
 
 char* QueueBuffers::Pinned(int slot, size_t offset) const {

@@ -20,13 +20,18 @@ class QueueBuffers {
   void* StagedFeed(int feed, int slot) const { return Pinned(slot, staged_feeds_[feed]); }
   void* StagedFetch(int fetch, int slot) const { return Pinned(slot, staged_fetches_[fetch]); }
   DeviceStatus* StagedStatus(int memory, int slot) const;
-  // The one copy that brings a memory all its staged feeds.
-  Piece FeedUpload(int memory, int slot) const;
+
+  // A memory's feeds, smallest first. That is their order both there and where they are staged, so
+  // that one copy can take any run of them.
+  const std::vector<int>& FeedsOf(int memory) const { return block(memory).feeds; }
+  // From where it is staged to where kernels read it.
+  Piece FeedUpload(int feed, int slot) const;
 
  private:
   // One allocation: the arena, the constants, and the feeds of each slot.
   struct Block {
     std::shared_ptr<void> data;
+    std::vector<int> feeds;
     size_t first_feed = 0;
     size_t feed_bytes = 0;
     // Of its feeds within a slot's pinned memory.
@@ -39,6 +44,7 @@ class QueueBuffers {
   char* Pinned(int slot, size_t offset) const;
 
   QueueBackend& backend_;
+  const Plan& plan_;
   std::vector<void*> variables_;
   std::vector<Block> blocks_;
   std::vector<std::shared_ptr<void>> extras_;

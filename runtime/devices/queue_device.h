@@ -66,6 +66,9 @@ class QueueDevice {
   // As Backend::Allocate(). kHostMemory is pinned, and every card can reach it.
   virtual std::shared_ptr<void> Allocate(int memory, size_t bytes) = 0;
 
+  // Whether a copy engine can read this host memory where it lies, whoever allocated it.
+  virtual bool IsPinned(const void* data, size_t bytes) const = 0;
+
   virtual void Record(Stream stream, Event event) = 0;
   // Waits for what the event stands for now, however it is recorded later.
   virtual void Wait(Stream stream, Event event) = 0;

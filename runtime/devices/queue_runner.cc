@@ -6,12 +6,16 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "graphrun/graph/error.h"
 #include "graphrun/runtime/devices/queue_program.h"
 
 namespace gr {
 namespace {
+
+// From this size, staging a feed takes longer than one more call of the device.
+constexpr size_t kLargeFeed = 64 << 10;
 
 // One core copies more slowly than the bus, and a large batch would keep the GPU waiting for it.
 void CopyOnHost(void* to, const void* from, size_t bytes) {
@@ -91,16 +95,29 @@ class QueueRunner final : public Runner {
   // On streams of their own, so that they overlap the run before. The last run that read this
   // slot's feeds has been finished.
   void UploadFeeds(std::span<const void* const> feeds, int slot) {
-    for (size_t f = 0; f < feeds.size(); ++f) {
-      CopyOnHost(state_->buffers.StagedFeed(f, slot), feeds[f],
-                 plan_.graph.type({plan_.feeds[f].node}).bytes());
-    }
-    for (int memory = 0; memory < device_.memories(); ++memory) {
-      const Piece upload = state_->buffers.FeedUpload(memory, slot);
-      if (upload.bytes == 0) continue;
+    for (int memory = kHostMemory; memory < device_.memories(); ++memory) {
       const Stream stream = {memory, QueueBackend::kFeedStream};
+      // The staged feeds since the last one that needed no staging.
+      Piece staged;
+      const auto flush = [&] {
+        if (staged.bytes > 0) device_.Copy(stream, std::exchange(staged, {}));
+      };
+      for (const int f : state_->buffers.FeedsOf(memory)) {
+        const Piece upload = state_->buffers.FeedUpload(f, slot);
+        const bool on_card = memory != kHostMemory;
+        if (on_card && upload.bytes >= kLargeFeed && device_.IsPinned(feeds[f], upload.bytes)) {
+          flush();
+          device_.Copy(stream, {upload.to, feeds[f], upload.bytes});
+          continue;
+        }
+        CopyOnHost(state_->buffers.StagedFeed(f, slot), feeds[f], upload.bytes);
+        if (!on_card) continue;
+        if (staged.bytes == 0) staged = upload;
+        staged.bytes = static_cast<char*>(upload.to) - static_cast<char*>(staged.to) + upload.bytes;
+      }
+      if (memory == kHostMemory || state_->buffers.FeedsOf(memory).empty()) continue;
+      flush();
       const Event uploaded = {memory, QueueBackend::kFeedEvent};
-      device_.Copy(stream, upload);
       device_.Record(stream, uploaded);
       device_.Wait(QueueBackend::kOrigin, uploaded);
     }

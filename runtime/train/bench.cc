@@ -76,10 +76,12 @@ BenchResult Bench(Session& session, const Dataset& data, const BenchOptions& opt
   const int64_t batch = ChooseBatch(session, options.batch);
   const Examples examples =
       TrainingExamples(session, data.empty() ? RandomData(session.inputs(), batch) : data);
-  Prefetcher batches(examples, {.batch = batch,
-                                .shuffle = options.shuffle,
-                                .seed = session.options().seed,
-                                .whole_batches_only = true});
+  Prefetcher batches(examples,
+                     {.batch = batch,
+                      .shuffle = options.shuffle,
+                      .seed = session.options().seed,
+                      .whole_batches_only = true},
+                     &session);
 
   // The first steps make the plan, and the next warm the caches.
   MillisecondsPerStep(session, batches, 0);

@@ -63,11 +63,13 @@ class Trainer {
   }
 
   FitResult Run() {
-    Prefetcher batches(examples_, {.batch = batch_,
-                                   .shuffle = options_.shuffle,
-                                   .seed = session_.options().seed,
-                                   .epoch = session_.epoch(),
-                                   .batch_in_epoch = progress_.step_in_epoch});
+    Prefetcher batches(examples_,
+                       {.batch = batch_,
+                        .shuffle = options_.shuffle,
+                        .seed = session_.options().seed,
+                        .epoch = session_.epoch(),
+                        .batch_in_epoch = progress_.step_in_epoch},
+                       &session_);
     FitResult result;
     while (!stopped_ && progress_.step < progress_.last_step) {
       const int64_t step_before = progress_.step;

@@ -35,12 +35,11 @@ class DelayedDevice final : public QueueDevice {
 
   int memories() const override { return static_cast<int>(options_.cards.size()); }
   int CardOf(int memory) const override { return options_.cards.at(memory); }
-  size_t CapacityOf(int) const override { return options_.capacity; }
+  size_t CapacityOf(int) const override { return size_t{1} << 32; }
   bool HasPeerAccess(int, int) override { return options_.peer_access; }
 
   bool HasKernel(const OpContext& context) const override {
-    return HasGpuKernel(context) && CpuKernels().Has(context.node().op->name) &&
-           !options_.missing_ops.contains(context.node().op->name);
+    return HasGpuKernel(context) && CpuKernels().Has(context.node().op->name);
   }
 
   Kernel MakeKernel(const OpContext& context, int) override {
@@ -60,6 +59,8 @@ class DelayedDevice final : public QueueDevice {
     (*blocks_)[data] = {memory, bytes};
     return {data, [block, blocks = blocks_](char* freed) { blocks->erase(freed); }};
   }
+
+  bool IsPinned(const void* data, size_t) const override { return MemoryOf(data) == kHostMemory; }
 
   void Record(Stream stream, Event event) override {
     Require(stream.memory == event.memory, "an event is recorded in its own memory");
@@ -83,7 +84,6 @@ class DelayedDevice final : public QueueDevice {
               int instruction) override {
     Require(MemoryOf(status) == stream.memory, "a kernel reports in its own memory");
     ++log_.launches;
-    log_.kernel_streams.emplace(stream.memory, stream.index);
     Queue(stream, [this, &kernel, args, status, instruction]() mutable {
       Serial workers(kernel.piece_scratch_bytes);
       args.workers = &workers;
@@ -124,6 +124,7 @@ class DelayedDevice final : public QueueDevice {
 
   void Copy(Stream stream, Piece piece) override {
     ++log_.engine_copies;
+    log_.copied_from.insert(piece.from);
     Queue(stream, Carry(piece));
   }
 

@@ -15,11 +15,11 @@ struct DeviceLog {
   int launches = 0;
   int host_calls = 0;
   int engine_copies = 0;
+  std::set<const void*> copied_from;
   int exchanges = 0;
   int transfers = 0;
   int sums = 0;
   int replays = 0;
-  std::set<std::pair<int, int>> kernel_streams;
   bool abandoned = false;
   // Set by the test: from now on no work gets done.
   bool frozen = false;
@@ -29,10 +29,7 @@ struct DelayedDeviceOptions {
   // The card of each memory.
   std::vector<int> cards = {0};
   uint64_t seed = 0;
-  size_t capacity = size_t{1} << 32;
   bool peer_access = true;
-  // These have no kernel here, besides those that have none on a GPU.
-  std::set<std::string> missing_ops;
   // Whatever goes from the first card to the second by peer copy or NCCL arrives as zeros.
   std::optional<std::pair<int, int>> broken_link;
   // To show that the tests notice a missing dependency.

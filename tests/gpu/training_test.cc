@@ -166,6 +166,22 @@ TEST_P(Training, FetchesSmallAndLargeResults) {
   }
 }
 
+TEST_P(Training, UploadsPinnedFeedsFromWhereTheyLie) {
+  const Graph graph = SmallModel(true);
+  Session staging = Open(graph, 2, {.towers = 3});
+  Session session = Open(graph, 2, {.towers = 3});
+  for (int step = 0; step < 4; ++step) {
+    const Feeds batch = Batch(step, 900);
+    Tensor x = session.PinnedTensor(batch[0].value.type());
+    ASSERT_TRUE(x == Tensor(x.type()));
+    std::ranges::copy(batch[0].value.values<float>(), x.data<float>());
+    EXPECT_EQ(session.Train({{"x", x}, batch[1]}).at("loss").value,
+              staging.Train(batch).at("loss").value);
+    EXPECT_TRUE(GetParam() || device_.log->copied_from.contains(x.raw()));
+  }
+  EXPECT_TRUE(session.Weights() == staging.Weights());
+}
+
 TEST_P(Training, HasTheSameBitsOnAnyLayout) {
   const Graph graph = SmallModel();
   const TensorMap expected = Trained(Open(graph, 1, {.towers = 4}));

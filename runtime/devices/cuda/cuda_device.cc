@@ -65,6 +65,16 @@ class CudaDevice final : public QueueDevice {
             }};
   }
 
+  bool IsPinned(const void* data, size_t bytes) const override {
+    const auto is_pinned = [](const void* address) {
+      cudaPointerAttributes attributes = {};
+      Expect(cudaPointerGetAttributes(&attributes, address), "looking at a feed");
+      return attributes.type == cudaMemoryTypeHost;
+    };
+    const OnCard on(CardOf(0));
+    return is_pinned(data) && is_pinned(static_cast<const char*>(data) + bytes - 1);
+  }
+
   void Record(Stream stream, Event event) override {
     const OnCard on(CardOf(stream.memory));
     Expect(cudaEventRecord(Get(event), Get(stream)), "recording an event");

@@ -1,7 +1,7 @@
 """Times graphrun and PyTorch on one GPU, one after the other, and prints a table.
 
-Both train in true float32 on random uint8 images from host memory, and read every step's loss.
-"Overlapped" reads it while the next step runs; "waiting" reads it before starting the next.
+Both train in true float32 on random uint8 images from pinned host memory, and read every step's
+loss. "Overlapped" reads it while the next step runs; "waiting" reads it before starting the next.
 """
 
 import argparse
@@ -10,7 +10,8 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from itertools import product
 
 import torch
 from torch import nn
@@ -35,23 +36,30 @@ def layers(model: str) -> list[nn.Module]:
     return block(1, 32, 5, 2) + block(32, 64, 5, 2) + head + [nn.Linear(1024, 10)]
 
 
+@cache
+def data() -> tuple[torch.Tensor, torch.Tensor]:
+    images = torch.randint(256, (ROWS, 1, 28, 28), dtype=torch.uint8)
+    return images.pin_memory(), torch.randint(10, (ROWS,)).pin_memory()
+
+
 class Trainer:
     """Keeps two sets of buffers, so that a step's upload overlaps the step before it."""
 
-    def __init__(self, model: str, batch: int, channels_last: bool, graphs: bool) -> None:
-        self.layout = torch.channels_last if channels_last else torch.contiguous_format
-        self.net = nn.Sequential(*layers(model)).to("cuda", memory_format=self.layout)
+    def __init__(
+        self, model: str, batch: int, graphs: bool, channels_last: bool, fused: bool
+    ) -> None:
+        layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.net = nn.Sequential(*layers(model)).to("cuda", memory_format=layout)
         weights = self.net.parameters()
+        form = {"fused": True} if fused else {"foreach": False}
         self.optimizer = (
-            torch.optim.SGD(weights, 0.1, momentum=0.1, fused=True)
+            torch.optim.SGD(weights, 0.1, momentum=0.1, **form)
             if model == "mnist_mlp"
             else torch.optim.Adam(
-                weights, 1e-4 if model == "wide_cnn" else 1e-3, fused=True, capturable=graphs
+                weights, 1e-4 if model == "wide_cnn" else 1e-3, capturable=graphs, **form
             )
         )
-        # The whole data set is pinned beforehand, which spares PyTorch a copy that graphrun makes.
-        images = torch.randint(256, (ROWS, 1, 28, 28), dtype=torch.uint8).pin_memory()
-        labels = torch.randint(10, (ROWS,)).pin_memory()
+        images, labels = data()
         self.batches = list(zip(images.split(batch), labels.split(batch), strict=True))
         self.inputs = [[part.cuda() for part in self.batches[0]] for _ in range(2)]
         self.losses = [torch.zeros(()).pin_memory() for _ in range(2)]
@@ -128,11 +136,13 @@ def milliseconds_per_step(train: Callable[[int], None], seconds: float) -> float
 
 
 def time_torch(model: str, batch: int, graphs: bool, seconds: float) -> Times:
-    """The best over the memory layouts."""
+    """The best over the memory layouts and the optimizer's forms."""
     layouts = [False] if model == "mnist_mlp" else [False, True]
+    # A fused optimizer fills few blocks, so with launches cheap, one per tensor may be faster.
+    forms = [True, False] if graphs else [True]
     best: Times = {}
-    for channels_last in layouts:
-        trainer = Trainer(model, batch, channels_last, graphs)
+    for channels_last, fused in product(layouts, forms):
+        trainer = Trainer(model, batch, graphs, channels_last, fused)
         for name, train in [("overlapped", trainer.overlapped), ("waiting", trainer.waiting)]:
             taken = milliseconds_per_step(train, seconds)
             best[name] = min(taken, best.get(name, taken))
@@ -145,7 +155,7 @@ def main() -> None:
     parser.add_argument("command", nargs="+", help="starts time_graphrun")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--batches", nargs="+", type=int, default=[128, 4096])
-    parser.add_argument("--seconds", type=float, default=0.3, help="for each figure")
+    parser.add_argument("--seconds", type=float, default=0.2, help="for each figure")
     args = parser.parse_args()
     if any(batch < 1 or ROWS % batch for batch in args.batches):
         parser.error(f"a batch must divide {ROWS}")
@@ -168,6 +178,8 @@ def main() -> None:
             ratio = min(eager[way], graphed[way]) / ours[way]
             times = " | ".join(f"{side[way]:.3f}" for side in (ours, eager, graphed))
             print(f"| {model} | {batch} | {way} | {times} | {ratio:.2f}x |", flush=True)
+    pageable = (f"{json.loads(answer)['pageable']:.3f}" for answer in answers.splitlines())
+    print("\ngraphrun, overlapped, on data that is not pinned:", ", ".join(pageable))
 
 
 if __name__ == "__main__":
