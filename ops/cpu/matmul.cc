@@ -1,36 +1,27 @@
 #include "graphrun/ops/cpu/onednn.h"
+#include "graphrun/ops/cpu/panel_gemm.h"
 #include "graphrun/ops/cpu/simd.h"
 #include "graphrun/ops/cpu/support.h"
 
 namespace gr::cpu {
 namespace {
 
-// oneDNN often reads b where it lies, down its columns. If b's rows are long, that misses the
-// cache at every step and halves the speed. So b is then copied a panel at a time.
-constexpr int64_t kLongRow = 512;
-constexpr int64_t kPanelSide = 256;
-constexpr int64_t kPanelStride = kPanelSide + 16;
-constexpr int64_t kRowsAhead = 8;
+// A tile's columns start at multiples of this, which is a multiple of any PanelGemm::block.
+constexpr int64_t kTileStep = 32;
 
-bool UsesPanels(const MatMulGeometry& g) { return !g.transpose_b && g.n >= kLongRow && g.m >= 16; }
+bool UsesPanels(const MatMulGeometry& g) {
+  const int64_t block = ThePanelGemm().block;
+  const bool suits = std::min(g.m, g.k) <= 256 || g.n >= 512;
+  return suits && !g.transpose_b && g.m >= 8 && block > 0 && g.n % block == 0;
+}
 
 // `panel` is null, or has room for one.
 void Multiply(const MatMulGeometry& g, Matrix<const float> a, Matrix<const float> b,
               Matrix<float> c, float* panel) {
-  if (panel == nullptr) return Sgemm(g, a, b, c, false);
-  MatMulGeometry part = g;
-  for (int64_t k = 0; k < g.k; k += kPanelSide) {
-    part.k = std::min(kPanelSide, g.k - k);
-    for (int64_t j = 0; j < g.n; j += kPanelSide) {
-      part.n = std::min(kPanelSide, g.n - j);
-      for (int64_t row = 0; row < part.k; ++row) {
-        const float* ahead = b.From(std::min(k + row + kRowsAhead, g.k - 1), j).data;
-        for (int64_t i = 0; i < part.n; i += 16) __builtin_prefetch(ahead + i);
-        std::copy_n(b.From(k + row, j).data, part.n, panel + row * kPanelStride);
-      }
-      Sgemm(part, g.transpose_a ? a.From(k, 0) : a.From(0, k), {panel, kPanelStride}, c.From(0, j),
-            k > 0);
-    }
+  if (panel == nullptr) {
+    Sgemm(g, a, b, c);
+  } else {
+    ThePanelGemm().multiply(g, a, b, c, panel);
   }
 }
 
@@ -60,10 +51,10 @@ Tile TileFor(const MatMulGeometry& g) {
   Tile tile = {g.m, g.n};
   for (double pieces = 1; work > kWorkOfOnePiece * pieces * pieces; pieces *= 2) {
     // A result that is larger than b is best written in long rows.
-    const bool by_rows = tile.rows >= tile.columns || (g.m > g.k && tile.rows >= 256);
+    const bool by_rows = tile.rows > tile.columns || (g.m > g.k && tile.rows >= 256);
     int64_t& size = by_rows ? tile.rows : tile.columns;
     if (size < 64) break;
-    size = RoundUp(CeilDiv(size, 2), 16);
+    size = RoundUp(CeilDiv(size, 2), by_rows ? 8 : kTileStep);
   }
   return tile;
 }
@@ -72,6 +63,7 @@ template <typename T>
 Kernel MakeMatMulOf(const OpContext& context) {
   const MatMulGeometry g = MatMulGeometryOf(context);
   const Tile tile = TileFor(g);
+  const bool panels = std::is_same_v<T, float> && UsesPanels(g);
   const int64_t across = CeilDiv(g.n, tile.columns);
   const bool biased = context.input_count() == 3;
   const ScalarOp activation = ActivationOf(context);
@@ -89,7 +81,7 @@ Kernel MakeMatMulOf(const OpContext& context) {
     } else {
       Multiply(part, g.transpose_a ? a.From(0, row) : a.From(row, 0),
                g.transpose_b ? b.From(column, 0) : b.From(0, column), c,
-               UsesPanels(g) ? static_cast<T*>(scratch) : nullptr);
+               panels ? static_cast<T*>(scratch) : nullptr);
     }
     if (biased) FinishRows(args.input<T>(2) + column, activation, c.data, part.m, part.n, g.n);
   };
@@ -97,7 +89,7 @@ Kernel MakeMatMulOf(const OpContext& context) {
     args.ParallelFor(CeilDiv(g.m, tile.rows) * across,
                      [&](int64_t piece, void* scratch) { run_tile(args, piece, scratch); });
   };
-  return {run, 0, UsesPanels(g) ? kPanelSide * kPanelStride * sizeof(float) : 0};
+  return {run, 0, panels ? kPanelFloats * sizeof(float) : 0};
 }
 
 Kernel MakeMatMul(const OpContext& context) {

@@ -69,11 +69,11 @@ typename Primitive::primitive_desc Describe(const dnnl::convolution_forward::pri
 }  // namespace
 
 void Sgemm(const MatMulGeometry& shape, Matrix<const float> a, Matrix<const float> b,
-           Matrix<float> c, bool adds) {
+           Matrix<float> c) {
   const OneThread one_thread;
   const dnnl_status_t status =
       dnnl_sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N', shape.m, shape.n,
-                 shape.k, 1, a.data, a.stride, b.data, b.stride, adds ? 1 : 0, c.data, c.stride);
+                 shape.k, 1, a.data, a.stride, b.data, b.stride, 0, c.data, c.stride);
   if (status != dnnl_success) {
     Fail<RunError>("oneDNN's matrix product failed with status {}", static_cast<int>(status));
   }

@@ -3,22 +3,14 @@
 
 #include <memory>
 
+#include "graphrun/ops/cpu/matrix.h"
 #include "graphrun/ops/geometry.h"
 
 namespace gr::cpu {
 
-// Row-major, with rows `stride` elements apart.
-template <typename T>
-struct Matrix {
-  T* data;
-  int64_t stride;
-
-  Matrix From(int64_t row, int64_t column) const { return {data + row * stride + column, stride}; }
-};
-
-// c = a b, or c += a b if it `adds`.
+// c = a b
 void Sgemm(const MatMulGeometry& shape, Matrix<const float> a, Matrix<const float> b,
-           Matrix<float> c, bool adds);
+           Matrix<float> c);
 
 // Which of a convolution's three tensors is computed from the other two.
 enum class ConvResult : uint8_t { kOutput, kInput, kKernel };

@@ -18,7 +18,7 @@ HWY_INLINE HWY_MAYBE_UNUSED Vec LoadSome(const float* from, int64_t count) {
   return Load(lanes);
 }
 
-HWY_INLINE void StoreSome(Vec v, float* to, int64_t count) {
+HWY_INLINE HWY_MAYBE_UNUSED void StoreSome(Vec v, float* to, int64_t count) {
   float lanes[kLanes];
   Store(v, lanes);
   std::copy_n(lanes, count, to);

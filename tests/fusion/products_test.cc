@@ -33,6 +33,26 @@ TEST(BiasActivation, JoinsEachLayerOfAStackWithoutChangingABit) {
   EXPECT_TRUE(Agree(fused, RunUnfused(graph)));
 }
 
+// Widths of whole vectors take another loop than oneDNN's. Float64 has plain loops of its own.
+TEST(BiasActivation, AgreesWithFloat64OnWholeVectorsOfColumns) {
+  for (const Shape& sizes :
+       std::vector<Shape>{{8, 1, 32}, {9, 7, 96}, {70, 300, 160}, {131, 129, 544}, {11, 517, 64}}) {
+    for (const bool transposed : {false, true}) {
+      const auto run = [&](DType dtype) {
+        Graph graph;
+        const auto unknown = [&](const std::string& name, const Shape& shape) {
+          return Cast(Unknown(graph, name, shape), dtype);
+        };
+        const Value a = unknown("a", {sizes[transposed], sizes[!transposed]});
+        const Value product = MatMul(a, unknown("b", {sizes[1], sizes[2]}), {transposed});
+        graph.Output("y", Cast(Relu(product + unknown("bias", {sizes[2]})), kFloat32));
+        return RunFused(graph);
+      };
+      EXPECT_TRUE(Agree(run(kFloat32), run(kFloat64), 1e-6)) << ToString(sizes) << transposed;
+    }
+  }
+}
+
 TEST(BiasActivation, JoinsAConvolution) {
   Graph graph;
   OutputWithGradients(Tanh(ConvLayer(graph, {3, 9, 7, 5}, {3, 2, 5, 11}, {.strides = {2, 1}})));
