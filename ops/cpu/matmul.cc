@@ -15,18 +15,18 @@ bool UsesPanels(const MatMulGeometry& g) {
   return suits && !g.transpose_b && g.m >= 8 && block > 0 && g.n % block == 0;
 }
 
-// `panel` is null, or has room for one.
+// `scratch` is null unless the product UsesPanels().
 void Multiply(const MatMulGeometry& g, Matrix<const float> a, Matrix<const float> b,
-              Matrix<float> c, float* panel) {
-  if (panel == nullptr) {
+              Matrix<float> c, void* scratch) {
+  if (scratch == nullptr) {
     Sgemm(g, a, b, c);
   } else {
-    ThePanelGemm().multiply(g, a, b, c, panel);
+    ThePanelGemm().multiply(g, a, b, c, scratch);
   }
 }
 
 void Multiply(const MatMulGeometry& g, Matrix<const double> a, Matrix<const double> b,
-              Matrix<double> c, double* /*panel*/) {
+              Matrix<double> c, void* /*scratch*/) {
   const int64_t b_step = g.transpose_b ? b.stride : 1;
   for (int64_t i = 0; i < g.m; ++i) {
     double* sums = c.From(i, 0).data;
@@ -46,7 +46,7 @@ struct Tile {
 
 // Each piece packs its operands anew, so the number of pieces grows only as the root of the work.
 Tile TileFor(const MatMulGeometry& g) {
-  constexpr double kWorkOfOnePiece = 2e6;
+  constexpr double kWorkOfOnePiece = 4e6;
   const double work = static_cast<double>(g.m * g.n) * static_cast<double>(g.k);
   Tile tile = {g.m, g.n};
   for (double pieces = 1; work > kWorkOfOnePiece * pieces * pieces; pieces *= 2) {
@@ -81,7 +81,7 @@ Kernel MakeMatMulOf(const OpContext& context) {
     } else {
       Multiply(part, g.transpose_a ? a.From(0, row) : a.From(row, 0),
                g.transpose_b ? b.From(column, 0) : b.From(0, column), c,
-               panels ? static_cast<T*>(scratch) : nullptr);
+               panels ? scratch : nullptr);
     }
     if (biased) FinishRows(args.input<T>(2) + column, activation, c.data, part.m, part.n, g.n);
   };
@@ -89,7 +89,7 @@ Kernel MakeMatMulOf(const OpContext& context) {
     args.ParallelFor(CeilDiv(g.m, tile.rows) * across,
                      [&](int64_t piece, void* scratch) { run_tile(args, piece, scratch); });
   };
-  return {run, 0, panels ? kPanelFloats * sizeof(float) : 0};
+  return {run, 0, panels ? ThePanelGemm().scratch_bytes(tile.rows) : 0};
 }
 
 Kernel MakeMatMul(const OpContext& context) {

@@ -1,6 +1,7 @@
 // A float32 product that reads `a` where it lies, and copies `b` a panel at a time while it fetches
 // the next. It covers oneDNN's two weak spots: thin products, which do not repay packing both
 // operands, and a `b` with long rows, which oneDNN reads down its columns at half speed.
+// Where `a` is full of zeros, as pixels and the results of a ReLU are, it skips them.
 #pragma once
 
 #include "graphrun/ops/cpu/matrix.h"
@@ -8,14 +9,13 @@
 
 namespace gr::cpu {
 
-inline constexpr int64_t kPanelFloats = 8192;
-
 struct PanelGemm {
   // The width of `b` must be a multiple of this. It is 0 if the processor has no wide vectors.
   int64_t block;
-  // c = a b, where b is not transposed and no size is 0. `panel` is scratch.
+  size_t (*scratch_bytes)(int64_t rows);
+  // c = a b, where b is not transposed and no size is 0.
   void (*multiply)(const MatMulGeometry& shape, Matrix<const float> a, Matrix<const float> b,
-                   Matrix<float> c, float* panel);
+                   Matrix<float> c, void* scratch);
 };
 
 const PanelGemm& ThePanelGemm();

@@ -43,13 +43,27 @@ TEST(BiasActivation, AgreesWithFloat64OnWholeVectorsOfColumns) {
         const auto unknown = [&](const std::string& name, const Shape& shape) {
           return Cast(Unknown(graph, name, shape), dtype);
         };
-        const Value a = unknown("a", {sizes[transposed], sizes[!transposed]});
+        Value a = unknown("a", {sizes[transposed], sizes[!transposed]});
+        if (sizes[0] % 2 == 1) a = Relu(a);  // Its zeros are skipped.
         const Value product = MatMul(a, unknown("b", {sizes[1], sizes[2]}), {transposed});
         graph.Output("y", Cast(Relu(product + unknown("bias", {sizes[2]})), kFloat32));
         return RunFused(graph);
       };
       EXPECT_TRUE(Agree(run(kFloat32), run(kFloat64), 1e-6)) << ToString(sizes) << transposed;
     }
+  }
+}
+
+TEST(BiasActivation, MultipliesZeroByInfinityAsAnyProductDoes) {
+  for (const int64_t column : {3, 12}) {
+    Tensor b(kFloat32, {64, 128});
+    b.Set(5 * 128 + column, HUGE_VAL);
+    Graph graph;
+    const Value product = MatMul(graph.Variable("a", {16, 64}),
+                                 graph.Variable("b", b.shape(), Initializer::Values(b)));
+    graph.Output("y", product + graph.Variable("bias", {128}));
+    const Tensor y = RunFused(graph).values["y"];
+    for (int64_t i = 0; i < y.elements(); ++i) ASSERT_EQ(std::isnan(y.At(i)), i % 128 == column);
   }
 }
 
