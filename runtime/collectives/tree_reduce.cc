@@ -1,6 +1,7 @@
 // The CPU kernel of TreeReduce.
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <type_traits>
 
 #include "graphrun/graph/kernel.h"
@@ -37,15 +38,16 @@ struct Min {
   }
 };
 
-// `out` may be `a`. Runs of a fixed length let the compiler use vectors.
+// `out` may be `a`. Reading a whole run before writing it lets the compiler use vectors.
 template <typename Rule, typename T>
 void Combine(const T* a, const T* b, int64_t count, T* out) {
-  constexpr int kRun = 8;
+  constexpr int kRun = 16 / sizeof(T);
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + kRun <= count; i += kRun) {
-#pragma GCC ivdep
-#pragma GCC unroll 8
-    for (int k = 0; k < kRun; ++k) out[i + k] = Rule::Of(a[i + k], b[i + k]);
+    T run[kRun];
+    for (int k = 0; k < kRun; ++k) run[k] = Rule::Of(a[i + k], b[i + k]);
+    std::memcpy(out + i, run, sizeof(run));
   }
   for (; i < count; ++i) out[i] = Rule::Of(a[i], b[i]);
 }

@@ -56,6 +56,13 @@ TEST(Place, DealsTowersOutToWorkersAndThenToDevices) {
   for (const Node& node : PlacedAndVerified(Mlp(), layout).nodes) EXPECT_EQ(node.device, 0);
 }
 
+TEST(Place, InAsyncModeCoversOneWorker) {
+  const ClusterSpec spec{.task = 2, .worker = {.replicas = 3, .gpus_per_replica = 2}};
+  const GraphDef placed = PlacedAndVerified(Mlp(), {.options = {.cluster = spec}});
+  EXPECT_THAT(DevicesOf(placed, "x"), ElementsAre(0, 1));
+  EXPECT_EQ(placed.placement->devices[1].name, "/job:localhost/replica:0/task:2/device:GPU:1");
+}
+
 TEST(Place, KeepsOneCopyOfAVariablePerMemory) {
   EXPECT_THAT(
       DevicesOf(PlacedAndVerified(Mlp(), {.devices = ParseDeviceList("cpu:0-3")}), "dense1/kernel"),
