@@ -35,6 +35,11 @@ std::vector<std::vector<int>> Users(const GraphDef& graph);
 // Such late nodes run in graph order, after all the others.
 std::vector<bool> LateNodes(const GraphDef& graph);
 
+// Where a node takes a variable and depends on a write, makes it take an Identity of the variable
+// that waits for that write. Then no later pass can lose the dependency, and show it the old value.
+// For a sorted graph, which stays sorted.
+void PinLateReads(GraphDef& graph);
+
 // Computes the outputs of a node from its inputs.
 using Evaluator = std::function<std::vector<Tensor>(const OpContext&, std::vector<Tensor>&)>;
 

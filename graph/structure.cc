@@ -141,4 +141,32 @@ std::vector<bool> LateNodes(const GraphDef& graph) {
   return late;
 }
 
+void PinLateReads(GraphDef& graph) {
+  // By node: the last write that it depends on.
+  std::vector<int> last_write(graph.nodes.size(), -1);
+  for (int n = 0; n < std::ssize(last_write); ++n) {
+    for (int i = 0; i < DependencyCount(graph.nodes[n]); ++i) {
+      const int before = Dependency(graph.nodes[n], i);
+      last_write[n] =
+          std::max(last_write[n], graph.nodes[before].op->writes ? before : last_write[before]);
+    }
+    if (last_write[n] < 0) continue;
+    const Node user = graph.nodes[n];  // A copy, because the graph grows.
+    const std::vector<int> written = WrittenInputs({graph, user});
+    for (int i = 0; i < std::ssize(user.inputs) && i < user.op->shape_only_from; ++i) {
+      if (!graph.producer(user.inputs[i]).Is("Variable") || std::ranges::count(written, i) > 0) {
+        continue;
+      }
+      const ValueId read = graph.Add({.name = fmt::format("{}/read_{}", user.name, i),
+                                      .op = &FindOp("Identity"),
+                                      .inputs = {user.inputs[i]},
+                                      .after = {last_write[n]},
+                                      .role = user.role,
+                                      .split = user.split});
+      graph.nodes[n].inputs[i] = read;
+    }
+  }
+  Sort(graph);
+}
+
 }  // namespace gr

@@ -127,12 +127,16 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
       layout.options.shard_optimizer ? ShardableUpdates(prepared) : std::set<std::string>();
   Prune(prepared, [](const Node& node) { return IsFedOrStored(node) || node.op->writes; });
   CheckWrites(prepared, topology.micro_batches());
+  PinLateReads(prepared);
   if (layout.options.recompute) Recompute(prepared);
 
   GraphDef placed =
       Replicate(WithMetricTotals(std::move(prepared)), topology, layout.options, sharded);
-  // A member is needed even if its own result is not: the others wait for it.
-  Prune(placed, [](const Node& node) { return IsFedOrStored(node) || IsCollectiveMember(node); });
+  // A member is needed even if its own result is not: the others wait for it. So is each copy of a
+  // write, or the variable's copies would part.
+  Prune(placed, [](const Node& node) {
+    return IsFedOrStored(node) || IsCollectiveMember(node) || node.op->writes;
+  });
   MakeNamesUnique(placed);
   RestoreMarks(tower, placed);
   return placed;

@@ -23,7 +23,8 @@ ValueId PlacedWriter::Deliver(ValueId value, int device, int after) {
   if (shared ? placed_.memory(producer) == memory : producer.device == device) return value;
 
   const auto [entry, is_new] = received_.try_emplace({value, shared ? memory : device, after});
-  if (!is_new) return entry->second;
+  // Between two reads that follow one write there may be another.
+  if (!is_new && after < 0) return entry->second;
 
   std::string stem = placed_.NameOf(value);
   std::ranges::replace(stem, ':', '_');
