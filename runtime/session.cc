@@ -211,18 +211,18 @@ class Session::Impl {
     const bool training = call.kind == CallKind::kTrain || call.kind == CallKind::kRunTraining;
     Feeding feeding(inputs, *placed.placement, plan.batches, call.per_tower, training);
     GraphDef graph = call.fetches_metrics() ? MetricsCall(lowered_, training)
-                                            : FetchCall(LoweredWith(plan.fetches), plan.fetches);
+                                            : FetchCall(PlacedWith(plan.fetches), plan.fetches);
     plan.prepared = std::make_unique<PreparedCall>(std::move(graph), std::move(feeding),
                                                    options.disabled_passes, *backend_, variables_);
     if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
     return plan;
   }
 
-  GraphDef LoweredWith(const std::vector<std::string>& fetches) const {
-    if (!tower_) return lowered_;
+  GraphDef PlacedWith(const std::vector<std::string>& fetches) const {
+    if (!tower_) return placed;
     GraphDef tower = *tower_;
     ExposeFetches(tower, fetches);
-    return LowerCollectives(Placed(tower, options));
+    return Placed(tower, options);
   }
 
   // The graph as it was given, unless it was already placed.

@@ -6,14 +6,16 @@
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/runtime/collectives/lower.h"
 
 namespace gr {
 namespace {
 
-// The nodes that write a variable and that one of `values` needs.
-std::vector<int> WritersBehind(const GraphDef& graph, const std::vector<OutputDef>& values) {
+// The nodes that write a variable and that an output or an update needs.
+std::vector<int> NeededWriters(const GraphDef& graph) {
   std::vector<bool> needed(graph.nodes.size());
-  for (const OutputDef& output : values) needed[output.value.node] = true;
+  for (const OutputDef& output : graph.outputs) needed[output.value.node] = true;
+  for (const int update : graph.updates) needed[update] = true;
   std::vector<int> writers;
   for (int n = static_cast<int>(graph.nodes.size()) - 1; n >= 0; --n) {
     if (!needed[n]) continue;
@@ -28,7 +30,7 @@ std::vector<int> WritersBehind(const GraphDef& graph, const std::vector<OutputDe
 // A write that runs in one memory must run in all, or the copies of its variable would part.
 void UpdateEveryCopy(GraphDef& call) {
   std::set<std::string> sources;
-  for (const int n : WritersBehind(call, call.outputs)) sources.insert(PublicName(call.nodes[n]));
+  for (const int n : NeededWriters(call)) sources.insert(PublicName(call.nodes[n]));
   for (int n = 0; n < std::ssize(call.nodes) && !sources.empty(); ++n) {
     const Node& node = call.nodes[n];
     if (node.op->writes && sources.contains(PublicName(node))) call.updates.push_back(n);
@@ -56,7 +58,12 @@ std::optional<ValueId> Fetchable(const GraphDef& graph, const std::string& name)
   for (const Node& node : graph.nodes) known.push_back(PublicName(node));
   // A placed graph may have the node only under its towers' names.
   for (const Node& node : graph.nodes) {
-    if (node.source == name) Fail("the graph is placed, so fetch '{}' as '{}'", name, node.name);
+    if (node.source != name) continue;
+    Fail("the graph is placed, so it has only copies of '{}' to fetch, such as '{}'", name,
+         node.name);
+  }
+  if (std::ranges::count(graph.metrics, name, &MetricDef::name) > 0) {
+    Fail("'{}' is a metric, not an output or a node; evaluate the graph to get it", name);
   }
   Fail("the graph has no output or node '{}'{}", name, Suggestion(name, known));
 }
@@ -80,25 +87,22 @@ void ExposeFetches(GraphDef& tower, const std::vector<std::string>& names) {
     const std::optional<ValueId> value = Fetchable(tower, name);
     if (value && OutputNamed(tower, name) == nullptr) tower.outputs.push_back({name, *value});
   }
-  for (const int writer : WritersBehind(tower, tower.outputs)) {
-    if (std::count(tower.updates.begin(), tower.updates.end(), writer) == 0) {
-      tower.updates.push_back(writer);
-    }
-  }
 }
 
-GraphDef FetchCall(GraphDef lowered, const std::vector<std::string>& names) {
+GraphDef FetchCall(GraphDef placed, const std::vector<std::string>& names) {
+  // Looked up first, because lowering leaves only a marker under the name of a collective.
   std::vector<OutputDef> fetches;
   for (const std::string& name : names) {
-    const std::optional<ValueId> value = Fetchable(lowered, name);
-    if (!value) FailToFetch(lowered, name);
+    const std::optional<ValueId> value = Fetchable(placed, name);
+    if (!value) FailToFetch(placed, name);
     fetches.push_back({name, *value});
   }
-  lowered.outputs = std::move(fetches);
-  lowered.metrics.clear();
-  lowered.updates.clear();
-  UpdateEveryCopy(lowered);
-  return lowered;
+  placed.outputs = std::move(fetches);
+  placed.metrics.clear();
+  placed.updates.clear();
+  GraphDef call = LowerCollectives(std::move(placed));
+  UpdateEveryCopy(call);
+  return call;
 }
 
 }  // namespace gr

@@ -14,7 +14,7 @@ GraphDef MetricsCall(GraphDef lowered, bool with_updates);
 // Makes a tower graph's nodes with these names outputs, so that the placer joins and keeps them.
 void ExposeFetches(GraphDef& tower, const std::vector<std::string>& names);
 
-// The outputs become the outputs or nodes with these names.
-GraphDef FetchCall(GraphDef lowered, const std::vector<std::string>& names);
+// The outputs become the outputs or nodes with these names. Lowers the collectives.
+GraphDef FetchCall(GraphDef placed, const std::vector<std::string>& names);
 
 }  // namespace gr

@@ -197,6 +197,16 @@ TEST(Session, RunsASavedPlacedGraphAndRefusesOtherLayouts) {
   EXPECT_TRUE(Refuses([&] { Session(placed, {.devices = "cpu:0-1"}); }, {"1 CPU", "cpu:0-1"}));
 }
 
+TEST(Session, FetchesACollectiveOfAPlacedGraph) {
+  Graph g;
+  g.SumMetric("total", AllReduce(ReduceSum(g.Input("x", kFloat32, {kBatch}))));
+  Session session(Graph(PlaceFor(g, OnCpu(2))));
+  const Floats x = {1, 2, 4};
+  EXPECT_EQ(session.Run({{"x", x}}, {"AllReduce"}).at("AllReduce"), Tensor::Scalar(7));
+  EXPECT_TRUE(Refuses([&] { session.Run({{"x", x}}, {"total"}); }, {"is a metric"}));
+  EXPECT_TRUE(Refuses([&] { session.Run({{"x", x}}, {"x"}); }, {"copies", "tower_0_0/x"}));
+}
+
 TEST(Session, ServesMoreShapesThanItKeepsPlans) {
   Session session(MeanOfLogs(), OnCpu(2));
   for (int call = 0; call < 80; ++call) {
