@@ -47,6 +47,11 @@ class BackwardSweep {
     return false;
   }
 
+  bool AnyInputIsPerTower(const Node& node) const {
+    return std::ranges::any_of(node.inputs,
+                               [&](ValueId in) { return graph_.def().producer(in).per_tower; });
+  }
+
   void MarkDependents() {
     for (const Value& x : xs_) dependents_.insert(x.id());
     for (int n = 0; n <= y_.id().node; ++n) {
@@ -86,15 +91,19 @@ class BackwardSweep {
     }
     // Each tower's input has reached every tower, so each needs the gradient of them all.
     const bool spans_batch = graph_.def().nodes[n].Is("SumOverBatch");
+    // What is shared on both sides stays so. As a per-tower part it would be added up again for
+    // each micro-batch.
+    const bool stays_shared = !spans_batch && !AnyInputIsPerTower(graph_.def().nodes[n]);
     for (size_t output = 0; output < per_tower.size(); ++output) {
       Value& total = per_tower[output];
       if (total) total = graph_.Add(spans_batch ? "SumOverBatch" : "AllReduce", {total});
-      total = Sum(total, shared[output]);
+      if (!stays_shared) total = Sum(total, shared[output]);
     }
     Propagate(n, per_tower, &GradientParts::per_tower);
+    if (stays_shared) Propagate(n, shared, &GradientParts::shared, /*over_towers=*/true);
   }
 
-  void Propagate(int n, const std::vector<Value>& incoming, Part part) {
+  void Propagate(int n, const std::vector<Value>& incoming, Part part, bool over_towers = false) {
     if (std::none_of(incoming.begin(), incoming.end(), [](const Value& v) { return bool(v); })) {
       return;
     }
@@ -119,7 +128,7 @@ class BackwardSweep {
              ToString(outgoing[i].type()), ToString(input.type()));
       }
       Value& total = gradients_[input.id()].*part;
-      total = Sum(total, outgoing[i]);
+      total = Sum(total, over_towers ? graph_.Add("AllReduce", {outgoing[i]}) : outgoing[i]);
     }
   }
 

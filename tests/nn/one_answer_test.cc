@@ -32,6 +32,17 @@ TEST_F(OneAnswer, ALastBatchOfOneRowLeavesTowersEmpty) {
   });
 }
 
+TEST_F(OneAnswer, APenaltyThatCrossesTowersCountsOnce) {
+  const Value w = ScalarVariable(g_, "w", 1);
+  const Value penalty = Square(AllReduce(w, Reduction::kMean)) + 3 * BroadcastFromTower(w) +
+                        AllReduce(w, Reduction::kMax);
+  nn::Sgd({.rate = 0.1}).Minimize(nn::MeanOverRows(x_ * w) + penalty);
+  OnEachLayout(g_, [](Session& session) {
+    session.Train({{"x", Floats{1, 2, 3}}});
+    EXPECT_NEAR(Read(session, "w"), 1 - 0.1 * (2 + 2 + 3 + 1), 1e-6);
+  });
+}
+
 TEST_F(OneAnswer, TowersCountByTheirWeightsAndNoWeightMeansNoUpdate) {
   const Value w = ScalarVariable(g_, "w", 1);
   const auto loss = g_.Metric("loss", nn::Weighted(ReduceSum(x_) * w, ReduceSum(Rows("weight"))));
