@@ -70,6 +70,7 @@ class Session::Impl {
       : options(WithDefaults(graph, given)),
         placed(Placed(graph, options)),
         inputs(InputsOf(placed)),
+        lacks_rate_(!given.rate && graph.defaults.rate == 0 && ReadsRate(graph)),
         tower_(graph.placement ? std::nullopt : std::optional(graph)),
         lowered_(LowerCollectives(placed)),
         backend_(backend ? std::move(backend) : MakeBackend(options, *placed.placement)),
@@ -82,6 +83,7 @@ class Session::Impl {
       Fail("finish a step first: at most {} may be unfinished", kRunsInFlight);
     }
     if (placed.updates.empty()) Fail("the graph has no updates, so there is nothing to train");
+    if (lacks_rate_) Fail("the graph has no default learning rate, and none was given");
     const int64_t number = step + (started_ - finished_);
     Start(call, number, number % kOtherCalls);
   }
@@ -225,6 +227,8 @@ class Session::Impl {
     return Placed(tower, options);
   }
 
+  // Training would then go on at the rate 0, and seem to work.
+  const bool lacks_rate_;
   // The graph as it was given, unless it was already placed.
   const std::optional<GraphDef> tower_;
   const GraphDef lowered_;

@@ -45,13 +45,18 @@ struct Feed {
   template <typename T>
   Feed(std::string name, const std::vector<T>& values)
       : Feed(std::move(name), Tensor::View(values.data(), {static_cast<int64_t>(values.size())})) {}
+  // A copy of a temporary vector, which a view would outlive.
+  template <typename T>
+  Feed(std::string name, std::vector<T>&& values)
+      : Feed(std::move(name), Tensor::Of({static_cast<int64_t>(values.size())}, values)) {}
 
   std::string name;
   Tensor value;
 };
 using Feeds = std::vector<Feed>;
 
-// One thread at a time may use a session. A call that throws leaves the variables as they were.
+// One thread at a time may use a session. A call that throws leaves the variables as they were,
+// unless the check that failed depends on a write.
 class Session {
  public:
   explicit Session(const Graph& graph, const SessionOptions& options = {});
@@ -63,7 +68,8 @@ class Session {
 
   // One step on a global batch. Returns the metrics from before the update.
   Metrics Train(const Feeds& batch = {});
-  // The same with one batch per tower, of any sizes. Inputs without rows come from the first.
+  // The same with one batch per tower, of any sizes; a tower with no feeds has no rows. Inputs
+  // without rows come from the first.
   Metrics TrainTowers(const std::vector<Feeds>& batches);
 
   // Train() in two halves, so that a GPU need not wait for the host. At most two steps may be

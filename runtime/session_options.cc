@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/devices/cpu.h"
 #include "graphrun/runtime/plan/specialize.h"
@@ -57,7 +58,22 @@ void Adopt(int& option, int placed, std::string_view what) {
   option = placed;
 }
 
+// These shape the placed graph, so once there is one they would do nothing.
+void ExpectNoPlacerOptions(const PlacerOptions& given) {
+  const PlacerOptions plain;
+  for (const auto& [what, differs] :
+       {std::pair{"a cluster", given.cluster.has_value()},
+        {"a home for its variables", given.variables != plain.variables},
+        {"a routing", given.routing != plain.routing},
+        {"buckets", given.bucket_bytes != plain.bucket_bytes || given.packs != plain.packs},
+        {"a sharded optimizer", given.shard_optimizer},
+        {"recomputation", given.recompute}}) {
+    if (differs) Fail("the graph is already placed; ask for {} when placing it", what);
+  }
+}
+
 void AdoptPlacement(const Placement& placement, SessionOptions& options) {
+  ExpectNoPlacerOptions(options.placer);
   Adopt(options.towers, placement.towers, "towers");
   Adopt(options.devices_per_split, placement.devices_per_split, "devices per split");
   Adopt(options.micro_batches, placement.micro_batches, "micro-batches");
@@ -93,6 +109,12 @@ void AdoptCluster(const Cluster& cluster, SessionOptions& options) {
 
 std::vector<std::string> PassNames() { return OptionalPassNames(); }
 
+bool ReadsRate(const GraphDef& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.Is("Input") && PublicName(node) == reserved::kRate;
+  });
+}
+
 SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options) {
   CheckValues(options);
   if (graph.placement) {
@@ -106,6 +128,10 @@ SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options) {
   options.devices_per_split = std::max(options.devices_per_split, 1);
   options.micro_batches = std::max(options.micro_batches, 1);
   if (!options.rate) options.rate = graph.defaults.rate;
+  if (*options.rate != graph.defaults.rate && !ReadsRate(graph)) {
+    Fail("the learning rate {} would do nothing: the graph does not read '{}'", *options.rate,
+         reserved::kRate);
+  }
   return options;
 }
 

@@ -5,6 +5,8 @@
 
 namespace gr {
 
+bool ReadsRate(const GraphDef& graph);
+
 // Fills in all but the tower count of a graph that is not placed. Throws if an option is out of
 // range or contradicts a placed graph.
 SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options);

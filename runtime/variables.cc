@@ -4,6 +4,7 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/initial_value.h"
+#include "graphrun/runtime/plan/float_mode.h"
 
 namespace gr {
 namespace {
@@ -22,20 +23,26 @@ Tensor PartFor(const Ints& shard, const Tensor& whole) {
 }
 
 // The sum of the stacked towers' values, divided by `divisor`.
-Tensor Combined(const Tensor& stacked, const TensorType& type, double divisor) {
+Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) {
   Tensor result(type);
   const int64_t elements = result.elements();
-  for (int64_t i = 0; i < elements; ++i) {
-    double sum = 0;
-    for (int64_t at = i; at < stacked.elements(); at += elements) sum += stacked.At(at);
-    result.Set(i, sum / divisor);
-  }
+  VisitDType(type.dtype, [&]<typename T>(T) {
+    // A double would round large whole numbers. Their sum wraps, as it does in a graph.
+    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, __int128_t>;
+    const T* terms = stacked.data<T>();
+    for (int64_t i = 0; i < elements; ++i) {
+      Wide sum = 0;
+      for (int64_t at = i; at < stacked.elements(); at += elements) sum += terms[at];
+      result.data<T>()[i] = static_cast<T>(sum / divisor);
+    }
+  });
   return result;
 }
 
 }  // namespace
 
 Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend) : backend_(backend) {
+  const StepFloatMode mode;
   for (const Node& node : placed.nodes) {
     if (!node.Is("Variable")) continue;
     const TensorType& type = node.attrs.GetType("type");
@@ -96,7 +103,7 @@ Tensor Variables::Get(const std::string& name) const {
   }
   if (options.sync == VariableSync::kPerTower) return stacked;
   const bool mean = options.sync == VariableSync::kMeanOnRead;
-  return Combined(stacked, type, mean ? static_cast<double>(copies.size()) : 1);
+  return Combined(stacked, type, mean ? std::ssize(copies) : 1);
 }
 
 void Variables::Set(const std::string& name, const Tensor& value) {

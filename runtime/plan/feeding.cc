@@ -105,16 +105,20 @@ Range Feeding::RowsOf(const Node& input) const {
   return {micro_batch.first + tower.first, tower.count};
 }
 
-std::optional<Feeding::Source> Feeding::SourceOf(const Node& input) const {
-  const int batch = BatchOf(input);
+std::optional<Feeding::Source> Feeding::FindFeed(const Node& input, int batch) const {
   for (int feed = 0; feed < std::ssize(batches_[batch]); ++feed) {
-    const auto& [name, type] = batches_[batch][feed];
-    if (name != PublicName(input)) continue;
-    if (input.tower < 0) return Source{batch, feed};
-    const size_t row_bytes = type.shape.elements(1, type.shape.rank()) * SizeOf(type.dtype);
-    return Source{batch, feed, RowsOf(input).first * row_bytes};
+    if (batches_[batch][feed].first == PublicName(input)) return Source{batch, feed};
   }
   return std::nullopt;
+}
+
+std::optional<Feeding::Source> Feeding::SourceOf(const Node& input) const {
+  std::optional<Source> source = FindFeed(input, BatchOf(input));
+  if (!source || input.tower < 0) return source;
+  const TensorType& type = batches_[source->batch][source->feed].second;
+  const size_t row_bytes = type.shape.elements(1, type.shape.rank()) * SizeOf(type.dtype);
+  source->offset = RowsOf(input).first * row_bytes;
+  return source;
 }
 
 InputBinding Feeding::Bind(const Node& input) const {
@@ -123,7 +127,12 @@ InputBinding Feeding::Bind(const Node& input) const {
   if (HasRows(declared.shape) != (input.tower >= 0)) {
     Fail("{}: an input has a tower if, and only if, its first size is the batch", Describe(input));
   }
-  const std::optional<Source> source = SourceOf(input);
+  std::optional<Source> source = SourceOf(input);
+  // A tower with no feeds has no rows, and the other sizes of a tower that has some.
+  const bool idle = input.tower >= 0 && batches_[BatchOf(input)].empty();
+  for (int batch = 0; idle && !source && batch < std::ssize(batches_); ++batch) {
+    source = FindFeed(input, batch);
+  }
   TensorType type = source ? batches_[source->batch][source->feed].second : declared;
   if (input.tower >= 0) type.shape[0] = RowsOf(input).count;
   return {type, source.has_value()};

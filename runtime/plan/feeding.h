@@ -40,6 +40,7 @@ class Feeding {
   // The rows of the node's tower and micro-batch within their batch.
   Range RowsOf(const Node& input) const;
   int BatchOf(const Node& input) const;
+  std::optional<Source> FindFeed(const Node& input, int batch) const;
   InputBinding BindReserved(const Node& input) const;
 
   int towers_;

@@ -6,6 +6,7 @@
 #include "graphrun/graph/kernel.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
+#include "graphrun/runtime/plan/float_mode.h"
 
 namespace gr {
 namespace {
@@ -38,6 +39,7 @@ class Interpreter {
       inputs.push_back(Value(input));
       if (--uses_left_[input.node] == 0) values_[input.node].clear();
     }
+    const StepFloatMode mode;
     return values_[n] = RunKernel(CpuKernels(), {graph_, node}, inputs);
   }
 

@@ -8,6 +8,7 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
 #include "graphrun/ops/fusion.h"
+#include "graphrun/runtime/plan/float_mode.h"
 #include "graphrun/runtime/plan/stale_reads.h"
 
 namespace gr {
@@ -79,6 +80,7 @@ GraphDef Specialize(GraphDef call, const Specialization& how) {
     return std::count(how.disabled_passes.begin(), how.disabled_passes.end(), pass) == 0;
   };
   const Evaluator on_cpu = [](const OpContext& context, std::vector<Tensor>& inputs) {
+    const StepFloatMode mode;
     return RunKernel(CpuKernels(), context, inputs);
   };
 

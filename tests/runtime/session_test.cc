@@ -67,6 +67,48 @@ TEST(Session, OneBatchPerTowerEqualsTheGlobalBatch) {
   EXPECT_NEAR(session.Variable("w").At(0), 0.375, 1e-6);
 }
 
+TEST(Session, ATowerWithNoFeedsHasNoRows) {
+  Graph g;
+  g.Metric("mean", nn::MeanOverRows(g.Input("x", kFloat32, {kBatch, kAnyDim})));
+  const Feeds batch = {{"x", Tensor::Of<float>({1, 2}, {1, 5})}};
+  Session session(g, OnCpu(3));
+  const Metric mean = session.EvaluateTowers({{}, batch, {}}).at("mean");
+  EXPECT_EQ(mean.value, 3);
+  EXPECT_EQ(mean.weight, 2);
+  EXPECT_TRUE(Refuses([&] { session.EvaluateTowers({{}, {}, {}}); }, {"'x' is needed"}));
+}
+
+TEST(Session, AFeedKeepsATemporaryVector) {
+  const Feed feed("x", Floats{1, 2, 3});
+  const Floats in_its_place = {7, 8, 9};
+  EXPECT_THAT(feed.value.ToDoubles(), ElementsAre(1, 2, 3));
+}
+
+TEST(Session, RefusesARateThatIsUnusedOrMissing) {
+  Graph g;
+  const Value w = g.Variable("w", {}, {}, {kFloat64});
+  g.Update(AssignAdd(w, g.Scalar(1, kFloat64)));
+  EXPECT_TRUE(
+      Refuses([&] { Session(g, {.devices = "cpu:0", .rate = 2}); }, {"2 would do nothing"}));
+  g.Update(AssignAdd(w, g.Reserved(reserved::kRate)));
+  EXPECT_TRUE(Refuses([&] { Session(g, OnCpu(1)).Train(); }, {"no default learning rate"}));
+  Session session(g, {.devices = "cpu:0", .rate = 2});
+  session.Train();
+  EXPECT_EQ(session.Variable("w").At(0), 3);
+}
+
+TEST(Session, AddsWholeNumbersExactlyOnRead) {
+  Graph g;
+  const Value count =
+      g.Variable("count", {}, {}, {kInt64, VariableUse::kState, VariableSync::kSumOnRead});
+  g.Update(AssignAdd(count, g.Scalar(1, kInt64)));
+  Session session(g, OnCpu(3));
+  constexpr int64_t kLarge = int64_t{1} << 60;
+  session.SetVariable("count", Tensor::Of<int64_t>({}, {kLarge}));
+  session.Train();
+  EXPECT_EQ(session.Variable("count"), Tensor::Of<int64_t>({}, {kLarge + 3}));
+}
+
 TEST(Session, FetchesOutputsAndAnyNodeInRowOrder) {
   Graph g;
   const Value x = g.Input("x", kFloat32, {kBatch});
@@ -195,6 +237,8 @@ TEST(Session, RunsASavedPlacedGraphAndRefusesOtherLayouts) {
   EXPECT_NEAR(session.Variable("w").At(0), 0.5, 1e-6);
   EXPECT_TRUE(Refuses([&] { Session(placed, {.towers = 2}); }, {"3 towers, not 2"}));
   EXPECT_TRUE(Refuses([&] { Session(placed, {.devices = "cpu:0-1"}); }, {"1 CPU", "cpu:0-1"}));
+  EXPECT_TRUE(Refuses([&] { Session(placed, {.placer = {.recompute = true}}); },
+                      {"already placed", "recomputation"}));
 }
 
 TEST(Session, FetchesACollectiveOfAPlacedGraph) {
@@ -230,6 +274,20 @@ TEST(Session, NeitherFollowsNorChangesTheHostsFloatMode) {
   EXPECT_EQ(mode, FE_UPWARD);
   volatile float denormal = 1e-40F;
   EXPECT_GT(denormal * 2, 0);
+}
+
+TEST(Session, FoldsAndInitialisesInTheFloatModeOfSteps) {
+  Graph g;
+  g.Output("rounded", g.Scalar(1) + g.Scalar(1e-10));
+  g.Output("flushed", g.Scalar(1e-40) * g.Scalar(2));
+  g.Variable("w", {16}, Initializer::Normal(0, 0.3));
+  std::fesetround(FE_UPWARD);
+  Session session(g, OnCpu(1));
+  const TensorMap results = session.Run();
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(results.at("rounded").At(0), 1);
+  EXPECT_EQ(results.at("flushed").At(0), 0);
+  EXPECT_EQ(session.Weights(), Session(g, OnCpu(1)).Weights());
 }
 
 TEST(Session, SeveralRunAtOnce) {
