@@ -1,15 +1,11 @@
-#include "graphrun/runtime/session.h"
-
+// Written against the one public header, so that it must hold what a user needs.
 #include <gmock/gmock.h>
 
 #include <cfenv>
 #include <cmath>
 #include <thread>
 
-#include "graphrun/graph/graph_file.h"
-#include "graphrun/graph/kernel.h"
-#include "graphrun/ops/nn/nn.h"
-#include "graphrun/ops/ops.h"
+#include "graphrun/runtime/graphrun.h"
 #include "tests/support/errors.h"
 
 namespace gr {
