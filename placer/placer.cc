@@ -48,19 +48,21 @@ void CheckWrites(const GraphDef& tower, int micro_batches) {
   for (const Node& node : tower.nodes) {
     for (const int written : WrittenVariables(tower, node)) {
       const Node& variable = tower.nodes[written];
-      if (variable.per_tower) continue;
+      // Only terms can be written once per micro-batch, and a model's weights not even so.
+      const bool adds_up =
+          (node.Is("AssignAdd") || node.Is("AssignSub")) &&
+          (variable.per_tower || OptionsOf(variable).use != VariableUse::kTrainable);
       for (const ValueId input : node.inputs) {
-        if (tower.producer(input).per_tower) {
+        if (!variable.per_tower && tower.producer(input).per_tower) {
           Fail(
               "{} writes the shared variable '{}' from '{}', which differs between towers; reduce "
               "it first with SumOverBatch or AllReduce, or make the variable per-tower",
               Describe(node), variable.name, tower.NameOf(input));
         }
-        if (micro_batches > 1 && traits[input.node].per_micro_batch &&
-            OptionsOf(variable).use == VariableUse::kTrainable) {
+        if (micro_batches > 1 && traits[input.node].per_micro_batch && !adds_up) {
           Fail(
               "{} would update '{}' {} times a step, since '{}' differs between micro-batches; add "
-              "them up with SumOverBatch",
+              "them up with SumOverBatch or, unless it is a shared weight, with AssignAdd",
               Describe(node), variable.name, micro_batches, tower.NameOf(input));
         }
       }

@@ -21,6 +21,8 @@ struct Flow {
   int summarised_by = -1;
   // It depends on how the batch was cut, because of this node.
   int spoilt_by = -1;
+  // Only the order of its rows does, because of this Concat.
+  int reordered_by = -1;
 };
 
 bool HasRows(const TensorType& type) { return !type.shape.is_static(); }
@@ -40,6 +42,14 @@ bool WorksAcrossRows(const GraphDef& graph, const Node& node) {
   return index >= 0 && index < x.shape.rank() && x.shape[index] == kBatch;
 }
 
+bool JoinsRows(const GraphDef& graph, const Node& node) {
+  if (!node.Is("Concat") || node.inputs.size() < 2) return false;
+  return std::ranges::any_of(node.inputs, [&](ValueId input) {
+    const Shape& shape = graph.type(input).shape;
+    return shape[shape.Axis(node.attrs.GetInt("axis"))] == kBatch;
+  });
+}
+
 bool IsNonlinear(const Node& node) {
   if (node.Is("Mul")) return node.inputs[0] == node.inputs[1];
   return std::ranges::count(kNonlinear, node.op->name) > 0;
@@ -56,7 +66,13 @@ class RowTracer {
 
   std::vector<std::string> Run() {
     for (int n = 0; n < std::ssize(graph_.nodes); ++n) Visit(n);
-    for (const OutputDef& output : graph_.outputs) Report(flows_[output.value.node]);
+    for (const OutputDef& output : graph_.outputs) {
+      const Flow& flow = flows_[output.value.node];
+      Report(flow);
+      if (flow.reordered_by < 0) continue;
+      Warn(graph_.nodes[flow.reordered_by],
+           "joins values along a tower's rows, so the order of an output's rows depends on");
+    }
     return warnings_;
   }
 
@@ -76,6 +92,7 @@ class RowTracer {
       const Flow& input = flows_[node.inputs[i].node];
       flow.summarised_by = std::max(flow.summarised_by, input.summarised_by);
       flow.spoilt_by = std::max(flow.spoilt_by, input.spoilt_by);
+      flow.reordered_by = std::max(flow.reordered_by, input.reordered_by);
       takes_rows |=
           HasRows(graph_.type(node.inputs[i])) && graph_.producer(node.inputs[i]).tower >= 0;
     }
@@ -88,7 +105,8 @@ class RowTracer {
     const bool has_rows = HasRows(node.types[0]);
     if (flow.spoilt_by < 0 && takes_rows && WorksAcrossRows(graph_, node)) flow.spoilt_by = n;
     if (flow.spoilt_by < 0 && (has_rows || IsNonlinear(node))) flow.spoilt_by = flow.summarised_by;
-    if (has_rows) flow.summarised_by = -1;
+    (has_rows ? flow.summarised_by : flow.reordered_by) = -1;
+    if (JoinsRows(graph_, node)) flow.reordered_by = n;
     if (!has_rows && takes_rows) flow.summarised_by = n;
   }
 

@@ -113,6 +113,12 @@ TEST(Place, RefusesBadRequests) {
       AssignSub(per_micro_batch.Get("w"), AllReduce(per_micro_batch.Get("ReduceSum"))));
   EXPECT_TRUE(refuses(per_micro_batch, {.micro_batches = 3}, {"'w' 3 times", "SumOverBatch"}));
 
+  Graph overwritten;
+  const Value v = overwritten.Variable("v", {}, {}, {.sync = VariableSync::kPerTower});
+  overwritten.Update(Assign(v, v + ReduceSum(overwritten.Input("x", kFloat32, {kBatch}))));
+  EXPECT_NO_THROW(PlacedAndVerified(overwritten, {.towers = 2}));
+  EXPECT_TRUE(refuses(overwritten, {.micro_batches = 2}, {"'v' 2 times", "AssignAdd"}));
+
   Graph far_root;
   far_root.Output("y", BroadcastFromTower(TowerIndex(far_root), 2));
   EXPECT_TRUE(refuses(far_root, {.towers = 2}, {"BroadcastFromTower", "no tower 2"}));
@@ -324,6 +330,16 @@ TEST(Warnings, NameOpsThatMixATowersRows) {
                 return Dropout(Reshape(x, {kAnyDim, 2}), 0.5);
               }),
               names("batch axis"));
+}
+
+TEST(Warnings, JoiningAlongTheRowsMattersOnlyToOutputs) {
+  EXPECT_THAT(WarningsFor([](const Value& x) { return Concat({x, -x}, 0); }), IsEmpty());
+  for (const int axis : {0, 1}) {
+    EXPECT_THAT(WarningsFor([&](const Value& x) {
+                  return x.graph().Output("y", Concat({x, -x}, axis));
+                }),
+                SizeIs(axis == 0 ? 1 : 0));
+  }
 }
 
 TEST(Warnings, SpareWhatIsRight) {
