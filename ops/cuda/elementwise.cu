@@ -133,24 +133,35 @@ struct FloatBody {
 
   GR_DEVICE void StartLoad(int i, int first, int count, Float4& to) const {
     const Program::Input& input = program.inputs[i];
-    if (input.dtype != kFloat32) {
-      Float4 bytes;
-      GR_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        const int offset = program.OffsetIn(i, first + std::min(j, count - 1));
-        bytes.at[j] = static_cast<const uint8_t*>(input.data)[offset];
+    const bool whole = input.layout == Program::Input::Layout::kDense && count >= 4;
+    if (input.dtype == kFloat32) {
+      const auto* data = static_cast<const float*>(input.data);
+      if (whole && IsAligned(data)) return StartCopy<4>(to.at, data + first);
+      if (input.layout == Program::Input::Layout::kScalar) {
+        GR_UNROLL
+        for (float& element : to.at) StartCopy<1>(&element, data);
+        return;
       }
-      to = bytes;
+      GR_NO_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        StartCopy<1>(to.at + j, j < count ? data + program.OffsetIn(i, first + j) : nullptr);
+      }
       return;
     }
-    const auto* data = static_cast<const float*>(input.data);
-    if (input.layout == Program::Input::Layout::kDense && count >= 4 && IsAligned(data)) {
-      return StartCopy<4>(to.at, data + first);
+    const auto* data = static_cast<const uint8_t*>(input.data);
+    uint32_t bytes = 0;
+    if (whole && IsAligned(data, sizeof bytes)) {
+      bytes = *reinterpret_cast<const uint32_t*>(data + first);
+    } else {
+      GR_NO_UNROLL
+      for (int j = 0; j < std::min(count, 4); ++j) {
+        bytes |= uint32_t{data[program.OffsetIn(i, first + j)]} << 8 * j;
+      }
     }
-    GR_NO_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      StartCopy<1>(to.at + j, j < count ? data + program.OffsetIn(i, first + j) : nullptr);
-    }
+    Float4 floats;
+    GR_UNROLL
+    for (int j = 0; j < 4; ++j) floats.at[j] = static_cast<uint8_t>(bytes >> 8 * j);
+    to = floats;
   }
 
   static GR_DEVICE_CALL float Evaluate(ScalarOp op, float a, float b, float c) {
@@ -166,13 +177,24 @@ struct FloatBody {
     return a;
   }
 
+  // A GPU's division takes its slow path for a numerator of 0, of which images are full.
+  static GR_DEVICE Float4 Divide(Float4 a, const Float4& b) {
+    GR_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      const bool zero = a.at[j] == 0 && b.at[j] != 0 && std::isfinite(b.at[j]);
+      const float quotient = (zero ? 1 : a.at[j]) / b.at[j];
+      a.at[j] = zero ? a.at[j] * b.at[j] : quotient;
+    }
+    return a;
+  }
+
   // The cheapest ops would take less time than the calls.
   static GR_DEVICE Float4 Evaluate(ScalarOp op, Float4 a, const Float4& b, const Float4& c) {
     if (op == ScalarOp::kCast || op == ScalarOp::kIdentity) return a;
     if (op == ScalarOp::kMul) return Inline<ScalarOp::kMul>(a, b);
     if (op == ScalarOp::kAdd) return Inline<ScalarOp::kAdd>(a, b);
     if (op == ScalarOp::kSub) return Inline<ScalarOp::kSub>(a, b);
-    if (op == ScalarOp::kDiv) return Inline<ScalarOp::kDiv>(a, b);
+    if (op == ScalarOp::kDiv) return Divide(a, b);
     if (op == ScalarOp::kRelu) return Inline<ScalarOp::kRelu>(a, b);
     if (op == ScalarOp::kReluGrad) return Inline<ScalarOp::kReluGrad>(a, b);
     GR_UNROLL

@@ -12,13 +12,13 @@ namespace {
 double EstimateCycles(const ProductSize& size, const TileFacts& tile, const Tiling& tiling) {
   constexpr double kProductsPerCycle = 128;
   constexpr double kLaunchCycles = 3000;
-  constexpr double kPartElementsPerCycle = 250;
+  constexpr double kPartElementsPerCycle = 500;
   const int64_t blocks = CeilDiv(size.m, tile.m) * CeilDiv(size.n, tile.n) * tiling.splits;
   const int64_t rounds = CeilDiv(blocks, kProcessors);
-  // With one warp to a scheduler, nothing hides a wait.
-  const double efficiency = tile.efficiency * (rounds * tile.threads <= 128 ? 0.8 : 1);
+  // With one block to a processor, nothing hides its waits.
+  const double efficiency = tile.efficiency * (rounds == 1 ? 0.8 : 1);
   const double step = tile.m * tile.n * tile.k / kProductsPerCycle / efficiency;
-  const double ends = 300 + tile.m * tile.n / 4.0;
+  const double ends = 700 + tile.m * tile.n / 4.0;
   const double sum = kLaunchCycles + 1.0 * tiling.splits * size.m * size.n / kPartElementsPerCycle;
   return rounds * (tiling.steps * step + ends) + (tiling.splits > 1 ? sum : 0);
 }

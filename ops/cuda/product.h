@@ -27,7 +27,7 @@ struct Epilogue {
 
 // What the cost model knows of a Tile.
 struct TileFacts {
-  int m, n, k, threads;
+  int m, n, k;
   // The share of its clock cycles that a busy processor spends on the multiplications.
   double efficiency;
 };

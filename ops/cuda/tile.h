@@ -126,8 +126,12 @@ GR_DEVICE void MultiplyTile(const A& a, const B& b, int first_m, int first_n, in
   const Left left(a, first_m);
   const Right right(b, first_n);
   const int slice = ThreadId() / T::kSliceThreads;
-  const int row_owner = ThreadId() % T::kSliceThreads / (T::kN / T::kEach);
-  const int column_owner = ThreadId() % (T::kN / T::kEach);
+  // Each four threads form a square, as shared memory serves them twice as fast when pairs of them
+  // read one address.
+  constexpr int kSquaresAcross = T::kN / T::kEach / 2;
+  const int square = ThreadId() % T::kSliceThreads / 4;
+  const int row_owner = square / kSquaresAcross * 2 + ThreadId() % 2;
+  const int column_owner = square % kSquaresAcross * 2 + ThreadId() / 2 % 2;
 
   float sums[T::kEach][T::kEach] = {};
   // The steps before 0 only fill the pipeline.

@@ -9,19 +9,22 @@
 
 namespace gr::cuda {
 
-using Tile16x16 = Tile<16, 16, 128, 4, 16, 4, 2>;
-using Tile32x32 = Tile<32, 32, 64, 4, 4, 3, 2>;
-using Tile64x64 = Tile<64, 64, 32, 8, 2, 3, 3>;
-using Tile128x32 = Tile<128, 32, 16, 8, 2, 4, 3>;
-using Tile128x64 = Tile<128, 64, 16, 8, 1, 3, 3>;
-
-template <typename T>
-constexpr TileFacts FactsOf() {
-  // Besides multiplying, a thread reads its operands from shared memory and copies some there.
-  const double reads = 1.5 / T::kEach;
-  const double copies = 5.0 / T::kM + 5.0 / T::kN;
-  return {T::kM, T::kN, T::kK, T::kThreads, 1 / (1 + reads + copies)};
-}
+// The efficiencies are for TileFacts, as measured on an H100.
+struct Tile16x16 : Tile<16, 16, 128, 4, 16, 4, 2> {
+  static constexpr double kEfficiency = 0.27;
+};
+struct Tile32x32 : Tile<32, 32, 64, 4, 4, 3, 2> {
+  static constexpr double kEfficiency = 0.44;
+};
+struct Tile64x64 : Tile<64, 64, 32, 8, 2, 3, 3> {
+  static constexpr double kEfficiency = 0.64;
+};
+struct Tile128x32 : Tile<128, 32, 16, 8, 2, 4, 3> {
+  static constexpr double kEfficiency = 0.52;
+};
+struct Tile128x64 : Tile<128, 64, 16, 8, 1, 3, 3> {
+  static constexpr double kEfficiency = 0.62;
+};
 
 // An operand (see tile.h) that lies in memory as it is.
 template <bool kAlongK>
@@ -152,7 +155,7 @@ Kernel MakeProductOf(const A& a, const B& b, const ProductSize& size, const Epil
 template <typename... Tiles, typename A, typename B>
 Kernel MakeTiledProduct(const A& a, const B& b, const ProductSize& size, const Epilogue& epilogue,
                         const KernelOptions& options) {
-  const std::array facts = {FactsOf<Tiles>()...};
+  const std::array facts = {TileFacts{Tiles::kM, Tiles::kN, Tiles::kK, Tiles::kEfficiency}...};
   const std::array makers = {MakeProductOf<Tiles, A, B>...};
   const Tiling tiling = ChooseTiling(size, facts, !epilogue.pool, options);
   return makers[tiling.tile](a, b, size, epilogue, tiling);
