@@ -43,8 +43,6 @@ struct LaunchContext {
   Status* status = nullptr;
   // Less than 2^23.
   int instruction = 0;
-  // From sm_90 on, lets a kernel be set up while the kernels before it still run.
-  bool launch_early = true;
 };
 
 struct KernelOptions {

@@ -128,11 +128,6 @@ constexpr int BlocksPerProcessor() {
 template <typename Body>
 __global__ void __launch_bounds__(Body::kThreads, BlocksPerProcessor<Body>())
     RunBody(const __grid_constant__ Body body) {
-#if __CUDA_ARCH__ >= 900
-  // The next kernel may be set up while this one runs; it then waits here in its turn.
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
   body();
 }
 

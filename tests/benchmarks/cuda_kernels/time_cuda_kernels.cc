@@ -97,13 +97,12 @@ class Step {
     return memory_.at(buffer.kind)[buffer.index].get() + buffer.offset;
   }
 
-  void Launch(const Instruction& instruction, const Kernel& kernel, void* scratch,
-              bool early = true) const {
+  void Launch(const Instruction& instruction, const Kernel& kernel, void* scratch) const {
     std::vector<void*> addresses;
     for (const Buffer& buffer : instruction.inputs) addresses.push_back(Address(buffer));
     for (const Buffer& buffer : instruction.outputs) addresses.push_back(Address(buffer));
     cuda::LaunchContext context = {machine::Stream(),
-                                   reinterpret_cast<cuda::Status*>(status_.get()), 0, early};
+                                   reinterpret_cast<cuda::Status*>(status_.get())};
     kernel.run({addresses.data(), addresses.data() + instruction.inputs.size(), scratch, nullptr,
                 &context});
   }
@@ -194,24 +193,22 @@ std::string Signature(const OpContext& context) {
 void TimeStep(const Plan& plan, bool variants) {
   const bool timed = machine::WhyAbsent().empty();
   const std::unique_ptr<Step> step = timed ? std::make_unique<Step>(plan) : nullptr;
-  const auto launch = [&](const Instruction& instruction, bool early) {
+  const auto launch = [&](const Instruction& instruction) {
     if (!instruction.kernel.run) return;
-    step->Launch(instruction, instruction.kernel, step->Address(instruction.scratch), early);
+    step->Launch(instruction, instruction.kernel, step->Address(instruction.scratch));
   };
-  for (const bool early : {true, false}) {
-    if (!timed) break;
+  if (timed) {
     const double taken = Microseconds([&] {
-      for (const Instruction& instruction : plan.instructions) launch(instruction, early);
+      for (const Instruction& instruction : plan.instructions) launch(instruction);
     });
-    std::cout << fmt::format("{:8.1f} us on one stream, {} early launches\n", taken,
-                             early ? "with" : "without");
+    std::cout << fmt::format("{:8.1f} us on one stream\n", taken);
   }
   for (size_t i = 0; i < plan.instructions.size(); ++i) {
     const Instruction& instruction = plan.instructions[i];
     if (instruction.kind != Instruction::Kind::kKernel) continue;
     const OpContext context(plan.graph, plan.graph.nodes[instruction.node]);
     std::string line =
-        timed ? fmt::format("{:8.1f}", Microseconds([&] { launch(instruction, true); })) : "";
+        timed ? fmt::format("{:8.1f}", Microseconds([&] { launch(instruction); })) : "";
     line += fmt::format(" {:2} {} after", i, Signature(context));
     for (const int before : instruction.after) line += fmt::format(" {}", before);
     std::cout << line << '\n';
