@@ -67,6 +67,18 @@ void CheckComplete(const GraphDef& graph, const std::set<std::string>& unfed) {
   }
 }
 
+// A step is all or nothing, which a check that fails after a write would break.
+void CheckChecksComeFirst(const GraphDef& graph) {
+  const std::vector<bool> late = LateNodes(graph);
+  for (size_t n = 0; n < late.size(); ++n) {
+    if (!late[n] || !graph.nodes[n].op->checks) continue;
+    Fail(
+        "{} depends on a write to a variable, which it could not undo; check the value before it "
+        "is written",
+        Describe(graph.nodes[n]));
+  }
+}
+
 }  // namespace
 
 std::vector<std::string> OptionalPassNames() {
@@ -89,6 +101,7 @@ GraphDef Specialize(GraphDef call, const Specialization& how) {
   FoldConstants(call, enabled(kFold) ? on_cpu : Evaluator());
   BlankShapeOnlyInputs(call);
   CheckComplete(call, unfed);
+  CheckChecksComeFirst(call);
   if (enabled(kMerge)) MergeCommonSubexpressions(call);
   CopyStaleReads(call);
   for (const FusionPass& pass : FusionPasses()) {

@@ -46,7 +46,7 @@ GraphDef RandomGraph(std::mt19937& random) {
       case 7:
         return y - ReduceMean(x, {1}, true);
       case 8:
-        return CheckNumerics(x, "x");
+        return LateNodes(g.def())[x.id().node] ? x : CheckNumerics(x, "x");
       case 9: {
         const ControlDependencies after(g, {x});
         return Relu(y);

@@ -184,6 +184,15 @@ TEST(Session, NoWriteHappensUnlessEveryCheckPasses) {
   EXPECT_EQ(session.Variable("count").At(0), 0);
 }
 
+TEST(Session, RefusesACheckThatComesTooLateToStopAWrite) {
+  Graph g;
+  const Value v = g.Variable("v", {}, Initializer::Constant(1));
+  g.Update(CheckNumerics(Assign(v, v / 0), "v"));
+  Session session(g, OnCpu(1));
+  EXPECT_TRUE(Refuses([&] { session.Train(); }, {"CheckNumerics", "depends on a write"}));
+  EXPECT_EQ(session.Variable("v").At(0), 1);
+}
+
 TEST(Session, ReadsSeeAWriteOnlyIfTheyDependOnIt) {
   Graph g;
   const Value a = g.Variable("a", {}, Initializer::Constant(1));
