@@ -2,7 +2,9 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
 
 #include "graphrun/graph/messages.h"
 
@@ -66,6 +68,35 @@ typename Primitive::primitive_desc Describe(const dnnl::convolution_forward::pri
 #endif
 }
 
+// oneDNN 2.6 gets the gradient of a strided 1x1 kernel wrong if the input has few channels. So it
+// is handed only the pixels that the kernel meets, as an image without strides.
+bool NeedsPicking(const WindowGeometry& g, ConvResult result) {
+  return result == ConvResult::kKernel && g.height.taps == 1 && g.width.taps == 1 &&
+         (g.height.stride > 1 || g.width.stride > 1);
+}
+
+WindowGeometry AfterPicking(WindowGeometry g) {
+  for (WindowAxis* axis : {&g.height, &g.width}) *axis = {axis->out, axis->out, 1, 1, 1, 0, 0};
+  return g;
+}
+
+void PickPixels(const WindowGeometry& g, const float* images, float* picked) {
+  for (int64_t n = 0; n < g.batch; ++n) {
+    for (int64_t row = 0; row < g.height.out; ++row) {
+      for (int64_t column = 0; column < g.width.out; ++column, picked += g.in_channels) {
+        const int64_t i = row * g.height.stride - g.height.pad_before;
+        const int64_t j = column * g.width.stride - g.width.pad_before;
+        if (i < 0 || i >= g.height.in || j < 0 || j >= g.width.in) {
+          std::fill_n(picked, g.in_channels, 0.0F);
+        } else {
+          const int64_t pixel = (n * g.height.in + i) * g.width.in + j;
+          std::copy_n(images + pixel * g.in_channels, g.in_channels, picked);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void Sgemm(const MatMulGeometry& shape, Matrix<const float> a, Matrix<const float> b,
@@ -83,10 +114,15 @@ struct DnnlConv::Primitives {
   ConvResult result;
   Desc input, output, plain, packed, scratch;
   dnnl::primitive convolve, repack;
+  // Of the whole input, if pixels are picked from it. They come first in the scratch.
+  std::optional<WindowGeometry> whole;
+  size_t picked_bytes = 0;
 };
 
-DnnlConv::DnnlConv(const WindowGeometry& g, ConvResult result) {
+DnnlConv::DnnlConv(const WindowGeometry& geometry, ConvResult result) {
   const OneThread one_thread;
+  const bool picks = NeedsPicking(geometry, result);
+  const WindowGeometry g = picks ? AfterPicking(geometry) : geometry;
   const Dims kernel_dims = {g.out_channels, g.in_channels, g.height.taps, g.width.taps};
   Primitives p = {
       .result = result,
@@ -94,6 +130,11 @@ DnnlConv::DnnlConv(const WindowGeometry& g, ConvResult result) {
       .output = FloatDesc({g.batch, g.out_channels, g.height.out, g.width.out}, Tag::nhwc),
       .plain = FloatDesc(kernel_dims, Tag::hwio),
   };
+  if (picks) {
+    constexpr size_t kAlignment = 256;
+    p.whole = geometry;
+    p.picked_bytes = (p.input.get_size() + kAlignment - 1) / kAlignment * kAlignment;
+  }
   const Desc any = FloatDesc(kernel_dims, Tag::any);
   const Dims strides = {g.height.stride, g.width.stride};
   const Dims gaps = {g.height.dilation - 1, g.width.dilation - 1};
@@ -127,7 +168,9 @@ DnnlConv::DnnlConv(const WindowGeometry& g, ConvResult result) {
 }
 
 size_t DnnlConv::packed_bytes() const { return primitives_->packed.get_size(); }
-size_t DnnlConv::scratch_bytes() const { return primitives_->scratch.get_size(); }
+size_t DnnlConv::scratch_bytes() const {
+  return primitives_->picked_bytes + primitives_->scratch.get_size();
+}
 
 void DnnlConv::Repack(const float* from, float* to) const {
   const OneThread one_thread;
@@ -141,6 +184,11 @@ void DnnlConv::Run(const float* input, const float* packed, const float* output,
                    void* scratch) const {
   const OneThread one_thread;
   const Primitives& p = *primitives_;
+  if (p.whole) {
+    PickPixels(*p.whole, input, static_cast<float*>(scratch));
+    input = static_cast<const float*>(scratch);
+    scratch = static_cast<char*>(scratch) + p.picked_bytes;
+  }
   const int input_arg = p.result == ConvResult::kInput ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC;
   const int kernel_arg = p.result == ConvResult::kKernel ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS;
   const int output_arg = p.result == ConvResult::kOutput ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST;
