@@ -87,7 +87,7 @@ struct Source {
     if (axis >= 0) {
       first_row = graph.Reserved(reserved::kFirstRow);
     } else if (per_tower) {
-      // Unique to a tower and micro-batch, even if nothing is fed.
+      // Unique to a tower. Its micro-batches differ only if they start at different rows.
       const Value start = graph.Reserved(reserved::kFirstRow);
       const Value base = start * TowerCount(graph);
       first_row = base + TowerIndex(graph);
