@@ -10,7 +10,7 @@ namespace {
 
 // Kernels index with 32-bit integers. These limits leave room for their padding and their sums.
 constexpr double kMaxGpuElements = (int64_t{1} << 31) - (1 << 24);
-constexpr int64_t kMaxWindowSize = 1 << 14;
+constexpr int64_t kMaxSpan = 1 << 29;
 
 // An empty tensor's other sizes count too, as kernels multiply them.
 bool IsSmallEnough(const TensorType& type) {
@@ -19,29 +19,18 @@ bool IsSmallEnough(const TensorType& type) {
   return elements <= kMaxGpuElements;
 }
 
-bool HasSmallWindows(const OpContext& context) {
-  const auto small = [](int64_t size) { return size <= kMaxWindowSize; };
-  for (const auto& [name, attr] : context.attrs().entries()) {
-    const Ints* sizes = std::get_if<Ints>(&attr);
-    if (sizes != nullptr && !std::all_of(sizes->begin(), sizes->end(), small)) return false;
-  }
-  // Heights and widths, of images and of kernels, are among the first three sizes.
-  for (int i = 0; i < context.input_count(); ++i) {
-    const Shape& shape = context.input(i).shape;
-    if (shape.rank() == 4 && !(small(shape[1]) && small(shape[2]))) return false;
-  }
-  return true;
-}
-
-// A convolution's whole result may be made even where the node holds only its pooled form.
-bool HasSmallConv(const OpContext& context) {
+// `geometry_of` is ConvGeometryOf or PoolGeometryOf.
+bool HasSmallWindows(const OpContext& context, WindowGeometry (*geometry_of)(const OpContext&)) {
   for (int i = 0; i < context.input_count(); ++i) {
     if (!context.input(i).shape.is_static()) return true;
   }
-  const WindowGeometry conv = ConvGeometryOf(context);
-  return conv.height.taps <= kMaxWindowSize &&
-         IsSmallEnough(
-             {kFloat32, {conv.batch, conv.height.out, conv.width.out, conv.out_channels}});
+  const auto small = [](const WindowAxis& axis) {
+    return axis.pad_before + axis.in + axis.pad_after + axis.taps * axis.dilation <= kMaxSpan;
+  };
+  const auto [batch, in_channels, out_channels, height, width] = geometry_of(context);
+  // A convolution's whole result may be made even where the node holds only its pooled form.
+  return small(height) && small(width) &&
+         IsSmallEnough({kFloat32, {batch, height.out, width.out, out_channels}});
 }
 
 }  // namespace
@@ -79,9 +68,11 @@ bool HasGpuKernel(const OpContext& context) {
   }
   const bool float32 = context.output().dtype == kFloat32;
   if (op.find("Conv") != std::string::npos) {
-    return float32 && HasSmallWindows(context) && HasSmallConv(context);
+    return float32 && HasSmallWindows(context, ConvGeometryOf);
   }
-  if (op.starts_with("MaxPool") || op.starts_with("AveragePool")) return HasSmallWindows(context);
+  if (op.starts_with("MaxPool") || op.starts_with("AveragePool")) {
+    return HasSmallWindows(context, PoolGeometryOf);
+  }
   return float32 || (op != "FusedMatMul" && op != "MatMulActivationGrad");
 }
 

@@ -41,6 +41,17 @@ void AddPooledConvs(Cases& cases) {
   }
 }
 
+// Far longer along one axis than any image.
+void AddSounds(Cases& cases) {
+  const CaseInput x = Coarse(kFloat32, {1, 1, 70001, 1});
+  const CaseInput kernel = Coarse(kFloat32, {1, 3, 1, 2});
+  const Attrs attrs = {{"strides", Ints{1, 100}}, {"dilations", Ints{1, 30000}}};
+  const CaseInput gradient = Coarse(kFloat32, {1, 1, 101, 2});
+  cases.push_back({"Conv", attrs, {x, kernel}});
+  cases.push_back({"ConvGradKernel", attrs, {gradient, x, kernel}});
+  cases.push_back({"MaxPool", {{"window", Ints{1, 20000}}, {"strides", Ints{1, 20000}}}, {x}});
+}
+
 void AddReductions(Cases& cases) {
   const auto sum = [&](const Shape& shape, const Ints& axes) {
     cases.push_back({"ReduceSum", {{"axes", axes}}, {Coarse(kFloat32, shape)}});
@@ -81,6 +92,7 @@ std::vector<OpCase> GpuCasesOf(const std::string& op, double most_flops) {
   static const Cases all = [] {
     Cases cases = OpCases();
     AddPooledConvs(cases);
+    AddSounds(cases);
     AddReductions(cases);
     AddManyTensors(cases);
     return cases;

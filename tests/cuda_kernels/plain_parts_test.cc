@@ -41,7 +41,9 @@ TEST(GpuSupport, LeavesWhatKernelsCannotIndexToTheCpu) {
   const Value image = graph.Input("image", kFloat32, {kBatch, 8, 8, 1});
   const Value kernel = graph.Input("kernel", kFloat32, {3, 3, 1, 2});
   EXPECT_TRUE(RunsOnGpu(Conv(image, kernel)));
-  EXPECT_FALSE(RunsOnGpu(Conv(image, kernel, {.strides = {1 << 15}})));
+  EXPECT_TRUE(RunsOnGpu(Conv(graph.Input("sound", kFloat32, {8, 3, 1 << 20, 1}), kernel)));
+  const Value line = graph.Input("line", kFloat32, {1, 1, 1 << 30, 1});
+  EXPECT_FALSE(RunsOnGpu(MaxPool(line, {.window = {1, 2}})));
   EXPECT_FALSE(RunsOnGpu(Conv(Cast(image, kFloat64), Cast(kernel, kFloat64))));
 }
 
