@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/graph/passes.h"
 
 namespace gr {
 namespace {
@@ -25,6 +26,9 @@ class BackwardSweep {
 
   Backward Run() {
     MarkDependents();
+    late_ = LateNodes(graph_.def());
+    follows_write_ = late_[y_.id().node] ||
+                     std::ranges::any_of(graph_.scope().after, [&](int n) { return late_[n]; });
     if (dependents_.contains(y_.id())) {
       const Serving scope(y_, Role::kBackward, "gradients");
       GradientParts& seed = gradients_[y_.id()];
@@ -103,6 +107,16 @@ class BackwardSweep {
     if (stays_shared) Propagate(n, shared, &GradientParts::shared, /*over_towers=*/true);
   }
 
+  // A gradient that follows a write would see the new value of a variable that node `n` took before
+  // it.
+  Value AsItWasSeen(int n, ValueId input) {
+    Value value(graph_, input);
+    if (!follows_write_ || late_[n] || !value.node().Is("Variable")) return value;
+    const ScopeGuard guard(graph_);
+    graph_.scope().after.clear();
+    return graph_.Add("Identity", {value});
+  }
+
   void Propagate(int n, const std::vector<Value>& incoming, Part part, bool over_towers = false) {
     if (std::none_of(incoming.begin(), incoming.end(), [](const Value& v) { return bool(v); })) {
       return;
@@ -112,7 +126,7 @@ class BackwardSweep {
     if (!node.op->gradient) Fail("{} has no gradient", Describe(node));
     GradientContext context{.attrs = node.attrs, .gradients = incoming};
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      context.inputs.emplace_back(graph_, node.inputs[i]);
+      context.inputs.push_back(AsItWasSeen(n, node.inputs[i]));
       context.wanted.push_back(Wanted(node, i));
     }
     for (int output = 0; output < std::ssize(node.types); ++output) {
@@ -127,7 +141,7 @@ class BackwardSweep {
         Fail("{}: the gradient of input {} is {}, not {}", Describe(node), i,
              ToString(outgoing[i].type()), ToString(input.type()));
       }
-      Value& total = gradients_[input.id()].*part;
+      Value& total = gradients_[node.inputs[i]].*part;
       total = Sum(total, over_towers ? graph_.Add("AllReduce", {outgoing[i]}) : outgoing[i]);
     }
   }
@@ -136,6 +150,8 @@ class BackwardSweep {
   const Value& y_;
   const std::vector<Value>& xs_;
   std::set<ValueId> dependents_;
+  std::vector<bool> late_;
+  bool follows_write_ = false;
   std::map<ValueId, GradientParts> gradients_;
   Backward result_;
 };
