@@ -82,7 +82,7 @@ class Session {
   // ordinary tensor. It may outlive the session.
   Tensor PinnedTensor(const TensorType& type);
 
-  // The metrics in evaluation mode.
+  // The metrics in evaluation mode, in which writes leave their variables as they are.
   Metrics Evaluate(const Feeds& batch = {});
   Metrics EvaluateTowers(const std::vector<Feeds>& batches);
 

@@ -6,6 +6,7 @@
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/graph/passes.h"
 #include "graphrun/runtime/collectives/lower.h"
 
 namespace gr {
@@ -35,6 +36,25 @@ void UpdateEveryCopy(GraphDef& call) {
     const Node& node = call.nodes[n];
     if (node.op->writes && sources.contains(PublicName(node))) call.updates.push_back(n);
   }
+}
+
+// Makes each write give its variables as they are, so that evaluation data never trains the model.
+void SkipWrites(GraphDef& call) {
+  std::map<ValueId, ValueId> unchanged;
+  for (int n = 0; n < std::ssize(call.nodes); ++n) {
+    Node& node = call.nodes[n];
+    if (!node.op->writes) continue;
+    const std::vector<int> written = WrittenInputs({call, node});
+    if (written.size() != node.types.size()) continue;
+    for (int k = 0; k < std::ssize(written); ++k) unchanged[{n, k}] = node.inputs[written[k]];
+    // It stays for the nodes that wait for it.
+    node.op = &FindOp("Constant");
+    node.inputs.clear();
+    node.after.clear();
+    node.attrs = {{"value", Tensor(kBool, {})}};
+    InferNode(call, node);
+  }
+  ReplaceUses(call, unchanged);
 }
 
 const OutputDef* OutputNamed(const GraphDef& graph, const std::string& name) {
@@ -77,7 +97,10 @@ GraphDef MetricsCall(GraphDef lowered, bool with_updates) {
     if (metric.weight) lowered.outputs.push_back({metric.name, *metric.weight});
   }
   lowered.metrics.clear();
-  if (!with_updates) lowered.updates.clear();
+  if (!with_updates) {
+    lowered.updates.clear();
+    SkipWrites(lowered);
+  }
   UpdateEveryCopy(lowered);
   return lowered;
 }

@@ -43,6 +43,33 @@ TEST_F(OneAnswer, APenaltyThatCrossesTowersCountsOnce) {
   });
 }
 
+TEST_F(OneAnswer, AGradientAfterAWriteUsesWhatTheForwardPassSaw) {
+  const Value v = ScalarVariable(g_, "v", 0);
+  const Value w = ScalarVariable(g_, "w", 3);
+  const WeightedMean loss = nn::MeanOverRows(x_ * v * w);
+  const ControlDependencies after(g_, {Assign(w, g_.Scalar(100))});
+  g_.Update(AssignSub(v, nn::AverageGradients(loss, {v}).gradients[0].value()));
+  OnEachLayout(g_, [](Session& session) {
+    session.Train({{"x", Floats{1, 2, 3}}});
+    EXPECT_NEAR(Read(session, "v"), -2 * 3, 1e-5);
+    EXPECT_EQ(Read(session, "w"), 100);
+  });
+}
+
+TEST_F(OneAnswer, EvaluationDoesNotTrainEvenIfAMetricFollowsTheUpdate) {
+  const Value w = g_.Variable("w", {4}, Initializer::Constant(5));
+  const auto mean = [&] { return nn::MeanOverRows(x_ * ReduceSum(w)); };
+  nn::Sgd({.rate = 1, .momentum = 0.5}).Minimize(mean());
+  const ControlDependencies after(g_, {g_.Get("sgd/w/ApplySgd")});
+  g_.Metric("after", mean());
+  OnEachLayout(g_, [](Session& session) {
+    const Feeds batch = {{"x", Floats{1, 2, 3}}};
+    ExpectMean(session.Evaluate(batch).at("after"), 2 * 4 * 5, 3);
+    EXPECT_EQ(Read(session, "w"), 5);
+    ExpectMean(session.Train(batch).at("after"), 2 * 4 * 3, 3);
+  });
+}
+
 TEST_F(OneAnswer, TowersCountByTheirWeightsAndNoWeightMeansNoUpdate) {
   const Value w = ScalarVariable(g_, "w", 1);
   const auto loss = g_.Metric("loss", nn::Weighted(ReduceSum(x_) * w, ReduceSum(Rows("weight"))));
