@@ -26,7 +26,9 @@ Graph Linear(double rate, double dropout = 0) {
 }
 
 Session Open(const Graph& graph, int towers = 1, uint64_t seed = 0) {
-  return Session(graph, {.towers = towers, .devices = "cpu:0", .seed = seed});
+  return Session(
+      graph,
+      {.towers = towers, .devices = "cpu:0", .seed = seed, .rate = graph.def().defaults.rate});
 }
 
 Dataset OneTo(int64_t rows) {
