@@ -7,6 +7,7 @@
 namespace gr {
 namespace {
 
+constexpr const char* kAdvice = "check the IOMMU and PCIe ACS settings, or try --gpu-links host";
 constexpr size_t kNumbers = 4096;
 constexpr size_t kBytes = kNumbers * sizeof(uint32_t);
 
@@ -28,7 +29,7 @@ struct Link {
   Transfer transfer;
 };
 
-// On the streams of Download(), which therefore waits for the arrival.
+// The origin then waits for the arrival.
 void Send(QueueDevice& device, const Link& link, void* relay) {
   const auto& [to, from, piece] = link.transfer;
   const Stream stream = {to, QueueBackend::kBlockingStream};
@@ -44,6 +45,9 @@ void Send(QueueDevice& device, const Link& link, void* relay) {
     device.Wait(stream, relayed);
     device.Copy(stream, {piece.to, relay, piece.bytes});
   }
+  const Event arrived = {to, QueueBackend::kBlockingEvent};
+  device.Record(stream, arrived);
+  device.Wait(QueueBackend::kOrigin, arrived);
 }
 
 }  // namespace
@@ -86,7 +90,11 @@ void CheckLinks(QueueBackend& backend) {
       if (links[k].route != Route::kNccl) Send(device, links[k], place(kHostMemory, k));
     }
   });
-  backend.AwaitRun();
+  try {
+    backend.AwaitRun();
+  } catch (const RunError& error) {
+    Fail<RunError>("the check of the links between the GPUs failed: {}; {}", error.what(), kAdvice);
+  }
   backend.FinishRun(false);
 
   std::string broken;
@@ -103,7 +111,7 @@ void CheckLinks(QueueBackend& backend) {
         std::accumulate(arrived.begin(), arrived.end(), uint64_t{0}));
   }
   if (broken.empty()) return;
-  Fail<RunError>("{}; check the IOMMU and PCIe ACS settings, or try --gpu-links host", broken);
+  Fail<RunError>("{}; {}", broken, kAdvice);
 }
 
 }  // namespace gr

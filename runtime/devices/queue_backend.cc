@@ -32,6 +32,7 @@ QueueBackend::QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions
 }
 
 Kernel QueueBackend::MakeKernel(const OpContext& context, int memory) {
+  ExpectUsable();
   return memory == kHostMemory ? CpuKernels().Make(context) : device_->MakeKernel(context, memory);
 }
 
@@ -69,6 +70,15 @@ Route QueueBackend::RouteOf(int to_memory, int from_memory, bool collective) {
   if (to == from) return Route::kWithinCard;
   if (collective) return Route::kNccl;
   return device_->HasPeerAccess(to_memory, from_memory) ? Route::kPeer : Route::kHost;
+}
+
+std::shared_ptr<void> QueueBackend::Arena(int memory, size_t bytes) {
+  auto& [latest, size] = arenas_[memory];
+  std::shared_ptr<void> arena = latest.lock();
+  if (arena && size >= bytes) return arena;
+  latest = arena = Allocate(memory, bytes);
+  size = bytes;
+  return arena;
 }
 
 std::span<DeviceStatus> QueueBackend::board() {

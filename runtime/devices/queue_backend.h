@@ -1,6 +1,8 @@
 // The back end for a QueueDevice. Not part of the public API.
 #pragma once
 
+#include <map>
+
 #include "graphrun/runtime/devices/gpu.h"
 #include "graphrun/runtime/devices/queue_device.h"
 
@@ -38,6 +40,9 @@ class QueueBackend : public Backend {
   QueueDevice& device() { return *device_; }
   const GpuOptions& options() const { return options_; }
   Route RouteOf(int to_memory, int from_memory, bool collective);
+
+  // Runs do not overlap, so a plan shares the arena of a larger one that is still alive.
+  std::shared_ptr<void> Arena(int memory, size_t bytes);
 
   DeviceStatus* status(int memory) { return static_cast<DeviceStatus*>(statuses_[memory].get()); }
   // In pinned memory: a copy of each memory's status, and last the host's own.
@@ -84,6 +89,8 @@ class QueueBackend : public Backend {
   GpuOptions options_;
   std::vector<std::shared_ptr<void>> statuses_;
   std::shared_ptr<void> board_;
+  // By memory: the latest arena, and its size.
+  std::map<int, std::pair<std::weak_ptr<void>, size_t>> arenas_;
   int64_t started_ = 0;
   int64_t finished_ = 0;
   bool halted_ = false;

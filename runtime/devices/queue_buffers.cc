@@ -22,7 +22,7 @@ QueueBuffers::QueueBuffers(QueueBackend& backend, const Plan& plan, std::vector<
   const auto block_of = [&](int memory) -> Block& { return blocks_[memory - kHostMemory]; };
   const auto bytes_of = [&](Plan::Slot slot) { return plan.graph.type({slot.node}).bytes(); };
   for (const Plan::Arena& arena : plan.arenas) {
-    Append(block_of(arena.memory).first_feed, arena.bytes);
+    block_of(arena.memory).arena = backend.Arena(arena.memory, arena.bytes);
   }
   for (const Plan::Slot slot : plan.constants) {
     constants_.push_back(Append(block_of(slot.memory).first_feed, bytes_of(slot)));
@@ -63,7 +63,7 @@ void* QueueBuffers::Address(const Buffer& buffer, int slot) const {
     case Buffer::Kind::kNone:
       break;
     case Buffer::Kind::kArena:
-      return block(buffer.memory).at(buffer.offset);
+      return static_cast<char*>(block(buffer.memory).arena.get()) + buffer.offset;
     case Buffer::Kind::kVariable:
       return static_cast<char*>(variables_[buffer.index]) + buffer.offset;
     case Buffer::Kind::kConstant:

@@ -28,8 +28,9 @@ class QueueBuffers {
   Piece FeedUpload(int feed, int slot) const;
 
  private:
-  // One allocation: the arena, the constants, and the feeds of each slot.
   struct Block {
+    std::shared_ptr<void> arena;
+    // The constants, and then the feeds of each slot.
     std::shared_ptr<void> data;
     std::vector<int> feeds;
     size_t first_feed = 0;

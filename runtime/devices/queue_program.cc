@@ -79,7 +79,7 @@ class ProgramBuilder {
         host_failures_(host_failures),
         collective_(CollectiveNodes(plan.graph)) {}
 
-  std::vector<QueueStep> Build() {
+  QueueProgram Build() {
     AddTask(0, kCompute, {}, {});
     for (size_t i = 0; i < plan_.instructions.size(); ++i) {
       task_of_.push_back(AddInstruction(static_cast<int>(i)));
@@ -88,7 +88,7 @@ class ProgramBuilder {
     if (!committed_) AddCommit(AllTasks());
     for (int memory = kHostMemory; memory < device_->memories(); ++memory) AddResults(memory);
     AddTask(0, kCompute, AllTasks(), {});
-    return Steps();
+    return {Steps(), !nccl_spans_cards_};
   }
 
  private:
@@ -145,14 +145,24 @@ class ProgramBuilder {
     return operands;
   }
 
-  int AddHostKernel(int index, const std::vector<int>& after) {
+  // Unlike a GPU's kernels, the CPU's rely on the checks before them, so none runs after a failure.
+  int AddHostKernel(int index, std::vector<int> after) {
     const Instruction& instruction = plan_.instructions[index];
+    std::span<DeviceStatus> before;
+    if (!after.empty()) {
+      const size_t memories = device_->memories();
+      void* statuses = buffers_.Extra(kHostMemory, memories * sizeof(DeviceStatus));
+      before = {static_cast<DeviceStatus*>(statuses), memories};
+      after = PostStatuses(after, before);
+    }
     const auto workers = std::make_shared<SerialWorkers>(instruction.kernel.piece_scratch_bytes);
     const PerSlot<Operands> operands = OperandsOf(instruction);
     PerSlot<std::function<void()>> calls;
     for (int slot = 0; slot < kRunsInFlight; ++slot) {
       calls[slot] = [kernel = instruction.kernel, operands = operands[slot], workers, index,
-                     &failure = host_failures_[slot], &status = backend_.board().back()] {
+                     &failure = host_failures_[slot], &status = backend_.board().back(), before] {
+        if (std::ranges::any_of(before, &DeviceStatus::halted)) status.halted = 1;
+        if (status.halted != 0) return;
         const StepFloatMode float_mode;
         KernelArgs args = operands.args();
         args.workers = workers.get();
@@ -165,11 +175,22 @@ class ProgramBuilder {
       };
     }
     host_may_fail_ = true;
+    committed_ = false;
     // The calls share a stream, so they run one at a time and in plan order.
     const auto call = [device = device_, calls](Stream stream, int slot) {
       device->Call(stream, &calls[slot]);
     };
     return AddTask(0, kHostCalls, after, call, instruction.nanoseconds);
+  }
+
+  // Copies each memory's status to pinned memory, by one task each.
+  std::vector<int> PostStatuses(const std::vector<int>& after, std::span<DeviceStatus> to) {
+    std::vector<int> posted(device_->memories());
+    for (int memory = 0; memory < device_->memories(); ++memory) {
+      const Piece piece = {&to[memory], backend_.status(memory), sizeof(DeviceStatus)};
+      posted[memory] = AddMove(memory, after, {piece, piece});
+    }
+    return posted;
   }
 
   // Kernels that write variables look at the status of their own memory alone, so each memory
@@ -181,14 +202,9 @@ class ProgramBuilder {
     if (memories == 1 && !host_may_fail_) return checked;
 
     const std::span<DeviceStatus> board = backend_.board();
-    std::vector<int> posted;
+    const std::vector<int> posted = PostStatuses({checked}, board);
     std::vector<int> halted;
-    posted.reserve(memories);
     halted.reserve(memories);
-    for (int memory = 0; memory < memories; ++memory) {
-      const Piece piece = {&board[memory], backend_.status(memory), sizeof(DeviceStatus)};
-      posted.push_back(AddMove(memory, {checked}, {piece, piece}));
-    }
     for (int memory = 0; memory < memories; ++memory) {
       DeviceStatus* status = backend_.status(memory);
       const auto halt = [device = device_, status, board](Stream stream, int) {
@@ -233,6 +249,8 @@ class ProgramBuilder {
       for (int slot = 0; slot < kRunsInFlight; ++slot) {
         summands[slot].push_back({instruction.inputs[i].memory, pieces[slot]});
       }
+      nccl_spans_cards_ |=
+          device_->CardOf(instruction.inputs[i].memory) != device_->CardOf(instruction.memory);
     }
     const DType dtype = plan_.graph.type({instruction.node}).dtype;
     return AddTask(0, kCommunication, after,
@@ -265,6 +283,10 @@ class ProgramBuilder {
         device->Exchange(stream, (*group)[slot]);
       };
       exchange_task_ = AddTask(0, kCommunication, {}, exchange);
+    }
+    // A group joins the streams of all ranks, even if it moves values within one card.
+    for (int memory = 0; memory < device_->memories(); ++memory) {
+      nccl_spans_cards_ |= device_->CardOf(memory) != device_->CardOf(to);
     }
     std::vector<int>& group_after = tasks_[exchange_task_].after;
     group_after.insert(group_after.end(), after.begin(), after.end());
@@ -349,16 +371,18 @@ class ProgramBuilder {
   std::vector<Enqueue> work_;
   // For each instruction so far.
   std::vector<int> task_of_;
+  // Whether all failures so far reach every memory before it next writes a variable.
   bool committed_ = false;
   bool host_may_fail_ = false;
+  bool nccl_spans_cards_ = false;
   std::shared_ptr<PerSlot<std::vector<Transfer>>> exchange_;
   int exchange_task_ = 0;
 };
 
 }  // namespace
 
-std::vector<QueueStep> MakeQueueProgram(QueueBackend& backend, const Plan& plan,
-                                        QueueBuffers& buffers, HostFailures& host_failures) {
+QueueProgram MakeQueueProgram(QueueBackend& backend, const Plan& plan, QueueBuffers& buffers,
+                              HostFailures& host_failures) {
   return ProgramBuilder(backend, plan, buffers, host_failures).Build();
 }
 

@@ -19,8 +19,15 @@ struct QueueStep {
 };
 
 // All of a run but the upload of its feeds: it starts and ends on QueueBackend::kOrigin, and leaves
-// the results and the statuses staged. The steps refer to all four arguments.
-std::vector<QueueStep> MakeQueueProgram(QueueBackend& backend, const Plan& plan,
-                                        QueueBuffers& buffers, HostFailures& host_failures);
+// the results and the statuses staged.
+struct QueueProgram {
+  std::vector<QueueStep> steps;
+  // NCCL warns that one thread can deadlock in launching a graph that holds several of its ranks.
+  bool can_be_captured = true;
+};
+
+// The steps refer to all four arguments.
+QueueProgram MakeQueueProgram(QueueBackend& backend, const Plan& plan, QueueBuffers& buffers,
+                              HostFailures& host_failures);
 
 }  // namespace gr

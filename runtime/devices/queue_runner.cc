@@ -61,7 +61,7 @@ class QueueRunner final : public Runner {
       // The first run loads kernels and opens connections, which a capture does not allow. It also
       // spares the capture to a plan that runs only once.
       std::function<void()>& replay = replays_[slot];
-      if (!replay && has_run_ && backend_.options().capture) {
+      if (!replay && has_run_ && backend_.options().capture && state_->program.can_be_captured) {
         replay = device_.Capture(QueueBackend::kOrigin, [&] { Enqueue(slot); });
       }
       replay ? replay() : Enqueue(slot);
@@ -84,11 +84,11 @@ class QueueRunner final : public Runner {
   struct State {
     State(QueueBackend& backend, const Plan& plan, std::vector<void*> variables)
         : buffers(backend, plan, std::move(variables)),
-          steps(MakeQueueProgram(backend, plan, buffers, host_failures)) {}
+          program(MakeQueueProgram(backend, plan, buffers, host_failures)) {}
 
     QueueBuffers buffers;
     HostFailures host_failures;
-    std::vector<QueueStep> steps;
+    QueueProgram program;
     State* kept_before = nullptr;
   };
 
@@ -124,7 +124,7 @@ class QueueRunner final : public Runner {
   }
 
   void Enqueue(int slot) {
-    for (const QueueStep& step : state_->steps) {
+    for (const QueueStep& step : state_->program.steps) {
       for (const Event event : step.waits) device_.Wait(step.stream, event);
       if (step.enqueue) step.enqueue(step.stream, slot);
       if (step.signal) device_.Record(step.stream, *step.signal);

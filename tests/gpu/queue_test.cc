@@ -9,6 +9,7 @@
 
 #include "graphrun/graph/builder.h"
 #include "graphrun/runtime/devices/postings.h"
+#include "graphrun/runtime/devices/queue_backend.h"
 #include "graphrun/runtime/devices/streams.h"
 #include "tests/gpu/delayed_device.h"
 #include "tests/support/errors.h"
@@ -294,6 +295,15 @@ TEST(QueueBackend, AFrozenDeviceIsGivenUpAtTheDeadline) {
   EXPECT_TRUE(Refuses<RunError>([&] { rig.Finish(); }, {"gpu:0,1 did not finish", "0.05 s"}));
   EXPECT_TRUE(device.log->abandoned);
   EXPECT_TRUE(Refuses<RunError>([&] { rig.Start(kHarmless); }, {"given up earlier", "0.05 s"}));
+}
+
+TEST(QueueBackend, ASmallerPlanSharesTheArena) {
+  const std::unique_ptr<Backend> owner = MakeDelayedBackend({.cards = {0, 0}});
+  auto& backend = static_cast<QueueBackend&>(*owner);
+  const std::shared_ptr<void> large = backend.Arena(0, 4096);
+  EXPECT_EQ(backend.Arena(0, 1024), large);
+  EXPECT_NE(backend.Arena(1, 1024), large);
+  EXPECT_NE(backend.Arena(0, 4097), large);
 }
 
 TEST(QueueBackend, RefusesImpossibleOptions) {

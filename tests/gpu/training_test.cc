@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <cmath>
+#include <cstring>
 
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/graph/graph_file.h"
@@ -26,8 +28,11 @@ const OpFamily kOps({{
     .gradient = [](const GradientContext& c) { return std::vector{c.gradient() * 2}; },
 }});
 
+std::atomic<int> doublings;
+
 Kernel MakeDouble(const OpContext& context) {
   return {[count = context.output().shape.elements()](const KernelArgs& args) {
+    ++doublings;
     for (int64_t i = 0; i < count; ++i) {
       if (args.input<float>(0)[i] > 50) Fail("{} is too large", args.input<float>(0)[i]);
       args.output<float>()[i] = 2 * args.input<float>(0)[i];
@@ -64,8 +69,8 @@ Feeds Batch(int number, int64_t rows = 13) {
 // Overlapped steps, enough for each slot to be captured and replayed. One batch leaves towers
 // empty.
 TensorMap Trained(Session session) {
-  std::vector<Feeds> batches;
-  for (int step = 0; step < 8; ++step) batches.push_back(Batch(step, step == 5 ? 2 : 13));
+  std::vector<Feeds> batches(8);
+  for (int step = 0; step < 8; ++step) batches[step] = Batch(step, step == 5 ? 2 : 13);
   std::vector<double> losses;
   session.StartTrain(batches[0]);
   for (size_t next = 1; next <= batches.size(); ++next) {
@@ -196,7 +201,12 @@ TEST_P(Training, HasTheSameBitsOnAnyLayout) {
   EXPECT_TRUE(same(4, {.routing = Routing::kOneDevice}));
   EXPECT_TRUE(same(4, {.bucket_bytes = 100}));
   EXPECT_TRUE(same(4, {.shard_optimizer = true}));
-  EXPECT_TRUE(same(3, {}, {.links = GpuLinks::kPeer}));
+  try {
+    EXPECT_TRUE(same(3, {}, {.links = GpuLinks::kPeer}));
+  } catch (const InputError& error) {
+    // Healthy cards need not have peer access.
+    EXPECT_TRUE(GetParam() && std::strstr(error.what(), "no peer access")) << error.what();
+  }
   EXPECT_TRUE(same(3, {}, {.links = GpuLinks::kHost}));
 }
 
@@ -215,6 +225,7 @@ TEST_P(Training, HasTheSameBitsThroughNccl) {
     // Each round of a collective is one group.
     if (!GetParam()) {
       EXPECT_GT(device_.log->transfers, 2 * device_.log->exchanges);
+      EXPECT_EQ(device_.log->replays, 0) << "NCCL between cards is not safe to capture";
     }
   }
 }
@@ -242,6 +253,18 @@ TEST_P(Training, FailsHarmlesslyInAnOpOnTheCpu) {
   Feeds bad = Batch(9);
   bad[0].value.Set(900, 51);
   ExpectHarmlessFailure<InputError>(SmallModel(true), bad, {"DoubleOnCpu", "51 is too large"});
+}
+
+TEST_P(Training, RunsNoOpOnTheCpuAfterAFailure) {
+  Graph g;
+  const Value x = CheckWeights(g.Input("x", kFloat32, {}));
+  g.Output("y", g.Add("DoubleOnCpu", {g.Add("DoubleOnCpu", {x})}));
+  Session session = Open(g, 1);
+  for (const auto& [value, runs] : {std::pair{-1, 0}, {51, 1}, {-1, 0}, {26, 2}}) {
+    doublings = 0;
+    EXPECT_THROW(session.Run({{"x", Tensor::Scalar(value)}}), InputError);
+    EXPECT_EQ(doublings, runs) << value;
+  }
 }
 
 TEST_P(Training, FallsBackToTheCpu) {

@@ -17,22 +17,37 @@ inline void Expect(cudaError_t result, const char* doing) {
                  cudaGetErrorName(result));
 }
 
-// Makes a GPU current, and then restores the host program's own choice.
+// Whether this thread has used any GPU yet.
+inline bool HasContext() {
+  static const auto get_current = [] {
+    void* function = nullptr;
+    Expect(cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, 12000, cudaEnableDefault),
+           "looking for the current GPU");
+    return reinterpret_cast<int (*)(void**)>(function);
+  }();
+  void* context = nullptr;
+  return get_current(&context) == 0 && context != nullptr;
+}
+
+// Makes a GPU current, and then restores the host program's own choice. A thread that has made none
+// reports GPU 0, and to restore that would open a card that the user may have left out.
 class OnCard {
  public:
-  explicit OnCard(int card) : card_(card) {
-    Expect(cudaGetDevice(&saved_), "looking for the current GPU");
-    if (card_ != saved_) Expect(cudaSetDevice(card_), "choosing a GPU");
+  explicit OnCard(int card) {
+    int current = 0;
+    Expect(cudaGetDevice(&current), "looking for the current GPU");
+    if (card == current) return;
+    if (HasContext()) saved_ = current;
+    Expect(cudaSetDevice(card), "choosing a GPU");
   }
   OnCard(const OnCard&) = delete;
   OnCard& operator=(const OnCard&) = delete;
   ~OnCard() {
-    if (card_ != saved_) cudaSetDevice(saved_);
+    if (saved_ >= 0) cudaSetDevice(saved_);
   }
 
  private:
-  int card_;
-  int saved_ = 0;
+  int saved_ = -1;
 };
 
 template <auto Destroy>

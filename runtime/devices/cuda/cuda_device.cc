@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstring>
+#include <new>
 
 #include "graphrun/ops/cuda/launch.h"
 #include "graphrun/ops/gpu_support.h"
@@ -86,6 +87,7 @@ class CudaDevice final : public QueueDevice {
   }
 
   bool HasHappened(Event event) override {
+    const OnCard on(CardOf(event.memory));
     const cudaError_t state = cudaEventQuery(Get(event));
     if (state != cudaErrorNotReady) {
       Expect(state, "running kernels");
@@ -200,6 +202,8 @@ class CudaDevice final : public QueueDevice {
 
   void Abandon() noexcept override {
     *abandoned_ = true;
+    // To destroy a cuBLAS or cuDNN handle waits for the GPU, so they stay until the process ends.
+    [[maybe_unused]] const auto* kept = new (std::nothrow) auto(std::move(makers_));
     for (auto& [members, world] : worlds_) world.Abort();
   }
 

@@ -18,8 +18,10 @@ void* Symbol(const char* name) {
   static void* const library = [] {
     void* handle = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (handle == nullptr) {
-      Fail("cannot load NCCL: {}; put it on the library path, or use --gpu-links peer or host",
-           dlerror());
+      Fail(
+          "cannot load NCCL: {}; put it on the library path, or use --gpu-links peer or host "
+          "without --routing nccl",
+          dlerror());
     }
     return handle;
   }();
