@@ -6,6 +6,7 @@
 #include <oneapi/tbb/task_group.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <climits>
 #include <cstring>
@@ -45,12 +46,22 @@ class ThreadPool::Impl final : public Workers {
       for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch);
       return;
     }
-    // The caller takes pieces in order, so it runs them all if the other threads are busy.
-    std::atomic<int64_t> next = 0;
+    // Each thread starts on a share of its own, the same in every step, so that the data of
+    // neighbouring kernels stays in its cache. Then it helps with the others' shares, so the caller
+    // runs them all if the other threads are busy.
+    const int64_t shares = std::min<int64_t>({threads_, pieces, kMaxShares});
+    std::array<Cursor, kMaxShares> taken;
     const auto take_pieces = [&](int) {
       const StepFloatMode mode;
       void* scratch = Scratch();
-      for (int64_t piece = next++; piece < pieces; piece = next++) body(closure, piece, scratch);
+      const int own = tbb::this_task_arena::current_thread_index();
+      for (int64_t turn = 0; turn < shares; ++turn) {
+        const int64_t share = (own + turn) % shares;
+        const int64_t first = share * pieces / shares;
+        const int64_t count = (share + 1) * pieces / shares - first;
+        std::atomic<int64_t>& next = taken[share].next;
+        for (int64_t i = next++; i < count; i = next++) body(closure, first + i, scratch);
+      }
     };
     // Isolated, or while waiting for a last piece the caller might start on another tower's work.
     tbb::this_task_arena::isolate([&] {
@@ -61,6 +72,11 @@ class ThreadPool::Impl final : public Workers {
   }
 
  private:
+  static constexpr int kMaxShares = 16;
+  struct alignas(64) Cursor {
+    std::atomic<int64_t> next = 0;
+  };
+
   void* Scratch() const {
     const int thread = threads_ == 1 ? 0 : tbb::this_task_arena::current_thread_index();
     return static_cast<char*>(scratch_.get()) + thread * scratch_bytes_;
