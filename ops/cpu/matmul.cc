@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "graphrun/ops/cpu/onednn.h"
 #include "graphrun/ops/cpu/panel_gemm.h"
 #include "graphrun/ops/cpu/simd.h"
@@ -12,7 +14,26 @@ constexpr int64_t kTileStep = 32;
 bool UsesPanels(const MatMulGeometry& g) {
   const int64_t block = ThePanelGemm().block;
   const bool suits = std::min(g.m, g.k) <= 256 || g.n >= 512;
-  return suits && !g.transpose_b && g.m >= 8 && block > 0 && g.n % block == 0;
+  return suits && !g.transpose_b && g.m >= 8 && block > 0 && (g.n % block == 0 || g.n < block);
+}
+
+// Of the copies that MultiplyNarrow() makes.
+size_t WidenedBytes(const MatMulGeometry& g) {
+  const int64_t block = ThePanelGemm().block;
+  return g.n < block ? RoundUp((g.k + g.m) * block, 16) * sizeof(float) : 0;
+}
+
+// A product with a few columns, such as a classifier's, is several times faster widened to a block.
+void MultiplyNarrow(MatMulGeometry g, Matrix<const float> a, Matrix<const float> b, Matrix<float> c,
+                    void* scratch) {
+  void* rest = At(scratch, WidenedBytes(g));
+  const int64_t columns = std::exchange(g.n, ThePanelGemm().block);
+  const Matrix<float> wide_b = {static_cast<float*>(scratch), g.n};
+  const Matrix<float> wide_c = wide_b.From(g.k, 0);
+  std::fill_n(wide_b.data, g.k * g.n, 0.0F);
+  for (int64_t k = 0; k < g.k; ++k) std::copy_n(b.From(k, 0).data, columns, wide_b.From(k, 0).data);
+  ThePanelGemm().multiply(g, a, {wide_b.data, g.n}, wide_c, rest);
+  for (int64_t i = 0; i < g.m; ++i) std::copy_n(wide_c.From(i, 0).data, columns, c.From(i, 0).data);
 }
 
 // `scratch` is null unless the product UsesPanels().
@@ -20,6 +41,8 @@ void Multiply(const MatMulGeometry& g, Matrix<const float> a, Matrix<const float
               Matrix<float> c, void* scratch) {
   if (scratch == nullptr) {
     Sgemm(g, a, b, c);
+  } else if (g.n < ThePanelGemm().block) {
+    MultiplyNarrow(g, a, b, c, scratch);
   } else {
     ThePanelGemm().multiply(g, a, b, c, scratch);
   }
@@ -39,17 +62,23 @@ void Multiply(const MatMulGeometry& g, Matrix<const double> a, Matrix<const doub
   }
 }
 
-// The part of the result that one piece computes.
+// The part of the result that one piece computes, over this much of the depth.
 struct Tile {
-  int64_t rows, columns;
+  int64_t rows, columns, depth;
 };
 
 // Each piece packs its operands anew, so the number of pieces grows only as the root of the work.
 Tile TileFor(const MatMulGeometry& g) {
   constexpr double kWorkOfOnePiece = 4e6;
   const double work = static_cast<double>(g.m * g.n) * static_cast<double>(g.k);
-  Tile tile = {g.m, g.n};
+  Tile tile = {g.m, g.n, g.k};
   for (double pieces = 1; work > kWorkOfOnePiece * pieces * pieces; pieces *= 2) {
+    // Where the operands dwarf the result, halves of the depth share no operand. Each core then
+    // reads only the weights that it has just updated.
+    if (pieces == 1 && g.k >= 3 * std::max(g.m, g.n)) {
+      tile.depth = RoundUp(CeilDiv(g.k, 2), 8);
+      continue;
+    }
     // A result that is larger than b is best written in long rows.
     const bool by_rows = tile.rows > tile.columns || (g.m > g.k && tile.rows >= 256);
     int64_t& size = by_rows ? tile.rows : tile.columns;
@@ -60,41 +89,76 @@ Tile TileFor(const MatMulGeometry& g) {
 }
 
 template <typename T>
-Kernel MakeMatMulOf(const OpContext& context) {
-  const MatMulGeometry g = MatMulGeometryOf(context);
-  const Tile tile = TileFor(g);
-  const bool panels = std::is_same_v<T, float> && UsesPanels(g);
-  const int64_t across = CeilDiv(g.n, tile.columns);
-  const bool biased = context.input_count() == 3;
-  const ScalarOp activation = ActivationOf(context);
-  const auto run_tile = [=](const KernelArgs& args, int64_t piece, void* scratch) {
-    const int64_t row = piece / across * tile.rows;
-    const int64_t column = piece % across * tile.columns;
-    MatMulGeometry part = g;
-    part.m = std::min(tile.rows, g.m - row);
-    part.n = std::min(tile.columns, g.n - column);
-    const Matrix<const T> a = {args.input<T>(0), g.transpose_a ? g.m : g.k};
-    const Matrix<const T> b = {args.input<T>(1), g.transpose_b ? g.k : g.n};
-    const Matrix<T> c = Matrix<T>{args.output<T>(), g.n}.From(row, column);
-    if (g.k == 0) {
+class Product {
+ public:
+  explicit Product(const OpContext& context)
+      : g_(MatMulGeometryOf(context)),
+        tile_(TileFor(g_)),
+        across_(CeilDiv(g_.n, tile_.columns)),
+        tiles_(CeilDiv(g_.m, tile_.rows) * across_),
+        panels_(std::is_same_v<T, float> && UsesPanels(g_)),
+        biased_(context.input_count() == 3),
+        activation_(ActivationOf(context)) {}
+
+  // The second half of the depth is summed there.
+  size_t scratch_bytes() const { return halved() ? g_.m * g_.n * sizeof(T) : 0; }
+  size_t piece_scratch_bytes() const {
+    return panels_ ? WidenedBytes(g_) + ThePanelGemm().scratch_bytes(tile_.rows) : 0;
+  }
+
+  void operator()(const KernelArgs& args) const {
+    args.ParallelFor(halved() ? 2 * tiles_ : tiles_,
+                     [&](int64_t piece, void* scratch) { RunTile(args, piece, scratch); });
+    if (!halved()) return;
+    const StepLoop add = LoopFor(ScalarOp::kAdd, DTypeOf<T>());
+    ForRanges(args, g_.m, GrainOf(g_.n), [&](int64_t row, int64_t rows, void*) {
+      T* sums = args.output<T>() + row * g_.n;
+      const void* operands[] = {sums, static_cast<T*>(args.scratch) + row * g_.n, sums};
+      add(operands, sums, rows * g_.n);
+      if (biased_) FinishRows(args.input<T>(2), activation_, sums, rows, g_.n, g_.n);
+    });
+  }
+
+ private:
+  bool halved() const { return tile_.depth < g_.k; }
+
+  void RunTile(const KernelArgs& args, int64_t piece, void* scratch) const {
+    const int64_t k = piece / tiles_ * tile_.depth;
+    const int64_t row = piece % tiles_ / across_ * tile_.rows;
+    const int64_t column = piece % across_ * tile_.columns;
+    MatMulGeometry part = g_;
+    part.m = std::min(tile_.rows, g_.m - row);
+    part.n = std::min(tile_.columns, g_.n - column);
+    part.k = std::min(tile_.depth, g_.k - k);
+    const Matrix<const T> a = {args.input<T>(0), g_.transpose_a ? g_.m : g_.k};
+    const Matrix<const T> b = {args.input<T>(1), g_.transpose_b ? g_.k : g_.n};
+    T* result = k == 0 ? args.output<T>() : static_cast<T*>(args.scratch);
+    const Matrix<T> c = Matrix<T>{result, g_.n}.From(row, column);
+    if (g_.k == 0) {
       for (int64_t i = 0; i < part.m; ++i) std::fill_n(c.From(i, 0).data, part.n, T{0});
     } else {
-      Multiply(part, g.transpose_a ? a.From(0, row) : a.From(row, 0),
-               g.transpose_b ? b.From(column, 0) : b.From(0, column), c,
-               panels ? scratch : nullptr);
+      Multiply(part, g_.transpose_a ? a.From(k, row) : a.From(row, k),
+               g_.transpose_b ? b.From(column, k) : b.From(k, column), c,
+               panels_ ? scratch : nullptr);
     }
-    if (biased) FinishRows(args.input<T>(2) + column, activation, c.data, part.m, part.n, g.n);
-  };
-  const auto run = [=](const KernelArgs& args) {
-    args.ParallelFor(CeilDiv(g.m, tile.rows) * across,
-                     [&](int64_t piece, void* scratch) { run_tile(args, piece, scratch); });
-  };
-  return {run, 0, panels ? ThePanelGemm().scratch_bytes(tile.rows) : 0};
-}
+    if (!biased_ || halved()) return;
+    FinishRows(args.input<T>(2) + column, activation_, c.data, part.m, part.n, g_.n);
+  }
+
+  MatMulGeometry g_;
+  Tile tile_;
+  int64_t across_;
+  int64_t tiles_;
+  bool panels_;
+  bool biased_;
+  ScalarOp activation_;
+};
 
 Kernel MakeMatMul(const OpContext& context) {
-  return VisitFloat(context.output().dtype,
-                    [&]<typename T>(T) { return MakeMatMulOf<T>(context); });
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    const Product<T> product(context);
+    return Kernel{product, product.scratch_bytes(), product.piece_scratch_bytes()};
+  });
 }
 
 const KernelFamily kFamily(CpuKernels(), {{"MatMul", MakeMatMul}, {"FusedMatMul", MakeMatMul}});

@@ -136,7 +136,7 @@ bool Fill(const Panel panel, Matrix<const float> b) {
 bool AreSparse(const uint64_t* nonzeros, int64_t rows, int64_t depth) {
   int64_t count = 0;
   for (int64_t r = 0; r < rows; ++r) count += __builtin_popcountll(nonzeros[r]);
-  return 3 * count <= 2 * rows * depth;
+  return 5 * count <= 4 * rows * depth;
 }
 
 // `nonzeros` may be null. Meanwhile it fetches the rows of the next panel, a few at each step.

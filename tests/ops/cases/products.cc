@@ -76,6 +76,10 @@ void AddMatMuls(Cases& cases) {
        {Sizes{131, 197, 259}, {1031, 65, 10}, {5, 1601, 263}, {19, 5003, 11}, {64, 128, 256}}) {
     add(kFloat32, sizes);
   }
+  // Widened to a block of columns; cut along the depth; and both.
+  for (const Sizes& sizes : {Sizes{67, 131, 10}, {41, 1001, 128}, {201, 2101, 10}}) {
+    add(kFloat32, sizes);
+  }
 }
 
 struct Window {
