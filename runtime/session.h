@@ -56,7 +56,7 @@ struct Feed {
 using Feeds = std::vector<Feed>;
 
 // One thread at a time may use a session. A call that throws leaves the variables as they were,
-// unless the check that failed depends on a write.
+// unless the node that failed depends on a write.
 class Session {
  public:
   explicit Session(const Graph& graph, const SessionOptions& options = {});
