@@ -9,7 +9,7 @@
 
 namespace gr::cuda {
 
-// The efficiencies are for TileFacts, as measured on an H100.
+// The efficiencies are for TileFacts, estimated from timings on an H100.
 struct Tile16x16 : Tile<16, 16, 128, 4, 16, 4, 2> {
   static constexpr double kEfficiency = 0.27;
 };
