@@ -11,9 +11,8 @@ void SerialWorkers::Run(int64_t pieces, Body body, const void* closure) {
 }
 
 void KernelTable::Register(const std::string& op, KernelFactory factory) {
-  if (!factories_.try_emplace(op, std::move(factory)).second) {
-    Fail("op '{}' already has a kernel", op);
-  }
+  if (Has(op)) Fail("op '{}' already has a kernel", op);
+  factories_[op] = std::move(factory);
 }
 
 Kernel KernelTable::Make(const OpContext& context) const {

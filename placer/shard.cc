@@ -120,6 +120,7 @@ void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>&
   const int variables = static_cast<int>(placed.nodes[copies[0]].types.size());
   std::vector<Sharder> sharders;
   std::vector<int> pieces;
+  pieces.reserve(count);
   for (int i = 0; i < count; ++i) {
     pieces.push_back(sharders.emplace_back(placed, writer, copies[i], i, count).UpdatePieces());
   }

@@ -107,6 +107,7 @@ std::vector<Tensor> Interpret(const std::vector<Value>& values, const std::vecto
   const Graph graph = values.front().graph();
   const GraphDef& def = graph.def();
   std::vector<std::vector<Tensor>> results;
+  results.reserve(def.nodes.size());
   for (const Tensor& feed : feeds) results.push_back({feed});
   std::vector<Tensor> wanted;
   for (const Value& value : values) {

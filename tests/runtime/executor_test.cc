@@ -26,7 +26,7 @@ GraphDef RandomGraph(std::mt19937& random) {
   values.push_back(g.Input("a", kFloat32, kSquare));
   values.push_back(g.Input("b", kFloat32, kSquare));
   const auto next = [&]() -> Value {
-    const Value x = values[values.size() - 1 - random() % 4];
+    Value x = values[values.size() - 1 - random() % 4];
     const Value y = values[random() % values.size()];
     const int64_t cut = 1 + static_cast<int64_t>(random() % (kSide - 1));
     switch (random() % 12) {
