@@ -6,6 +6,10 @@ find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(FastFloat REQUIRED)
+find_package(Gloo REQUIRED)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 # oneDNN's own CMake package asks for OpenCL, which the CPU engine does not need.
@@ -13,21 +17,7 @@ find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
-file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto)
-set(generated_dir ${PROJECT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated_dir})
-set(generated_sources "")
-foreach(schema ${schemas})
-  get_filename_component(stem ${schema} NAME_WE)
-  set(output ${generated_dir}/graphrun/proto/${stem}.pb)
-  # The virtual folder keeps the schemas' names apart from a host's in protobuf's global pool.
-  add_custom_command(
-    OUTPUT ${output}.cc ${output}.h
-    COMMAND protobuf::protoc -Igraphrun/proto=${PROJECT_SOURCE_DIR}/proto
-            --cpp_out=${generated_dir} graphrun/proto/${stem}.proto
-    DEPENDS ${schemas})
-  list(APPEND generated_sources ${output}.cc)
-endforeach()
+include(${CMAKE_CURRENT_LIST_DIR}/schemas.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS graph/*.cc ops/*.cc placer/*.cc runtime/*.cc)
 list(FILTER sources EXCLUDE REGEX "/(runtime/cli|ops/cuda|runtime/devices/cuda)/")
@@ -41,4 +31,5 @@ target_include_directories(graphrun SYSTEM
   PRIVATE ${generated_dir} ${DNNL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR})
 target_link_libraries(graphrun
   PRIVATE protobuf::libprotobuf TBB::tbb fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB
-          Threads::Threads ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+          JPEG::JPEG PNG::PNG FastFloat::fast_float gloo Threads::Threads
+          ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
