@@ -7,7 +7,7 @@ if(cli_sources)
   set_target_properties(graphrun_cli PROPERTIES OUTPUT_NAME graphrun)
   target_compile_definitions(graphrun_cli PRIVATE GRAPHRUN_VERSION="${PROJECT_VERSION}")
   # The parser runs once, and optimising it would take longer than the rest of the command's build.
-  set_source_files_properties(runtime/cli/options.cc PROPERTIES COMPILE_OPTIONS -O0)
+  set_source_files_properties(runtime/cli/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
   target_link_libraries(graphrun_cli PRIVATE graphrun CLI11::CLI11 fmt::fmt
                                              nlohmann_json::nlohmann_json)
 endif()

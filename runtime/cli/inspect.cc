@@ -1,4 +1,4 @@
-// The commands that only look at files.
+// graphrun inspect
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -151,6 +151,10 @@ void InspectGraph(const std::string& path) {
 
 }  // namespace
 
+void DeclareInspect(Flags& flags, Options& options) {
+  flags.Argument("FILE", options.file, "A graph, a .safetensors, .npy or IDX file, or a folder");
+}
+
 void InspectCommand(const Options& options) {
   const std::string& path = options.file;
   const std::string extension = Extension(path);
@@ -166,7 +170,5 @@ void InspectCommand(const Options& options) {
     Print("{}: {}  {}", path, ToString(array.type()), Statistics(array));
   }
 }
-
-void ConvertCommand(const Options& options) { Save(Load(options.file), options.out); }
 
 }  // namespace gr::cli

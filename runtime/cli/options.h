@@ -1,10 +1,16 @@
-// The command line as plain data. To add a flag, add a field here and a line in options.cc.
+// The command line as plain data. Each part declares its own flags; see flags.h.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "graphrun/runtime/cli/eval.h"
+#include "graphrun/runtime/cli/model.h"
+#include "graphrun/runtime/cli/observe.h"
+#include "graphrun/runtime/cli/sources.h"
+#include "graphrun/runtime/cli/train.h"
+#include "graphrun/runtime/cli/workers.h"
 #include "graphrun/runtime/session.h"
 
 namespace gr::cli {
@@ -35,6 +41,13 @@ struct Options {
 
   bool json = false;
   int64_t log_every = 0;
+
+  ModelFlags model;
+  SourceFlags sources;
+  WorkerFlags workers;
+  TrainFlags train;
+  EvalFlags eval;
+  ObserveFlags observe;
 };
 
 // Throws an InputError on bad usage. Has no command if it has answered --help or --version.

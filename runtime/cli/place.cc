@@ -6,6 +6,7 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/placer/report.h"
 #include "graphrun/runtime/cli/commands.h"
+#include "graphrun/runtime/cli/common_flags.h"
 #include "graphrun/runtime/cli/graphviz.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
@@ -26,9 +27,20 @@ void PrintFallbacks(const GraphDef& placed) {
 
 }  // namespace
 
+void DeclarePlace(Flags& flags, Options& options) {
+  AddGraph(flags, options);
+  flags.Text("--out FILE", options.out, "The placed graph (.pbtxt, .pb) or a picture (.dot, .svg)");
+  AddBatch(flags, options);
+  AddLayout(flags, options);
+  flags.Value("--cluster FILE", "Place for this cluster, not for --devices",
+              [&](const std::string& path) { options.session.placer.cluster = LoadCluster(path); });
+  AddPlacer(flags, options);
+  AddEngine(flags, options);
+}
+
 void PlaceCommand(const Options& options) {
   CheckOutput(options.out, {".pbtxt", ".pb", ".dot", ".svg"});
-  const GraphDef placed = PlaceFor(Load(options.file), options.session);
+  const GraphDef placed = PlaceFor(LoadModel(options), options.session);
   const int64_t batch = GlobalBatch(options, placed);
   const std::string report = PlacementReport(placed, batch, PlannedMemory(placed, batch));
   PrintLine(report.substr(0, report.find_last_not_of('\n') + 1));
@@ -45,6 +57,8 @@ void PlaceCommand(const Options& options) {
   }
   Note("saved {}", options.out);
 }
+
+void DeclareDevices(Flags& flags, Options& options) { AddLayout(flags, options); }
 
 void DevicesCommand(const Options& options) {
   // A session settles the defaults, and refuses devices that are not there.

@@ -1,0 +1,49 @@
+// graphrun eval
+#include <algorithm>
+
+#include "graphrun/runtime/cli/commands.h"
+#include "graphrun/runtime/cli/common_flags.h"
+#include "graphrun/runtime/cli/json_lines.h"
+#include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/cli/setup.h"
+#include "graphrun/runtime/train/progress.h"
+
+namespace gr::cli {
+
+void DeclareEval(Flags& flags, Options& options) {
+  AddGraph(flags, options);
+  AddData(flags, options, "What to evaluate on");
+  flags.List("--eval-data SRC", options.eval_data, "The same, but a FOLDER gives its test set");
+  AddBatch(flags, options);
+  flags.Group("Model");
+  AddStart(flags, options);
+  AddLayout(flags, options);
+  AddJson(flags, options);
+  AddEngine(flags, options);
+}
+
+void EvalCommand(const Options& options) {
+  if (!options.data.empty() && !options.eval_data.empty()) {
+    Fail("eval takes --data or --eval-data, not both");
+  }
+  const Graph graph = LoadModel(options);
+  if (graph.def().metrics.empty()) {
+    Fail("{}: the graph has no metrics; 'graphrun run' computes its outputs", options.file);
+  }
+  Session session = OpenSession(graph, options);
+  const bool test_set = options.data.empty();
+  const std::vector<std::string>& sources = test_set ? options.eval_data : options.data;
+  ExpectData(session, sources);
+  const Dataset data = LoadData(sources, test_set ? DataSplit::kTest : DataSplit::kTrain);
+
+  const int64_t batch = GlobalBatch(options, session.placed());
+  Note("evaluating {}, batch {}", DescribeLayout(session), batch);
+  WarnOfInitialWeights(options, graph);
+  if (std::any_of(options.data.begin(), options.data.end(), HasTestSet)) {
+    Note("note: --data takes a folder's training set, and --eval-data its test set");
+  }
+  const Metrics metrics = Evaluate(session, data, batch);
+  PrintLine(options.json ? EvalLine(metrics) : ToString(metrics));
+}
+
+}  // namespace gr::cli
