@@ -1,0 +1,38 @@
+// ONNX's files and messages. Not part of the public API.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "graphrun/ops/onnx/import.h"
+#include "graphrun/proto/onnx.pb.h"
+
+namespace gr {
+
+// A model as it was imported: the file's, but with all data inside, and with an initialiser of its
+// own for each parameter that an exporter had merged with an equal one.
+struct OnnxSource {
+  // For messages.
+  std::string path;
+  onnx_proto::ModelProto proto;
+};
+
+// Parses the file and loads its external data, which must lie inside its folder.
+OnnxSource ReadModel(const std::string& path);
+
+// The two forms of ImportOnnx, for a model in memory.
+OnnxModel ImportModel(OnnxSource source, const OnnxImportOptions& options = {});
+OnnxModel ImportModel(Graph graph, OnnxSource source, const OnnxImportOptions& options = {});
+
+// Empty for an element type that tensors cannot hold.
+std::optional<DType> DTypeFromOnnx(int64_t data_type);
+int DTypeToOnnx(DType dtype);
+// Such as "float16".
+std::string OnnxTypeName(int64_t data_type);
+
+// Checks the data against the shape before it allocates.
+Tensor TensorFromOnnx(const onnx_proto::TensorProto& proto);
+// Replaces the type, shape and data, and keeps the name.
+void TensorToOnnx(const Tensor& tensor, onnx_proto::TensorProto& proto);
+
+}  // namespace gr
