@@ -67,6 +67,8 @@ struct Layout {
   int devices_per_split = 1;
   int micro_batches = 1;
   PlacerOptions options;
+  // Processes that each have `devices`. Worker w is ".../task:w/..." in the placed graph.
+  int workers = 1;
 };
 
 // The placed graph keeps every Input and Variable of `tower`, and what its metrics, outputs and

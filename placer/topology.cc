@@ -20,6 +20,7 @@ Cluster ClusterOf(const Layout& layout) {
   ClusterSpec spec{.mode = ClusterMode::kSync, .job = "trainer_client"};
   (layout.devices.gpu ? spec.worker.gpus_per_replica : spec.worker.cpus_per_replica) = count;
   spec.worker.devices_per_split = layout.devices_per_split;
+  spec.worker.replicas = layout.workers;
   return Cluster(std::move(spec));
 }
 

@@ -136,11 +136,15 @@ class Session::Impl {
   const InputTypes inputs;
   int64_t step = 0;
   int64_t epoch = 0;
+  int64_t other_calls = 0;
+  bool stop_wanted = false;
+  bool stop_agreed = false;
 
  private:
   struct Flight {
     CachedPlan* plan = nullptr;
     RunInputs inputs;
+    bool stop_wanted = false;
   };
 
   void ExpectIdle() const {
@@ -151,12 +155,13 @@ class Session::Impl {
 
   void StartOther(const Call& call) {
     ExpectIdle();
-    Start(call, step, kOtherCalls + other_calls_++ % kOtherCalls);
+    Start(call, step, kOtherCalls + other_calls++ % kOtherCalls);
   }
 
   void Start(const Call& call, int64_t step_number, int64_t random_counter) {
     Flight& flight = flights_[started_ % kRunsInFlight];
     flight.plan = &PlanFor(call);
+    flight.stop_wanted = stop_wanted;
     flight.inputs.scalars = {
         step_number, epoch, *options.rate, {static_cast<int64_t>(options.seed), random_counter}};
     flight.plan->prepared->Start(call.batches, flight.inputs);
@@ -170,6 +175,7 @@ class Session::Impl {
       DropUnfinished();
       flight.plan->prepared->Explain(*failure, flight.inputs);
     }
+    stop_agreed = flight.stop_wanted;
   }
 
   void DropUnfinished() {
@@ -239,7 +245,6 @@ class Session::Impl {
   std::array<Flight, kRunsInFlight> flights_;
   int64_t started_ = 0;
   int64_t finished_ = 0;
-  int64_t other_calls_ = 0;
 };
 
 Session::Session(const Graph& graph, const SessionOptions& options)
@@ -282,6 +287,33 @@ void Session::SetWeights(const TensorMap& weights) { impl_->variables().SetModel
 Tensor Session::Variable(const std::string& name) { return impl_->variables().Get(name); }
 void Session::SetVariable(const std::string& name, const Tensor& value) {
   impl_->variables().Set(name, value);
+}
+
+Metrics Session::Train(const Feeds& share, int64_t) { return Train(share); }
+void Session::StartTrain(const Feeds& share, int64_t) { StartTrain(share); }
+Metrics Session::Evaluate(const Feeds& share, int64_t) { return Evaluate(share); }
+void Session::set_stop_wanted(bool wanted) { impl_->stop_wanted = wanted; }
+bool Session::stop_agreed() const { return impl_->stop_agreed; }
+TensorMap Session::GatherWeights() { return Weights(); }
+
+SessionState Session::State() {
+  return {impl_->variables().All(), impl_->step, impl_->epoch, impl_->other_calls};
+}
+void Session::SetState(const SessionState& state) {
+  if (state.step < 0 || state.epoch < 0 || state.other_calls < 0) {
+    Fail("a session's counters cannot be negative");
+  }
+  impl_->variables().SetAll(state.variables);
+  impl_->step = state.step;
+  impl_->epoch = state.epoch;
+  impl_->other_calls = state.other_calls;
+}
+
+int Session::rank() const { return 0; }
+int Session::workers() const { return 1; }
+Range Session::own_towers() const { return {0, impl_->options.towers}; }
+std::vector<Range> Session::ShareOf(int64_t rows) const {
+  return rows > 0 ? std::vector<Range>{{0, rows}} : std::vector<Range>();
 }
 
 int64_t Session::step() const { return impl_->step; }

@@ -13,11 +13,14 @@
 
 namespace gr {
 
+class Communicator;
+class Observer;
+
 // For the layout, zero or empty means the default, or whatever a placed graph says.
 struct SessionOptions {
-  // By default one per device, or per split.
+  // In the whole job. By default one per device, or per split, of each worker.
   int towers = 0;
-  // Such as "cpu:0-3" or "gpu:0,2". By default every GPU, else the CPU.
+  // This worker's, such as "cpu:0-3" or "gpu:0,2". By default every GPU, else the CPU.
   std::string devices;
   // By default, and at most, the cores that the process may use.
   int threads = 0;
@@ -30,6 +33,10 @@ struct SessionOptions {
   std::vector<std::string> disabled_passes;
   PlacerOptions placer;
   GpuOptions gpu;
+  // Makes the session one worker of a job. Others may use it between the session's calls.
+  std::shared_ptr<Communicator> communicator;
+  // Is told of each kernel, copy and exchange that ran.
+  std::shared_ptr<Observer> observer;
 };
 
 // The optimisations that can be switched off.
@@ -55,8 +62,22 @@ struct Feed {
 };
 using Feeds = std::vector<Feed>;
 
+// All that a session needs to go on. It depends on the number of towers, but not on the layout.
+struct SessionState {
+  // The internal ones too. Those of which each tower has its own are stacked by tower number.
+  TensorMap variables;
+  int64_t step = 0;
+  int64_t epoch = 0;
+  // The calls so far that were not steps. Each draws other random numbers.
+  int64_t other_calls = 0;
+};
+
 // One thread at a time may use a session. A call that throws leaves the variables as they were,
 // unless the node that failed depends on a write.
+//
+// In a job of several workers, all of them make the same calls in the same order, the constructor
+// included, and get the same results. The exceptions are RunAlone(), Weights(), Variable(),
+// PinnedTensor() and the const methods. A call that fails on one worker throws on all.
 class Session {
  public:
   explicit Session(const Graph& graph, const SessionOptions& options = {});
@@ -68,15 +89,27 @@ class Session {
 
   // One step on a global batch. Returns the metrics from before the update.
   Metrics Train(const Feeds& batch = {});
-  // The same with one batch per tower, of any sizes; a tower with no feeds has no rows. Inputs
-  // without rows come from the first.
+  // The same, given only the rows that ShareOf(rows) names, one range after another.
+  Metrics Train(const Feeds& share, int64_t rows);
+  // The same with one batch for each of own_towers(), of any sizes; a tower with no feeds has no
+  // rows. Inputs without rows come from the job's first tower.
   Metrics TrainTowers(const std::vector<Feeds>& batches);
+  // The same with this worker's own rows, in any number; no feeds means none. If no worker has
+  // feeds, there is no step and no result. Like TrainTowers(), it first tells the others its
+  // shapes.
+  std::optional<Metrics> TrainOwn(const Feeds& own);
 
   // Train() in two halves, so that a GPU need not wait for the host. At most two steps may be
   // unfinished, and no other call made meanwhile. A batch must stay valid until its step is
   // finished. FinishTrain() ends the oldest; if it throws, the later step is dropped too.
   void StartTrain(const Feeds& batch);
+  void StartTrain(const Feeds& share, int64_t rows);
   Metrics FinishTrain();
+
+  // Each step or evaluation carries this worker's wish, as it stands when the call starts, to all
+  // the others. stop_agreed() says whether any worker had it in the call that finished last.
+  void set_stop_wanted(bool wanted);
+  bool stop_agreed() const;
 
   // Zeros, in host memory from which GPUs take a feed without first copying it. On the CPU, an
   // ordinary tensor. It may outlive the session.
@@ -84,20 +117,43 @@ class Session {
 
   // The metrics in evaluation mode, in which writes leave their variables as they are.
   Metrics Evaluate(const Feeds& batch = {});
+  Metrics Evaluate(const Feeds& share, int64_t rows);
   Metrics EvaluateTowers(const std::vector<Feeds>& batches);
+  std::optional<Metrics> EvaluateOwn(const Feeds& own);
 
   // Computes outputs or nodes by name, by default all outputs. Fetching a node that writes a
   // variable performs the write.
   TensorMap Run(const Feeds& batch = {}, const std::vector<std::string>& fetches = {},
                 bool training = false);
 
-  // The model's variables, without those of optimizers and metrics.
+  // Run() in evaluation mode on this worker's first tower, as if it were the only one. It writes no
+  // variable, and the other workers need not know.
+  TensorMap RunAlone(const Feeds& batch = {}, const std::vector<std::string>& fetches = {});
+
+  // The model's variables, without those of optimizers and metrics. Throws if other workers hold a
+  // part of them, as of a per-tower variable.
   TensorMap Weights();
-  // `weights` must hold exactly those.
+  // The same from all workers, for the chief. The others get none.
+  TensorMap GatherWeights();
+  // `weights` must hold exactly those. Here and below, all workers take what the chief gives.
   void SetWeights(const TensorMap& weights);
   // Any one variable.
   Tensor Variable(const std::string& name);
   void SetVariable(const std::string& name, const Tensor& value);
+
+  // Only the chief gets the variables. Throws if the workers' copies of one have parted.
+  SessionState State();
+  // Changes nothing unless all of `state` fits.
+  void SetState(const SessionState& state);
+
+  // This worker's number, from 0, and how many there are.
+  int rank() const;
+  int workers() const;
+  bool is_chief() const { return rank() == 0; }
+  // This worker's towers, which may be none.
+  Range own_towers() const;
+  // The rows that they take of a global batch, in rising order and with no empty range.
+  std::vector<Range> ShareOf(int64_t rows) const;
 
   // Training steps so far.
   int64_t step() const;

@@ -146,6 +146,46 @@ void Variables::SetModel(const TensorMap& values) {
   for (const auto& [name, value] : fitted) Set(name, value);
 }
 
+TensorMap Variables::All() const {
+  TensorMap values;
+  for (const auto& [name, variable] : variables_) {
+    const auto& [type, options, copies] = variable;
+    if (options.sync == VariableSync::kMirrored) {
+      values.emplace(name, Get(name));
+      continue;
+    }
+    Tensor stacked(OutsideType(type, VariableSync::kPerTower, copies.size()));
+    for (size_t i = 0; i < copies.size() && type.bytes() > 0; ++i) {
+      backend_.Download(copies[i].memory, stacked.Rows(static_cast<int64_t>(i), 1).raw(),
+                        copies[i].storage.get(), type.bytes());
+    }
+    values.emplace(name, std::move(stacked));
+  }
+  return values;
+}
+
+void Variables::SetAll(const TensorMap& values) {
+  for (const auto& [name, value] : values) {
+    const auto& [type, options, copies] = Find(name);
+    const bool stacked = options.sync != VariableSync::kMirrored;
+    const TensorType expected =
+        stacked ? OutsideType(type, VariableSync::kPerTower, copies.size()) : type;
+    if (value.type() != expected) {
+      Fail("the variable '{}' is {}, but was given {}", name, ToString(expected),
+           ToString(value.type()));
+    }
+  }
+  for (const auto& [name, variable] : variables_) {
+    if (!values.contains(name)) Fail("the state lacks '{}'", name);
+  }
+  for (const auto& [name, variable] : variables_) {
+    const bool stacked = variable.options.sync != VariableSync::kMirrored;
+    for (int64_t i = 0; i < std::ssize(variable.copies); ++i) {
+      Upload(variable.copies[i], stacked ? values.at(name).Rows(i, 1) : values.at(name));
+    }
+  }
+}
+
 const Variables::Variable& Variables::Find(const std::string& name) const {
   if (const auto found = variables_.find(name); found != variables_.end()) return found->second;
   std::vector<std::string> known;

@@ -29,6 +29,10 @@ class Variables {
   // Changes nothing unless all of `values` fit.
   void SetModel(const TensorMap& values);
 
+  // As in SessionState.
+  TensorMap All() const;
+  void SetAll(const TensorMap& values);
+
  private:
   struct Copy {
     int tower;
