@@ -1,0 +1,42 @@
+// Joining a job of several processes over TCP. docs/cluster.md describes it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "graphrun/runtime/workers/communicator.h"
+
+namespace gr {
+
+struct ClusterSpec;
+
+struct JobOptions {
+  int rank = 0;
+  // Processes in the job, ps tasks included.
+  int size = 1;
+  // The last this many ranks are the ps tasks of async mode. 0 in sync mode.
+  int ps_tasks = 0;
+  // Where worker 0 listens, such as "host:7000" or "[::1]:7000".
+  std::string chief;
+  // How long a worker may be silent, or late for the start. The chief's counts.
+  double timeout_seconds = 60;
+  // A process with another token is refused. If empty, the variable GRAPHRUN_TOKEN.
+  std::string token;
+  // For the chief, a socket that already listens at `chief`, which JoinJob takes over; or -1.
+  int listener = -1;
+};
+
+// The job that this process was started in: by LaunchWorkers, with TF_CONFIG, with RANK and
+// WORLD_SIZE (torchrun), by mpirun or by srun, whichever comes first here. Empty if by none.
+std::optional<JobOptions> JobFromEnvironment();
+
+// The job of a cluster's workers and, in async mode, its ps tasks. This process is task
+// `cluster.task` of the workers, or of the ps tasks if `cluster.job` is "ps".
+JobOptions JobFromCluster(const ClusterSpec& cluster);
+
+// Returns once all have arrived, and throws a RunError that names the missing if they do not in
+// time. From then on a thread exchanges heartbeats. To destroy the result leaves the job.
+std::shared_ptr<Communicator> JoinJob(const JobOptions& options);
+
+}  // namespace gr
