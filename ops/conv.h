@@ -2,11 +2,16 @@
 // and kernels [height, width, in, out]. An input called `like` lends only its type.
 //
 // All these ops have the attributes strides = [1, 1], dilations = [1, 1], padding = "valid" (or
-// "same", or "explicit") and pads = [] ([top, left, bottom, right] if the padding is explicit).
+// another kind of Padding) and pads = [] ([top, left, bottom, right], for the kinds that take
+// them).
 //
 //   Conv(x, kernel)
 //   ConvGradInput(gradient, kernel, like x)
 //   ConvGradKernel(gradient, x, like kernel)         Zeros if the batch is empty.
+//
+// GroupedConv, GroupedConvGradInput and GroupedConvGradKernel also have the attribute groups: int.
+// Their kernel is [height, width, in / groups, out], and each group of consecutive output channels
+// sees only its own group of input channels.
 //
 // Fusion makes the rest, for the back ends that have them. The activation is the op Identity, Relu,
 // Sigmoid or Tanh; bias is [out]; pool_window, pool_strides, pool_padding and pool_pads are the
@@ -27,7 +32,7 @@
 namespace gr {
 
 struct Padding {
-  // "valid", "same" or "explicit".
+  // "valid", "same", "same_lower", "explicit" or "ceil".
   std::string kind = "valid";
   Ints pads;
 
@@ -35,17 +40,31 @@ struct Padding {
   static Padding Valid() { return {}; }
   // Enough to give ceil(size / stride) windows; an odd cell goes after.
   static Padding Same() { return {"same"}; }
-  // {top, left, bottom, right}.
+  // The same, but an odd cell goes before.
+  static Padding SameLower() { return {"same_lower"}; }
+  // The cells before each axis, then those after each: {top, left, bottom, right}.
   static Padding Explicit(Ints pads) { return {"explicit", std::move(pads)}; }
+  // For pools: as Explicit, with a last window that overhangs the pads, if it starts before the
+  // image ends.
+  static Padding Ceil(Ints pads) { return {"ceil", std::move(pads)}; }
 };
 
-// One number stands for both axes.
+// One number stands for all axes.
 struct ConvOptions {
   Ints strides = {1};
   Ints dilations = {1};
   Padding padding;
+  // With one for each input channel, the convolution is depthwise.
+  int64_t groups = 1;
 };
 
+// Of x [batch, sizes..., in] with a kernel [window..., in / groups, out], over 1 to 3 axes.
 Value Conv(const Value& x, const Value& kernel, const ConvOptions& options = {});
+
+// The transpose of that Conv: of x [batch, sizes..., in] with a kernel [window..., out / groups,
+// in]. Each axis gets stride * (size - 1) + (window - 1) * dilation + 1 + output_padding cells,
+// less its pads, which may be negative. The "same" paddings give stride * size.
+Value ConvTranspose(const Value& x, const Value& kernel, const ConvOptions& options = {},
+                    const Ints& output_padding = {0});
 
 }  // namespace gr

@@ -70,6 +70,8 @@ Value Sigmoid(const Value& x);
 Value Tanh(const Value& x);
 // The exact form, with Erf.
 Value Gelu(const Value& x);
+// The approximation with Tanh.
+Value GeluTanh(const Value& x);
 Value Silu(const Value& x);
 Value Softplus(const Value& x);
 
@@ -90,6 +92,8 @@ Value operator<=(const Operand& a, const Operand& b);
 Value operator>(const Operand& a, const Operand& b);
 Value operator>=(const Operand& a, const Operand& b);
 Value IsFinite(const Value& x);
+Value IsNan(const Value& x);
+Value IsInf(const Value& x);
 Value Not(const Value& x);
 Value And(const Value& a, const Value& b);
 Value Or(const Value& a, const Value& b);

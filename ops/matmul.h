@@ -6,6 +6,9 @@
 //   FusedMatMul{transpose_a, transpose_b, activation = "Identity"}(a, b, bias)
 //       activation(MatMul(a, b) + bias), where bias is [n] and the activation is the op Identity,
 //       Relu, Sigmoid or Tanh. Made by fusion, for the back ends that have it.
+//   BatchMatMul{transpose_a, transpose_b}(a, b)
+//       [..., m, k] x [..., k, n] -> [..., m, n], after the transposes of the last two axes. The
+//       leading axes broadcast.
 #pragma once
 
 #include "graphrun/graph/builder.h"
@@ -18,5 +21,8 @@ struct MatMulOptions {
 };
 
 Value MatMul(const Value& a, const Value& b, const MatMulOptions& options = {});
+// NumPy's matmul: leading axes broadcast, and a vector is a row on the left or a column on the
+// right. Makes a MatMul where that will do.
+Value BatchMatMul(const Value& a, const Value& b, const MatMulOptions& options = {});
 
 }  // namespace gr

@@ -18,15 +18,23 @@
 
 namespace gr {
 
-// One number stands for both axes.
+// One number stands for all axes.
 struct PoolOptions {
   Ints window = {2};
   // By default the window.
   Ints strides;
   Padding padding;
+  Ints dilations = {1};
+  // Whether an average counts the padded cells, as zeros. It never counts an overhang beyond them.
+  bool count_padding = false;
 };
 
+// Of x [batch, sizes..., channels], over 1 to 3 axes. What the ops above cannot do is composed
+// from Gather, which is slower.
 Value MaxPool(const Value& x, const PoolOptions& options = {});
 Value AveragePool(const Value& x, const PoolOptions& options = {});
+// int64 and shaped as MaxPool's result: the row-major place, within `sizes`, of each window's first
+// maximum.
+Value MaxPoolPlaces(const Value& x, const PoolOptions& options = {});
 
 }  // namespace gr

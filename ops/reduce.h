@@ -4,6 +4,11 @@
 //       Numbers. Axes may be negative and may not repeat; no axes reduce nothing. Integers wrap,
 //       and NaN wins. Over no elements they give 0, the lowest value (-inf for floats) and the
 //       highest. Tied extremes share the gradient equally.
+//   ReduceProd{axes, keep_dims}(x)
+//       The same for the product, which is 1 over no elements.
+//   CumSum{axis, exclusive = false, reverse = false}(x)
+//       Numbers. Running sums along the axis, from its end if `reverse`. An exclusive sum leaves
+//       out the element in its own place.
 //   SumLike(x, like)
 //       Sums x down to the shape of `like`, which lends only its type: it undoes broadcasting.
 //   ArgMax ArgMin {axis: int = -1}(x)
@@ -26,6 +31,13 @@ Value ReduceSum(const Value& x, const Ints& axes, bool keep_dims = false);
 Value ReduceMean(const Value& x, const Ints& axes, bool keep_dims = false);
 Value ReduceMax(const Value& x, const Ints& axes, bool keep_dims = false);
 Value ReduceMin(const Value& x, const Ints& axes, bool keep_dims = false);
+Value ReduceProd(const Value& x, const Ints& axes, bool keep_dims = false);
+
+struct CumSumOptions {
+  bool exclusive = false;
+  bool reverse = false;
+};
+Value CumSum(const Value& x, int64_t axis, const CumSumOptions& options = {});
 
 Value SumLike(const Value& x, const Value& like);
 Value ArgMax(const Value& x, int64_t axis = -1);

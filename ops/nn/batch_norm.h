@@ -16,11 +16,24 @@ struct BatchNormOptions {
   // Normalises each tower's rows by their own statistics. That saves waiting for the other towers,
   // but the result then depends on their number.
   bool per_tower = false;
+  // Uses the running statistics in training too, and leaves them as they are.
+  bool frozen = false;
 };
 
 // Normalises each channel (the last axis) of `x`, then applies NAME/scale and NAME/bias. Training
 // uses the statistics of the global batch, or of each micro-batch. Evaluation uses NAME/mean and
 // NAME/variance, which follow the statistics of the whole global batch, once a step.
 Value BatchNorm(const std::string& name, const Value& x, const BatchNormOptions& options = {});
+
+// Each is [channels]. The running statistics must be variables, unless they are frozen.
+struct BatchNormValues {
+  Value scale;
+  Value bias;
+  Value mean;
+  Value variance;
+};
+// The same, with values that the caller has made.
+Value BatchNorm(const Value& x, const BatchNormValues& values,
+                const BatchNormOptions& options = {});
 
 }  // namespace gr::nn

@@ -18,6 +18,15 @@ WeightedMean SquaredError(const Value& predictions, const Value& targets,
 // The share of `labels` [...] that name the largest of their `logits` [..., classes].
 WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& weights = {});
 
+// A label that marks padding, and need not be a class.
+struct Ignore {
+  explicit Ignore(int64_t label) : label(label) {}
+  int64_t label;
+};
+// The same over the other labels alone.
+WeightedMean CrossEntropy(const Value& logits, const Value& labels, Ignore ignore);
+WeightedMean Accuracy(const Value& logits, const Value& labels, Ignore ignore);
+
 // The mean of all elements of `values`, whose first axis is the tower's rows.
 WeightedMean MeanOverRows(const Value& values, const Value& weights = {});
 

@@ -1,6 +1,7 @@
 // Layers, losses, optimizers and schedules. They only add nodes to a graph.
 #pragma once
 
+#include "graphrun/ops/nn/attention.h"
 #include "graphrun/ops/nn/batch_norm.h"
 #include "graphrun/ops/nn/gradients.h"
 #include "graphrun/ops/nn/initializers.h"
