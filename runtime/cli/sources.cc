@@ -24,6 +24,26 @@ void AddData(Flags& flags, Options& options, const std::string& help) {
   flags.Footer(kSources);
 }
 
+void AddTrainingData(Flags& flags, Options& options) {
+  flags.Number("--eval-fraction X", options.sources.eval_fraction, 0.0,
+               "Evaluate on this share of --data, and train on the rest");
+}
+
+Dataset OpenSources(const Options& /*options*/, const Session& /*session*/,
+                    const std::vector<std::string>& sources, DataSplit split) {
+  return LoadData(sources, split);
+}
+
+TrainingData OpenTrainingData(const Options& options, const Session& session) {
+  ExpectData(session, options.data);
+  const Dataset data = OpenSources(options, session, options.data);
+  if (options.sources.eval_fraction == 0) {
+    return {data, OpenSources(options, session, EvalSources(options), DataSplit::kTest)};
+  }
+  auto [train, eval] = data.HoldOut(options.sources.eval_fraction, session.options().seed);
+  return {std::move(train), std::move(eval)};
+}
+
 std::vector<std::string> EvalSources(const Options& options) {
   if (!options.eval_data.empty()) return options.eval_data;
   std::vector<std::string> sources;

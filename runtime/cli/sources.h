@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/session.h"
 
 namespace gr::cli {
@@ -11,9 +12,26 @@ namespace gr::cli {
 class Flags;
 struct Options;
 
-struct SourceFlags {};
+struct SourceFlags {
+  double eval_fraction = 0;
+};
 
 void AddData(Flags& flags, Options& options, const std::string& help);
+
+// After AddData(), for train.
+void AddTrainingData(Flags& flags, Options& options);
+
+// Opens the sources as the flags say, and tells the user how they were understood.
+Dataset OpenSources(const Options& options, const Session& session,
+                    const std::vector<std::string>& sources, DataSplit split = DataSplit::kTrain);
+
+struct TrainingData {
+  Dataset train;
+  // May be empty.
+  Dataset eval;
+};
+// From --data, and --eval-data or --eval-fraction.
+TrainingData OpenTrainingData(const Options& options, const Session& session);
 
 // Those of --eval-data, or else the test sets that come with --data.
 std::vector<std::string> EvalSources(const Options& options);

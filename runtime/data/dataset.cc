@@ -98,6 +98,16 @@ void Dataset::Add(const std::string& name, Array array) {
   arrays_.emplace(name, std::move(array));
 }
 
+std::pair<Dataset, Dataset> Dataset::HoldOut(double fraction, uint64_t seed) const {
+  if (!(fraction > 0 && fraction < 1)) {
+    Fail("the fraction of rows to hold out is {}; expected more than 0 and less than 1", fraction);
+  }
+  std::pair parts(*this, *this);
+  parts.first.parts_.push_back({fraction, seed, false});
+  parts.second.parts_.push_back({fraction, seed, true});
+  return parts;
+}
+
 Dataset LoadData(const std::vector<std::string>& sources, DataSplit split) {
   Dataset data;
   for (const std::string& source : sources) AddSource(data, source, split);

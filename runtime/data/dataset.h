@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,16 +10,33 @@
 
 namespace gr {
 
+class RowSource;
+struct TableOrigin;
+
 // Arrays named after a graph's inputs. For an input that starts with kBatch, the array has one row
 // per example; any other input gets its whole array in every step. Copies share the elements.
 class Dataset {
  public:
   struct Array {
+    // Empty if there is a `source`.
     Tensor values;
     // The file that it came from, if any, for messages.
     std::string file;
     // It came with others from one source, so the graph need not have an input for it.
     bool may_be_unused = false;
+    // If the values number classes that have names: those, in order.
+    std::vector<std::string> classes;
+    // For the user: how the file was understood, and what was passed over.
+    std::string note;
+    // The readers' own: what reads rows that stay in files, and where a table's cells came from.
+    std::shared_ptr<const RowSource> source;
+    std::shared_ptr<const TableOrigin> table;
+  };
+  // One of the two parts that HoldOut() makes.
+  struct Part {
+    double fraction = 0;
+    uint64_t seed = 0;
+    bool held_out = false;
   };
 
   Dataset() = default;
@@ -30,9 +48,21 @@ class Dataset {
   const std::map<std::string, Array>& arrays() const { return arrays_; }
   bool empty() const { return arrays_.empty(); }
 
+  // Two data sets: the rows to train on, and `fraction` of the rows, for evaluation. Which rows
+  // those are depends on the seed and the number of rows alone. The arrays of both stay whole.
+  std::pair<Dataset, Dataset> HoldOut(double fraction, uint64_t seed) const;
+  // The calls of HoldOut() that led to this data set.
+  const std::vector<Part>& parts() const { return parts_; }
+
  private:
   std::map<std::string, Array> arrays_;
+  std::vector<Part> parts_;
 };
+
+// One readable line that tells data sets apart: the name, type and a checksum of each array, the
+// settings of images, and the rows held out. The names and dates of files play no part. It covers
+// every value of an array of up to 1 GiB; of a larger one, 64 MiB of evenly spaced rows.
+std::string Fingerprint(const Dataset& data);
 
 // The two halves of a folder laid out as MNIST's.
 enum class DataSplit : uint8_t { kTrain, kTest };

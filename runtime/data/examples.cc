@@ -1,70 +1,79 @@
 #include "graphrun/runtime/data/examples.h"
 
 #include <algorithm>
+#include <cstring>
+#include <numeric>
 
 #include "graphrun/graph/messages.h"
 
 namespace gr {
 namespace {
 
-bool HasRows(const Shape& input) { return !input.empty() && input[0] == kBatch; }
-
-std::string Describe(const std::string& name, const Dataset::Array& array) {
-  return fmt::format("'{}'{}{}", name, array.file.empty() ? "" : " in ", array.file);
-}
-
-template <typename Map>
-std::vector<std::string> KeysOf(const Map& map) {
-  std::vector<std::string> keys;
-  keys.reserve(map.size());
-  for (const auto& entry : map) keys.push_back(entry.first);
-  return keys;
-}
-
-[[noreturn]] void RefuseMissing(const Dataset& data, const std::string& input,
-                                const TensorType& type) {
-  std::vector<std::string> present;
-  for (const auto& [name, array] : data.arrays()) present.push_back(Describe(name, array));
-  Fail("no data for the input '{}', of type {}{}{}", input, ToString(type),
-       present.empty() ? "" : "; there is only ", Join(present));
-}
-
-// Whether both shapes hold the same elements in an order that cannot be mistaken: they differ in
-// axes of size 1 only, or one of them is flat. Channels first and channels last do not qualify.
-bool SameLayout(Shape a, Shape b) {
-  if (!b.is_static() || a.elements() != b.elements()) return false;
-  std::erase(a, 1);
-  std::erase(b, 1);
-  return a == b || a.rank() == 1 || b.rank() == 1;
-}
-
-Tensor FitShape(const Tensor& values, const Shape& input) {
-  const Shape& given = values.shape();
-  if (Compatible(given, input)) return values;
-  if (!HasRows(input) && SameLayout(given, input)) return values.Reshaped(input);
-  if (HasRows(input) && !given.empty()) {
-    const auto row = [](const Shape& all) { return Shape(Ints(all.begin() + 1, all.end())); };
-    Shape wanted = input;
-    wanted[0] = given[0];
-    if (SameLayout(row(given), row(input))) return values.Reshaped(wanted);
+template <typename From, typename To>
+void CopyRows(const From* from, std::span<const int64_t> rows, int64_t row_elements, To* to) {
+  // Shuffled rows defeat the processor's own prefetching.
+  constexpr size_t kRowsAhead = 4;
+  constexpr size_t kCacheLine = 64;
+  const size_t bytes_ahead = std::min(row_elements * sizeof(From), 16 * kCacheLine);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const From* later = from + rows[std::min(i + kRowsAhead, rows.size() - 1)] * row_elements;
+    for (size_t at = 0; at < bytes_ahead; at += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const char*>(later) + at);
+    }
+    to = std::copy_n(from + rows[i] * row_elements, row_elements, to);
   }
-  Fail("it has the shape {}, but the input expects {}", ToString(given), ToString(input));
 }
 
-Tensor Fit(const std::string& name, const Dataset::Array& array, const TensorType& input) {
+void GatherFromMemory(const Tensor& from, std::span<const int64_t> rows, Tensor& to) {
+  VisitDType(to.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    const auto copy = [&](const auto* all) {
+      CopyRows(all, rows, RowElements(from.shape()), to.data<T>());
+    };
+    if (from.dtype() == kUInt8) return copy(from.data<uint8_t>());
+    copy(from.data<T>());
+  });
+}
+
+// `stored` holds `rows` of its array.
+void Convert(const Tensor& stored, std::span<const int64_t> rows, Tensor& to) {
   try {
-    Tensor values = FitShape(array.values, input.shape);
-    const bool stays_bytes =
-        HasRows(input.shape) && values.dtype() == kUInt8 && input.dtype != kBool;
-    return stays_bytes ? values : values.ConvertedTo(input.dtype);
-  } catch (const Error&) {
-    RethrowAt("array " + Describe(name, array), std::current_exception());
+    std::memcpy(to.raw(), stored.ConvertedTo(to.dtype()).raw(), to.bytes());
+  } catch (const InputError&) {
+    for (int64_t index = 0; index < std::ssize(rows); ++index) {
+      try {
+        stored.Rows(index, 1).ConvertedTo(to.dtype());
+      } catch (const InputError&) {
+        RethrowAt(fmt::format("row {}", rows[index]), std::current_exception());
+      }
+    }
+    throw;
   }
 }
 
 }  // namespace
 
+void Examples::Column::Gather(std::span<const int64_t> rows, const ReadContext& context,
+                              Tensor& to) const {
+  if (to.elements() == 0) return;
+  if (!source) return GatherFromMemory(values, rows, to);
+  try {
+    const DType dtype = source->type().dtype;
+    if (dtype == to.dtype()) return source->Read(rows, context, to);
+    Tensor stored(dtype, to.shape());
+    source->Read(rows, context, stored);
+    Convert(stored, rows, to);
+  } catch (const Error&) {
+    RethrowAt(place, std::current_exception());
+  }
+}
+
 Feeds Examples::Slice(int64_t first, int64_t count) const {
+  if (chosen || std::ranges::any_of(columns, [](const Column& one) { return !!one.source; })) {
+    std::vector<int64_t> examples(count);
+    std::iota(examples.begin(), examples.end(), first);
+    return Gather(examples);
+  }
   Feeds feeds = whole;
   for (const Column& column : columns) {
     feeds.emplace_back(column.input, column.values.Rows(first, count));
@@ -72,43 +81,21 @@ Feeds Examples::Slice(int64_t first, int64_t count) const {
   return feeds;
 }
 
-int64_t Examples::CountBatches(int64_t batch) const {
-  return columns.empty() ? 1 : rows / batch + (rows % batch != 0 ? 1 : 0);
+Feeds Examples::Gather(std::span<const int64_t> examples, const ReadContext& context) const {
+  std::vector<int64_t> wanted;
+  wanted.reserve(examples.size());
+  for (const int64_t example : examples) wanted.push_back(RowOf(example));
+  Feeds feeds = whole;
+  for (const Column& column : columns) {
+    Tensor values(column.input_dtype, WithRows(column.values.shape(), std::ssize(wanted)));
+    column.Gather(wanted, context, values);
+    feeds.emplace_back(column.input, std::move(values));
+  }
+  return feeds;
 }
 
-Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType>& inputs,
-                     const std::vector<std::string>& needed) {
-  for (const auto& [name, array] : data.arrays()) {
-    if (inputs.contains(name) || array.may_be_unused) continue;
-    const std::string nearest = Suggestion(name, KeysOf(inputs));
-    Fail("array {}: the graph has no such input{}", Describe(name, array),
-         nearest.empty() && !inputs.empty() ? "; it has " + Join(KeysOf(inputs)) : nearest);
-  }
-  for (const std::string& name : needed) {
-    if (!data.arrays().contains(name)) RefuseMissing(data, name, inputs.at(name));
-  }
-
-  Examples examples;
-  std::string first_column;
-  for (const auto& [name, array] : data.arrays()) {
-    const auto input = inputs.find(name);
-    if (input == inputs.end()) continue;
-    Tensor values = Fit(name, array, input->second);
-    if (!HasRows(input->second.shape)) {
-      examples.whole.emplace_back(name, std::move(values));
-      continue;
-    }
-    const int64_t rows = values.shape()[0];
-    if (examples.columns.empty()) {
-      examples.rows = rows;
-      first_column = Describe(name, array);
-    } else if (rows != examples.rows) {
-      Fail("expected the same number of rows in every array, but {} has {} and {} has {}",
-           first_column, examples.rows, Describe(name, array), rows);
-    }
-    examples.columns.push_back({name, std::move(values), input->second.dtype});
-  }
-  return examples;
+int64_t Examples::CountBatches(int64_t batch) const {
+  return columns.empty() ? 1 : rows / batch + (rows % batch != 0 ? 1 : 0);
 }
 
 }  // namespace gr

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/data/row_source.h"
 #include "graphrun/runtime/session.h"
 
 namespace gr {
@@ -16,22 +16,36 @@ struct Examples {
     // Of the input's type, or else uint8: bytes are widened only batch by batch.
     Tensor values;
     DType input_dtype = kFloat32;
+    // If set, it has the rows, and `values` has only their shape.
+    std::shared_ptr<const RowSource> source;
+    // Names the array in messages.
+    std::string place;
+
+    // Fills `to`, of the input's type, with these rows of the array.
+    void Gather(std::span<const int64_t> rows, const ReadContext& context, Tensor& to) const;
   };
 
-  // For the inputs that start with kBatch. All have `rows` rows.
+  // For the inputs that start with kBatch.
   std::vector<Column> columns;
   int64_t rows = 0;
+  // The columns' row for each example, if some are held out.
+  std::shared_ptr<const std::vector<int64_t>> chosen;
   // For the other inputs.
   Feeds whole;
+  // Just the arrays that have an input: what a run's Fingerprint() should cover.
+  Dataset used;
 
-  // Views of consecutive rows.
+  int64_t RowOf(int64_t example) const { return chosen ? (*chosen)[example] : example; }
+  // Consecutive examples, as evaluation sees them: views, where they lie in memory in that order.
   Feeds Slice(int64_t first, int64_t count) const;
+  // Copies of any examples.
+  Feeds Gather(std::span<const int64_t> examples, const ReadContext& context = {}) const;
   // In one pass over the rows; without columns, 1.
   int64_t CountBatches(int64_t batch) const;
 };
 
-// Checks names, row counts, shapes and values, with errors that name the file. Each of the inputs
-// in `needed` must have an array.
+// Checks names, row counts, shapes and the values that are in memory, with errors that name the
+// file. Each of the inputs in `needed` must have an array.
 Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType>& inputs,
                      const std::vector<std::string>& needed);
 

@@ -1,8 +1,8 @@
 #include "graphrun/runtime/data/prefetcher.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/shuffle.h"
 
 namespace gr {
@@ -10,51 +10,30 @@ namespace {
 
 constexpr int64_t kChunkBytes = 2 << 20;
 constexpr int64_t kMostBatchesPerChunk = 64;
-constexpr size_t kCacheLine = 64;
-
-int64_t RowElements(const Tensor& array) { return array.shape().elements(1, array.shape().rank()); }
-
-template <typename From, typename To>
-void CopyRows(const From* from, std::span<const int64_t> rows, int64_t row_elements, To* to) {
-  // Shuffled rows defeat the processor's own prefetching.
-  constexpr size_t kRowsAhead = 4;
-  const size_t bytes_ahead = std::min(row_elements * sizeof(From), 16 * kCacheLine);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const From* later = from + rows[std::min(i + kRowsAhead, rows.size() - 1)] * row_elements;
-    for (size_t at = 0; at < bytes_ahead; at += kCacheLine) {
-      __builtin_prefetch(reinterpret_cast<const char*>(later) + at);
-    }
-    to = std::copy_n(from + rows[i] * row_elements, row_elements, to);
-  }
-}
-
-void Gather(const Tensor& from, std::span<const int64_t> rows, Tensor& to) {
-  VisitDType(to.dtype(), [&](auto zero) {
-    using T = decltype(zero);
-    const auto copy = [&](const auto* all) {
-      CopyRows(all, rows, RowElements(from), to.data<T>());
-    };
-    if (from.dtype() == kUInt8) return copy(from.data<uint8_t>());
-    copy(from.data<T>());
-  });
-}
 
 }  // namespace
 
 Prefetcher::Prefetcher(Examples examples, const BatchOrder& order, Session* session)
     : examples_(std::move(examples)), position_(order) {
   if (examples_.columns.empty()) return;
+  if (session != nullptr) threads_ = std::max(session->options().threads, 1);
   position_.batch = std::min(order.batch, examples_.rows);
+  for (const int64_t rows : {position_.batch, (examples_.rows - 1) % position_.batch + 1}) {
+    own_parts_[rows] = order.own_parts ? order.own_parts(rows) : std::vector<Range>{{0, rows}};
+    int64_t own_rows = 0;
+    for (const Range& part : own_parts_[rows]) own_rows += part.count;
+    most_own_rows_ = std::max(most_own_rows_, own_rows);
+  }
+
   int64_t batch_bytes = 1;
   for (const Examples::Column& column : examples_.columns) {
-    batch_bytes += position_.batch * RowElements(column.values) * SizeOf(column.input_dtype);
+    batch_bytes += most_own_rows_ * RowElements(column.values.shape()) * SizeOf(column.input_dtype);
   }
   batches_per_chunk_ = std::clamp<int64_t>(kChunkBytes / batch_bytes, 1, kMostBatchesPerChunk);
   for (Chunk& chunk : chunks_) {
     for (const Examples::Column& column : examples_.columns) {
-      Shape shape = column.values.shape();
-      shape[0] = batches_per_chunk_ * position_.batch;
-      const TensorType type = {column.input_dtype, shape};
+      const TensorType type = {
+          column.input_dtype, WithRows(column.values.shape(), batches_per_chunk_ * most_own_rows_)};
       chunk.storage.push_back(session != nullptr ? session->PinnedTensor(type) : Tensor(type));
     }
     chunk.batches.resize(batches_per_chunk_);
@@ -74,67 +53,80 @@ Prefetcher::~Prefetcher() {
 const Feeds& Prefetcher::Next() {
   if (examples_.columns.empty()) return examples_.whole;
   const int64_t chunk = batches_read_ / batches_per_chunk_;
-  const int64_t batch = batches_read_ % batches_per_chunk_;
-  if (batch == 0) {
+  const int64_t index = batches_read_ % batches_per_chunk_;
+  if (index == 0) {
     std::unique_lock lock(mutex_);
     chunk_being_read_ = chunk;
     changed_.notify_all();
-    changed_.wait(lock, [&] { return chunks_filled_ > chunk || failure_; });
-    if (failure_) std::rethrow_exception(failure_);
+    changed_.wait(lock, [&] { return chunks_filled_ > chunk; });
   }
+  const Batch& batch = chunks_[chunk % kChunks].batches[index];
+  if (batch.failure) std::rethrow_exception(batch.failure);
   ++batches_read_;
-  return chunks_[chunk % kChunks].batches[batch];
+  global_rows_ = batch.global_rows;
+  return batch.feeds;
 }
 
 void Prefetcher::FillChunks() {
-  try {
-    for (int64_t chunk = 0;; ++chunk) {
-      {
-        std::unique_lock lock(mutex_);
-        chunks_filled_ = chunk;
-        changed_.notify_all();
-        changed_.wait(lock, [&] { return chunk <= chunk_being_read_ + 1 || stopping_; });
-        if (stopping_) return;
-      }
-      Fill(chunks_[chunk % kChunks]);
-    }
-  } catch (...) {
-    const std::lock_guard lock(mutex_);
-    failure_ = std::current_exception();
+  for (int64_t chunk = 0;; ++chunk) {
+    const bool more = Fill(chunks_[chunk % kChunks]);
+    std::unique_lock lock(mutex_);
+    chunks_filled_ = chunk + 1;
     changed_.notify_all();
+    if (!more) return;
+    changed_.wait(lock, [&] { return chunk <= chunk_being_read_ || stopping_; });
+    if (stopping_) return;
   }
 }
 
-void Prefetcher::Fill(Chunk& chunk) {
-  int64_t first = 0;
-  for (Feeds& feeds : chunk.batches) {
-    const std::span<const int64_t> rows = NextRows();
-    feeds = examples_.whole;
-    for (size_t k = 0; k < examples_.columns.size(); ++k) {
-      Tensor batch = chunk.storage[k].Rows(first, std::ssize(rows));
-      Gather(examples_.columns[k].values, rows, batch);
-      feeds.emplace_back(examples_.columns[k].input, std::move(batch));
+bool Prefetcher::Fill(Chunk& chunk) {
+  for (int64_t index = 0; index < batches_per_chunk_; ++index) {
+    try {
+      FillBatch(chunk, index);
+    } catch (...) {
+      chunk.batches[index].failure = std::current_exception();
+      return false;
     }
-    first += position_.batch;
+    const std::lock_guard lock(mutex_);
+    if (stopping_) return false;
+  }
+  return true;
+}
+
+void Prefetcher::FillBatch(Chunk& chunk, int64_t index) {
+  const Range place = Advance();
+  own_rows_.clear();
+  for (const Range& part : own_parts_.at(place.count)) {
+    for (int64_t row = 0; row < part.count; ++row) {
+      const int64_t at = place.first + part.first + row;
+      own_rows_.push_back(examples_.RowOf(position_.shuffle ? epoch_order_[at] : at));
+    }
+  }
+  const ReadContext context = {!position_.evaluation, position_.seed, position_.epoch, threads_};
+  Batch& batch = chunk.batches[index];
+  batch.global_rows = place.count;
+  batch.feeds = examples_.whole;
+  for (size_t k = 0; k < examples_.columns.size(); ++k) {
+    Tensor values = chunk.storage[k].Rows(index * most_own_rows_, std::ssize(own_rows_));
+    examples_.columns[k].Gather(own_rows_, context, values);
+    batch.feeds.emplace_back(examples_.columns[k].input, std::move(values));
   }
 }
 
-std::span<const int64_t> Prefetcher::NextRows() {
+Range Prefetcher::Advance() {
   const int64_t rows = examples_.rows;
   const int64_t fewest = position_.whole_batches_only ? position_.batch : 1;
   if (rows - position_.batch_in_epoch * position_.batch < fewest) {
+    if (position_.evaluation) Fail<RunError>("an evaluation has no batch after its last");
     ++position_.epoch;
     position_.batch_in_epoch = 0;
-    epoch_rows_.clear();
+    epoch_order_ = {};
   }
-  if (epoch_rows_.empty() && position_.shuffle) {
-    epoch_rows_ = ShuffledRows(rows, position_.seed, position_.epoch);
-  } else if (epoch_rows_.empty()) {
-    epoch_rows_.resize(rows);
-    std::iota(epoch_rows_.begin(), epoch_rows_.end(), 0);
+  if (epoch_order_.empty() && position_.shuffle) {
+    epoch_order_ = ShuffledRows(rows, position_.seed, position_.epoch);
   }
   const int64_t first = position_.batch_in_epoch++ * position_.batch;
-  return std::span(epoch_rows_).subspan(first, std::min(position_.batch, rows - first));
+  return {first, std::min(position_.batch, rows - first)};
 }
 
 }  // namespace gr

@@ -4,6 +4,7 @@
 #include <array>
 #include <condition_variable>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -21,6 +22,11 @@ struct BatchOrder {
   int64_t batch_in_epoch = 0;
   // Leaves out an epoch's last batch if it is short, unless it is the only one.
   bool whole_batches_only = false;
+  // One epoch only, with images that are not changed at random.
+  bool evaluation = false;
+  // If set, it says which parts of a batch of that many rows are wanted. The feeds then hold just
+  // those, one after the other, and no others are read. Only the constructor calls it.
+  std::function<std::vector<Range>(int64_t rows)> own_parts;
 };
 
 // Waking a thread costs as much as a small step, so batches change hands many at a time, in chunks.
@@ -34,38 +40,54 @@ class Prefetcher {
   ~Prefetcher();
 
   // Goes on from epoch to epoch without end. A batch stays valid until the second call after.
+  // A row that cannot be read is an error of the call that would return it.
   const Feeds& Next();
+  // The rows of the batch that Next() last returned, those of other parts included.
+  int64_t global_rows() const { return global_rows_; }
 
  private:
+  struct Batch {
+    Feeds feeds;
+    int64_t global_rows = 0;
+    std::exception_ptr failure;
+  };
   struct Chunk {
     // One per column.
     std::vector<Tensor> storage;
-    std::vector<Feeds> batches;
+    std::vector<Batch> batches;
   };
   // One being read, the one before it, which a running step may still use, and one being filled.
   static constexpr int kChunks = 3;
 
   void FillChunks();
-  void Fill(Chunk& chunk);
-  std::span<const int64_t> NextRows();
+  // Returns whether later batches can follow.
+  bool Fill(Chunk& chunk);
+  void FillBatch(Chunk& chunk, int64_t index);
+  // The place in the epoch of the next batch.
+  Range Advance();
 
   const Examples examples_;
   std::array<Chunk, kChunks> chunks_;
   int64_t batches_per_chunk_ = 1;
+  // By the rows of the batch: a whole one, or an epoch's last.
+  std::map<int64_t, std::vector<Range>> own_parts_;
+  int64_t most_own_rows_ = 0;
+  int threads_ = 1;
 
   // The reader's own.
   int64_t batches_read_ = 0;
+  int64_t global_rows_ = 0;
 
   // The filling thread's own.
   BatchOrder position_;
-  std::vector<int64_t> epoch_rows_;
+  std::vector<int64_t> epoch_order_;
+  std::vector<int64_t> own_rows_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   int64_t chunks_filled_ = 0;
   int64_t chunk_being_read_ = 0;
   bool stopping_ = false;
-  std::exception_ptr failure_;
 
   std::thread thread_;
 };
