@@ -14,6 +14,7 @@ endif()
 
 if(GRAPHRUN_EXAMPLES)
   file(GLOB examples CONFIGURE_DEPENDS examples/*.cc)
+  list(FILTER examples EXCLUDE REGEX "/mpi_[^/]*$")  # See mpi.cmake.
   foreach(source ${examples})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})

@@ -16,7 +16,7 @@ function(graphrun_add_schema schema)
   set(generated_sources ${generated_sources} ${output}.cc PARENT_SCOPE)
 endfunction()
 
-file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto)
+file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto runtime/observe/*.proto)
 foreach(schema ${schemas})
   graphrun_add_schema(${schema})
 endforeach()

@@ -68,13 +68,17 @@ Flag Flags::List(const std::string& usage, std::vector<std::string>& field,
                    usage);
 }
 
+Flag Flags::Action(const std::string& flag, const std::string& help,
+                   const std::function<void()>& act) {
+  return Flag(command_->add_flag_callback(flag, act, help));
+}
+
 Flag Flags::Switch(const std::string& flag, bool& field, const std::string& help) {
   return Flag(command_->add_flag(flag, field, help));
 }
 
 Flag Flags::SwitchOff(const std::string& flag, bool& field, const std::string& help) {
-  const auto clear = [&field] { field = false; };
-  return Flag(command_->add_flag_callback(flag, clear, help));
+  return Action(flag, help, [&field] { field = false; });
 }
 
 void Flags::Argument(const std::string& name, std::string& field, const std::string& help) {

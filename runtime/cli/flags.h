@@ -68,6 +68,7 @@ class Flags {
   Flag Text(const std::string& usage, std::string& field, const std::string& help);
   // Takes one value each time it is given.
   Flag List(const std::string& usage, std::vector<std::string>& field, const std::string& help);
+  Flag Action(const std::string& flag, const std::string& help, const std::function<void()>& act);
   Flag Switch(const std::string& flag, bool& field, const std::string& help);
   Flag SwitchOff(const std::string& flag, bool& field, const std::string& help);
   void Argument(const std::string& name, std::string& field, const std::string& help);

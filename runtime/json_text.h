@@ -1,0 +1,11 @@
+// For JSON that is written by hand. Not part of the public API.
+#pragma once
+
+#include <string>
+
+namespace gr {
+
+// In quotes, and escaped. Bytes that are no UTF-8 become the replacement character.
+std::string JsonString(const std::string& text);
+
+}  // namespace gr
