@@ -9,6 +9,6 @@ void DeclareConvert(Flags& flags, Options& options) {
   flags.Argument("OUT", options.out, "The file to write; its ending picks the form");
 }
 
-void ConvertCommand(const Options& options) { Save(LoadModel(options), options.out); }
+void ConvertCommand(const Options& options) { Save(LoadModel(options).graph, options.out); }
 
 }  // namespace gr::cli

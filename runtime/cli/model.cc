@@ -6,6 +6,8 @@
 #include "graphrun/runtime/cli/flags.h"
 #include "graphrun/runtime/cli/options.h"
 #include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/cli/setup.h"
+#include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr::cli {
 
@@ -13,15 +15,23 @@ void AddGraph(Flags& flags, Options& options) {
   flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not");
 }
 
-Graph LoadModel(const Options& options) { return Load(options.file); }
+void AddLoss(Flags&, Options&) {}
+void AddTraining(Flags&, Options&) {}
 
-Graph LoadTrainable(const Options& options) {
-  Graph graph = LoadModel(options);
-  if (graph.def().updates.empty()) {
+Model LoadModel(const Options& options, const TensorMap&) { return {Load(options.file)}; }
+
+void SaveModel(const Model&, const TensorMap& weights, const std::string& path) {
+  WriteSafetensors(weights, path);
+}
+
+Model LoadTrainable(const Options& options) {
+  CheckOutput(options.save, {".safetensors"});
+  Model model = LoadModel(options);
+  if (model.graph.def().updates.empty()) {
     Fail("{}: the graph cannot be trained: it has no optimizer, nor any other update",
          options.file);
   }
-  return graph;
+  return model;
 }
 
 void WarnOfInitialWeights(const Options& options, const Graph& graph) {
