@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "graphrun/graph/builder.h"
 #include "graphrun/ops/nn/initializers.h"
 
 namespace gr::nn {
