@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graphrun/graph/kernel.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
 
@@ -36,6 +37,25 @@ std::optional<Tensor> Evaluate(const OpContext& context, const Evaluator& evalua
   } catch (const Error&) {
     RethrowAt(Describe(context.node()), std::current_exception());
   }
+}
+
+// Whether the node's shape follows from the values of its inputs, which are then integer scalars.
+bool TakesSizes(const GraphDef& graph, const Node& node) {
+  const auto is_size = [&](ValueId input) { return graph.type(input) == TensorType{kInt64, {}}; };
+  return node.types.size() == 1 && !node.types[0].shape.is_static() &&
+         std::ranges::all_of(node.inputs, is_size);
+}
+
+// For each node of a sorted graph: whether some shape follows from its value.
+std::vector<bool> SizeArithmetic(const GraphDef& graph) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (size_t n = needed.size(); n-- > 0;) {
+    const Node& node = graph.nodes[n];
+    if (!needed[n] && !TakesSizes(graph, node)) continue;
+    const int read = std::min(static_cast<int>(node.inputs.size()), node.op->shape_only_from);
+    for (int i = 0; i < read; ++i) needed[node.inputs[i].node] = true;
+  }
+  return needed;
 }
 
 // The node stays, as an Identity or a Constant, for those that name it as a control dependency.
@@ -86,6 +106,10 @@ bool SameWork(const Node& a, const Node& b) {
 }  // namespace
 
 void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
+  const Evaluator on_cpu = [](const OpContext& context, std::vector<Tensor>& inputs) {
+    return RunKernel(CpuKernels(), context, inputs);
+  };
+  const std::vector<bool> settles_shapes = SizeArithmetic(graph);
   std::map<ValueId, ValueId> replacements;
   for (int n = 0; n < std::ssize(graph.nodes); ++n) {
     Node& node = graph.nodes[n];
@@ -102,7 +126,7 @@ void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
       continue;
     }
     std::optional<Tensor> value = node.op->folds ? node.op->folds(context) : std::nullopt;
-    if (!value) value = Evaluate(context, evaluate);
+    if (!value) value = Evaluate(context, !evaluate && settles_shapes[n] ? on_cpu : evaluate);
     if (value) BecomeConstant(graph, node, *value);
   }
   ReplaceUses(graph, replacements);

@@ -31,20 +31,38 @@ Types InferGradient(const OpContext& context) {
   return {context.input(context.input_count() - 1)};
 }
 
+// Adds Conv, ConvGradInput or ConvGradKernel, grouped if the node in `context` is.
+Value AddRelative(const GradientContext& context, const std::string& op,
+                  const std::vector<Value>& inputs) {
+  const bool grouped = context.attrs.Find("groups") != nullptr;
+  return inputs[0].graph().Add(grouped ? "Grouped" + op : op, inputs, context.attrs);
+}
+
 std::vector<Value> ConvGradient(const GradientContext& context) {
   const Value& x = context.input(0);
   const Value& kernel = context.input(1);
   const Value& g = context.gradient();
-  Graph graph = x.graph();
   std::vector<Value> gradients(2);
-  if (context.wanted[0]) gradients[0] = graph.Add("ConvGradInput", {g, kernel, x}, context.attrs);
-  if (context.wanted[1]) gradients[1] = graph.Add("ConvGradKernel", {g, x, kernel}, context.attrs);
+  if (context.wanted[0]) gradients[0] = AddRelative(context, "ConvGradInput", {g, kernel, x});
+  if (context.wanted[1]) gradients[1] = AddRelative(context, "ConvGradKernel", {g, x, kernel});
+  return gradients;
+}
+
+// ConvGradInput is also the transposed convolution.
+std::vector<Value> TransposeGradient(const GradientContext& context) {
+  const Value& x = context.input(0);
+  const Value& kernel = context.input(1);
+  const Value& g = context.gradient();
+  std::vector<Value> gradients(2);
+  if (context.wanted[0]) gradients[0] = AddRelative(context, "Conv", {g, kernel});
+  if (context.wanted[1]) gradients[1] = AddRelative(context, "ConvGradKernel", {x, g, kernel});
   return gradients;
 }
 
 double ConvFlops(const OpContext& context) {
   const WindowGeometry geometry = ConvGeometryOf(context);
-  return 2 * WindowVisits(geometry) * static_cast<double>(geometry.in_channels);
+  const int64_t group = geometry.in_channels / GroupsOf(context);
+  return 2 * WindowVisits(geometry) * static_cast<double>(group);
 }
 
 // Completes the attributes and the cost.
@@ -67,14 +85,40 @@ OpDef GradientOp(std::string name, std::string summary, bool pooled) {
                 pooled);
 }
 
+OpDef ForwardOp() {
+  return ConvOp({.name = "Conv",
+                 .summary = "(x, kernel) -> the convolution of images",
+                 .min_inputs = 2,
+                 .infer = [](const OpContext& context) { return Types{ForwardType(context)}; },
+                 .gradient = ConvGradient});
+}
+
+OpDef GradInputOp() {
+  OpDef op =
+      GradientOp("ConvGradInput", "(gradient, kernel, like) -> Conv's gradient for x", false);
+  op.gradient = TransposeGradient;
+  return op;
+}
+
+OpDef GradKernelOp() {
+  return GradientOp("ConvGradKernel", "(gradient, x, like) -> Conv's gradient for the kernel",
+                    false);
+}
+
+OpDef Grouped(OpDef op) {
+  op.name = "Grouped" + op.name;
+  op.summary += ", by groups of channels";
+  op.attrs.push_back({"groups", int64_t{1}, kRequired});
+  return op;
+}
+
 const OpFamily kFamily({
-    ConvOp({.name = "Conv",
-            .summary = "(x, kernel) -> the convolution of images",
-            .min_inputs = 2,
-            .infer = [](const OpContext& context) { return Types{ForwardType(context)}; },
-            .gradient = ConvGradient}),
-    GradientOp("ConvGradInput", "(gradient, kernel, like) -> Conv's gradient for x", false),
-    GradientOp("ConvGradKernel", "(gradient, x, like) -> Conv's gradient for the kernel", false),
+    ForwardOp(),
+    GradInputOp(),
+    GradKernelOp(),
+    Grouped(ForwardOp()),
+    Grouped(GradInputOp()),
+    Grouped(GradKernelOp()),
     ConvOp({.name = "FusedConv",
             .summary = "(x, kernel, bias) -> activation(Conv + bias); made by fusion",
             .min_inputs = 3,
@@ -98,11 +142,8 @@ const OpFamily kFamily({
 
 }  // namespace
 
-Value Conv(const Value& x, const Value& kernel, const ConvOptions& options) {
-  Attrs attrs = {{"strides", ForBothAxes(options.strides)},
-                 {"dilations", ForBothAxes(options.dilations)}};
-  SetPadding(attrs, options.padding);
-  return x.graph().Add("Conv", {x, kernel}, std::move(attrs));
+int64_t GroupsOf(const OpContext& context) {
+  return context.attrs().Find("groups") != nullptr ? context.attrs().GetInt("groups") : 1;
 }
 
 WindowGeometry ConvGeometryOf(const OpContext& context) {

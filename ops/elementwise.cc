@@ -1,6 +1,7 @@
 // The builder functions. The ops themselves are in elementwise_program.cc.
 #include "graphrun/ops/elementwise.h"
 
+#include <limits>
 #include <numbers>
 
 #include "graphrun/ops/scalar.h"
@@ -84,6 +85,13 @@ Value Where(const Value& condition, const Operand& a, const Operand& b) {
   return graph.Add("Where", {condition, a.In(graph, dtype), b.In(graph, dtype)});
 }
 
+Value IsNan(const Value& x) { return NotEqual(x, x); }
+
+Value IsInf(const Value& x) {
+  ExpectFloat(x.type(), "the input of IsInf");
+  return Equal(Abs(x), std::numeric_limits<double>::infinity());
+}
+
 Value Square(const Value& x) { return x * x; }
 
 Value Clip(const Value& x, const Operand& low, const Operand& high) {
@@ -96,6 +104,12 @@ Value LeakyRelu(const Value& x, double slope) {
 }
 
 Value Gelu(const Value& x) { return x * ((Erf(x / std::numbers::sqrt2) + 1) * 0.5); }
+
+Value GeluTanh(const Value& x) {
+  // 1 + tanh(u) is 2 sigmoid(2 u), which takes fewer steps and does not cancel.
+  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x * Sigmoid(x * (Square(x) * (0.044715 * kSlope) + kSlope));
+}
 
 Value Silu(const Value& x) { return x * Sigmoid(x); }
 

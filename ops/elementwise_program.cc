@@ -257,7 +257,7 @@ const OpFamily kFamily(Definitions());
 }  // namespace
 
 std::vector<std::string> ElementwiseOps() {
-  std::vector<std::string> names = {"BroadcastLike", "FusedElementwise"};
+  std::vector<std::string> names = {"BroadcastLike", "FusedElementwise", "Rescale"};
   for (const ScalarOpInfo& info : kScalarOps) names.emplace_back(info.name);
   return names;
 }
@@ -281,6 +281,13 @@ ElementwiseProgram ProgramOf(const OpContext& context) {
     step = {*op, context.input(count - 1).dtype, context.output().dtype, {}};
     for (int i = 0; i < count; ++i) step.operands[i] = i;
     program.outputs[program.output_count++] = count;
+  } else if (context.node().Is("Rescale")) {
+    const DType dtype = context.output().dtype;
+    program.input_count = 4;
+    program.steps[program.step_count++] = {ScalarOp::kSub, dtype, dtype, {0, 1, 0}};
+    program.steps[program.step_count++] = {ScalarOp::kMul, dtype, dtype, {4, 2, 4}};
+    program.steps[program.step_count++] = {ScalarOp::kAdd, dtype, dtype, {5, 3, 5}};
+    program.outputs[program.output_count++] = 6;
   } else {
     program.input_count = context.input_count();
     ReadFusedSteps(context, program);

@@ -50,7 +50,7 @@ struct ElementwiseProgram {
   int64_t strides[kMaxInputs][kMaxRank];
 };
 
-// The ops that are programs: those of elementwise.h.
+// The ops that are programs: those of elementwise.h, and Rescale.
 std::vector<std::string> ElementwiseOps();
 // Of such a node with static shapes.
 ElementwiseProgram ProgramOf(const OpContext& context);

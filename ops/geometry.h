@@ -14,6 +14,16 @@ struct MatMulGeometry {
 };
 MatMulGeometry MatMulGeometryOf(const OpContext& context);
 
+// Of BatchMatMul: `count` products, over these leading axes of the result. Strides count elements,
+// and are 0 where an operand is broadcast.
+struct BatchMatMulGeometry {
+  MatMulGeometry each;
+  int64_t count;
+  int rank;
+  int64_t sizes[kMaxRank], a_strides[kMaxRank], b_strides[kMaxRank];
+};
+BatchMatMulGeometry BatchMatMulGeometryOf(const OpContext& context);
+
 // Of a fused op; kIdentity for a node without that attribute.
 ScalarOp ActivationOf(const OpContext& context);
 
@@ -29,10 +39,12 @@ struct WindowGeometry {
 };
 // Of any op of conv.h.
 WindowGeometry ConvGeometryOf(const OpContext& context);
+// 1 for a convolution that is not grouped. The geometry counts the channels of all groups.
+int64_t GroupsOf(const OpContext& context);
 // Of any op of pool.h, or of the pool in the ConvPool ops.
 WindowGeometry PoolGeometryOf(const OpContext& context);
 
-// Of ReduceSum, ReduceMax, ReduceMin and SumLike: the input's shape without its sizes of 1, and
+// Of the Reduce ops and SumLike: the input's shape without its sizes of 1, and
 // with neighbours of one kind merged, so that kept and reduced axes alternate. The rank may be 0.
 struct ReduceGeometry {
   int rank;
@@ -53,6 +65,16 @@ struct SliceGeometry {
   int64_t start, step, count;
 };
 SliceGeometry SliceGeometryOf(const OpContext& context);
+
+// Of the ops of gather.h: what is gathered is [source.outer, count, source.inner]. The indices are
+// shaped so too if they pick `elements`, and are else [count].
+struct GatherGeometry {
+  AxisGeometry source;
+  int64_t count;
+  DType index_type;
+  bool elements, from_end;
+};
+GatherGeometry GatherGeometryOf(const OpContext& context);
 
 // Of Transpose: the result's sizes, and the input's stride in elements along each. Axes that stay
 // neighbours are merged, and sizes of 1 dropped. The rank is at least 1.

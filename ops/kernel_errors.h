@@ -7,6 +7,7 @@
 namespace gr {
 
 [[noreturn]] void FailLabel(int64_t label, int64_t classes);
+[[noreturn]] void FailIndex(int64_t index, int64_t size);
 [[noreturn]] void FailWeight(double weight);
 // `message` is the node's attribute.
 [[noreturn]] void FailNumerics(const std::string& message);

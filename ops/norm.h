@@ -4,7 +4,7 @@
 //   LayerNorm{epsilon: float}(x, scale, bias) -> (y, mean, factor)
 //       For each row, factor = 1 / sqrt(variance + epsilon), with the biased variance, and
 //       y = (x - mean) * factor * scale + bias. scale and bias are [channels]. mean and factor are
-//       [rows..., 1], and no gradient may flow through them.
+//       [rows..., 1].
 //   LayerNormGrad(gradient, x, scale, mean, factor)
 //       LayerNorm's gradient for x.
 //   LayerNormGradScale(gradient, x, mean, factor)

@@ -60,20 +60,7 @@ const OpFamily kFamily({
             .shape_only_from = 1}),
 });
 
-Value Pool(std::string_view op, const Value& x, const PoolOptions& options) {
-  const Ints& strides = options.strides.empty() ? options.window : options.strides;
-  Attrs attrs = {{"window", ForBothAxes(options.window)}, {"strides", ForBothAxes(strides)}};
-  SetPadding(attrs, options.padding);
-  return x.graph().Add(op, {x}, std::move(attrs));
-}
-
 }  // namespace
-
-Value MaxPool(const Value& x, const PoolOptions& options) { return Pool("MaxPool", x, options); }
-
-Value AveragePool(const Value& x, const PoolOptions& options) {
-  return Pool("AveragePool", x, options);
-}
 
 WindowGeometry PoolGeometryOf(const OpContext& context) {
   if (context.attrs().Find("window") != nullptr) {

@@ -52,6 +52,18 @@ std::vector<Value> ExtremeGradient(const GradientContext& context) {
   return {wins * (WithReducedAxes(context.gradient(), context.attrs) / winners)};
 }
 
+// The product of the others, without dividing by 0.
+std::vector<Value> ProductGradient(const GradientContext& context) {
+  const Value& x = context.input(0);
+  const Ints& axes = context.attrs.GetInts("axes");
+  const Value is_zero = Equal(x, 0);
+  const Value factors = Where(is_zero, 1, x);
+  const Value own_zeros = Cast(is_zero, kInt64);
+  const Value others_nonzero = Equal(ReduceSum(own_zeros, axes, true), own_zeros);
+  const Value slope = Where(others_nonzero, ReduceProd(factors, axes, true) / factors, 0);
+  return {WithReducedAxes(context.gradient(), context.attrs) * slope};
+}
+
 OpDef ReduceOp(std::string name, std::string summary,
                std::vector<Value> (*gradient)(const GradientContext&)) {
   return {.name = std::move(name),
@@ -73,6 +85,20 @@ const OpFamily kFamily({
     ReduceOp("ReduceSum", "(x) -> the sum over some axes", SumGradient),
     ReduceOp("ReduceMax", "(x) -> the maximum over some axes", ExtremeGradient),
     ReduceOp("ReduceMin", "(x) -> the minimum over some axes", ExtremeGradient),
+    ReduceOp("ReduceProd", "(x) -> the product over some axes", ProductGradient),
+    {.name = "CumSum",
+     .summary = "(x) -> running sums along an axis",
+     .attrs = {{"axis", int64_t{0}, kRequired}, {"exclusive", false}, {"reverse", false}},
+     .infer = [](const OpContext& context) -> Types {
+       ExpectNumber(context.input(0), "the input");
+       context.input(0).shape.Axis(context.attrs().GetInt("axis"));
+       return {context.input(0)};
+     },
+     .gradient = [](const GradientContext& context) -> std::vector<Value> {
+       const Attrs& attrs = context.attrs;
+       return {CumSum(context.gradient(), attrs.GetInt("axis"),
+                      {attrs.GetBool("exclusive"), !attrs.GetBool("reverse")})};
+     }},
     ArgOp("ArgMax", "(x) -> the place of the first maximum along an axis"),
     ArgOp("ArgMin", "(x) -> the place of the first minimum along an axis"),
     {.name = "SumLike",
@@ -117,6 +143,16 @@ Value ReduceMax(const Value& x, const Ints& axes, bool keep_dims) {
 
 Value ReduceMin(const Value& x, const Ints& axes, bool keep_dims) {
   return Reduce("ReduceMin", x, axes, keep_dims);
+}
+
+Value ReduceProd(const Value& x, const Ints& axes, bool keep_dims) {
+  return Reduce("ReduceProd", x, axes, keep_dims);
+}
+
+Value CumSum(const Value& x, int64_t axis, const CumSumOptions& options) {
+  return x.graph().Add(
+      "CumSum", {x},
+      {{"axis", axis}, {"exclusive", options.exclusive}, {"reverse", options.reverse}});
 }
 
 Value ReduceMean(const Value& x, const Ints& axes, bool keep_dims) {

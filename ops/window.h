@@ -8,6 +8,15 @@
 
 namespace gr {
 
+// Keeps the kernels' index arithmetic, and a pool's int32 choice, from overflowing.
+inline constexpr int64_t kMaxWindowSetting = 1 << 15;
+// Throws unless there are `count` values, from `lowest` to that.
+void ExpectSettings(std::string_view name, const Ints& values, size_t count, int64_t lowest);
+// Whether this kind of padding comes with its pads.
+bool ListsPads(std::string_view kind);
+// `prefix` comes before the name of the pads.
+void ExpectPaddingKind(std::string_view kind, const Ints& pads, std::string_view prefix);
+
 // These check the attributes and shapes. A symbolic size gives a symbolic `out`.
 WindowGeometry ConvWindows(const Attrs& attrs, const TensorType& x, const TensorType& kernel);
 // The pool's attributes have names that start with `prefix`.

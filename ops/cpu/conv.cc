@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "graphrun/ops/cpu/depthwise.h"
 #include "graphrun/ops/cpu/onednn.h"
 #include "graphrun/ops/cpu/simd.h"
 #include "graphrun/ops/cpu/support.h"
@@ -13,9 +14,12 @@ namespace {
 // DnnlConv's interface, for float64.
 class PlainConv {
  public:
-  PlainConv(const WindowGeometry& geometry, ConvResult result) : g_(geometry), result_(result) {}
+  PlainConv(const WindowGeometry& geometry, ConvResult result, int64_t groups)
+      : g_(geometry), result_(result), groups_(groups) {}
 
-  size_t packed_bytes() const { return PatchElements(g_) * g_.out_channels * sizeof(double); }
+  size_t packed_bytes() const {
+    return PatchElements(g_) / groups_ * g_.out_channels * sizeof(double);
+  }
   void Repack(const double* from, double* to) const { std::memcpy(to, from, packed_bytes()); }
   size_t scratch_bytes() const { return 0; }
 
@@ -37,15 +41,17 @@ class PlainConv {
     return window * axis.stride - axis.pad_before + tap * axis.dilation;
   }
 
-  void RunWindow(int64_t row, int64_t column, double* image, double* kernel, double* y) const {
-    const int64_t outs = g_.out_channels;
+  void RunWindow(int64_t row, int64_t column, double* image, double* kernel, double* pixel) const {
+    const int64_t ins = g_.in_channels / groups_;
+    const int64_t outs = g_.out_channels / groups_;
     for (int64_t tap = 0; tap < g_.height.taps * g_.width.taps; ++tap) {
       const int64_t i = Place(g_.height, row, tap / g_.width.taps);
       const int64_t j = Place(g_.width, column, tap % g_.width.taps);
       if (i < 0 || i >= g_.height.in || j < 0 || j >= g_.width.in) continue;
       for (int64_t c = 0; c < g_.in_channels; ++c) {
         double& x = image[(i * g_.width.in + j) * g_.in_channels + c];
-        double* w = kernel + (tap * g_.in_channels + c) * outs;
+        double* w = kernel + (tap * ins + c % ins) * g_.out_channels + c / ins * outs;
+        double* y = pixel + c / ins * outs;
         if (result_ == ConvResult::kOutput) {
           for (int64_t o = 0; o < outs; ++o) y[o] += x * w[o];
         } else if (result_ == ConvResult::kInput) {
@@ -59,6 +65,7 @@ class PlainConv {
 
   WindowGeometry g_;
   ConvResult result_;
+  int64_t groups_;
 };
 
 template <typename T>
@@ -73,13 +80,13 @@ struct Pieces {
     size_t packed;  // An offset into the kernel's scratch.
   };
 
-  Pieces(const WindowGeometry& geometry, int64_t per_piece, ConvResult result)
+  Pieces(const WindowGeometry& geometry, int64_t per_piece, ConvResult result, int64_t groups)
       : g(geometry), images(std::min(per_piece, g.batch)) {
     for (const int64_t count : {images, g.batch % images}) {
       if (count == 0) continue;
       WindowGeometry part = g;
       part.batch = count;
-      const ConvOf<T> conv(part, result);
+      const ConvOf<T> conv(part, result, groups);
       parts.push_back({conv, scratch.Add(result == ConvResult::kKernel ? 0 : conv.packed_bytes())});
       packed_bytes = std::max(packed_bytes, conv.packed_bytes());
       conv_scratch_bytes = std::max(conv_scratch_bytes, conv.scratch_bytes());
@@ -113,7 +120,7 @@ T* InputAt(const KernelArgs& args, int input, int64_t element) {
 template <typename T>
 Kernel MakeForward(const OpContext& context) {
   const WindowGeometry g = ConvGeometryOf(context);
-  const Pieces<T> pieces(g, ImagesPerPiece(g), ConvResult::kOutput);
+  const Pieces<T> pieces(g, ImagesPerPiece(g), ConvResult::kOutput, GroupsOf(context));
   const bool biased = context.input_count() == 3;
   const ScalarOp activation = ActivationOf(context);
   std::optional<WindowGeometry> pool;
@@ -147,7 +154,7 @@ Kernel MakeForward(const OpContext& context) {
 template <typename T>
 Kernel MakeGradInput(const OpContext& context) {
   const WindowGeometry g = ConvGeometryOf(context);
-  const Pieces<T> pieces(g, ImagesPerPiece(g), ConvResult::kInput);
+  const Pieces<T> pieces(g, ImagesPerPiece(g), ConvResult::kInput, GroupsOf(context));
   const auto run = [=](const KernelArgs& args) {
     pieces.Pack(args, args.input<T>(1));
     ForRanges(args, g.batch, pieces.images, [&](int64_t first, int64_t count, void* scratch) {
@@ -166,7 +173,7 @@ Kernel MakeGradKernel(const OpContext& context) {
   if (g.batch == 0) return ZerosKernel(context);
   const int64_t wanted =
       std::clamp<int64_t>(g.batch * g.height.out * g.width.out / 1024, 1, kMaxParts);
-  const Pieces<T> pieces(g, CeilDiv(g.batch, wanted), ConvResult::kKernel);
+  const Pieces<T> pieces(g, CeilDiv(g.batch, wanted), ConvResult::kKernel, GroupsOf(context));
   const int64_t count = CeilDiv(g.batch, pieces.images);
   const int64_t size = context.output().shape.elements();
   ScratchLayout layout;
@@ -193,6 +200,21 @@ KernelFactory ByType(Kernel (*floats)(const OpContext&), Kernel (*doubles)(const
     return context.output().dtype == kFloat32 ? floats(context) : doubles(context);
   };
 }
+
+KernelFactory Grouped(ConvResult result, KernelFactory general) {
+  return [result, general = std::move(general)](const OpContext& context) {
+    std::optional<Kernel> depthwise = MakeDepthwise(context, result);
+    return depthwise ? std::move(*depthwise) : general(context);
+  };
+}
+
+const KernelFamily kGroupedFamily(
+    CpuKernels(),
+    {{"GroupedConv", Grouped(ConvResult::kOutput, MakeForwardConv)},
+     {"GroupedConvGradInput",
+      Grouped(ConvResult::kInput, ByType(MakeGradInput<float>, MakeGradInput<double>))},
+     {"GroupedConvGradKernel",
+      Grouped(ConvResult::kKernel, ByType(MakeGradKernel<float>, MakeGradKernel<double>))}});
 
 const KernelFamily kFamily(CpuKernels(),
                            {{"Conv", MakeForwardConv},

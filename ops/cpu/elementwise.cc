@@ -81,15 +81,25 @@ void Gather(const ElementwiseProgram& program, int input, void* from, int64_t fi
   }
 }
 
+// Whether an input is the same in every row of the result, as a bias is. If blocks are whole rows,
+// it is then the same in every block.
+bool RepeatsByRow(const ElementwiseProgram& program, int input) {
+  const int64_t* strides = program.strides[input];
+  return program.rank > 1 && program.sizes[program.rank - 1] <= kBlock &&
+         std::all_of(strides, strides + program.rank - 1, [](int64_t step) { return step == 0; });
+}
+
 class ProgramRunner {
  public:
   explicit ProgramRunner(const OpContext& context)
       : program_(ProgramOf(context)), block_(std::min(kBlock, program_.elements)) {
     for (int i = 0; i < program_.input_count; ++i) {
       const int64_t elements = context.input(i).shape.elements();
-      const Place place = elements == program_.elements ? Place::kInput
-                          : elements == 1               ? Place::kRepeated
-                                                        : Place::kGathered;
+      Place place = elements == program_.elements ? Place::kInput : Place::kGathered;
+      if (place == Place::kGathered && (elements == 1 || RepeatsByRow(program_, i))) {
+        place = Place::kRepeated;
+        block_ = block_ / elements * elements;
+      }
       values_.push_back({place, i, program_.input_types[i]});
     }
     for (int i = 0; i < program_.step_count; ++i) {
@@ -109,7 +119,8 @@ class ProgramRunner {
   size_t piece_scratch_bytes() const { return scratch_.bytes(); }
 
   void operator()(const KernelArgs& args) const {
-    ForRanges(args, program_.elements, kGrain, [&](int64_t first, int64_t count, void* scratch) {
+    const int64_t grain = kGrain / kBlock * block_;
+    ForRanges(args, program_.elements, grain, [&](int64_t first, int64_t count, void* scratch) {
       for (int64_t done = 0; done < count; done += block_) {
         RunBlock(args, first + done, std::min(block_, count - done), scratch, done == 0);
       }

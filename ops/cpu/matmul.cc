@@ -91,9 +91,9 @@ Tile TileFor(const MatMulGeometry& g) {
 template <typename T>
 class Product {
  public:
-  explicit Product(const OpContext& context)
-      : g_(MatMulGeometryOf(context)),
-        tile_(TileFor(g_)),
+  Product(const OpContext& context, const MatMulGeometry& geometry, const Tile& tile)
+      : g_(geometry),
+        tile_(tile),
         across_(CeilDiv(g_.n, tile_.columns)),
         tiles_(CeilDiv(g_.m, tile_.rows) * across_),
         panels_(std::is_same_v<T, float> && UsesPanels(g_)),
@@ -105,6 +105,8 @@ class Product {
   size_t piece_scratch_bytes() const {
     return panels_ ? WidenedBytes(g_) + ThePanelGemm().scratch_bytes(tile_.rows) : 0;
   }
+
+  int64_t tiles() const { return tiles_; }
 
   void operator()(const KernelArgs& args) const {
     args.ParallelFor(halved() ? 2 * tiles_ : tiles_,
@@ -118,9 +120,6 @@ class Product {
       if (biased_) FinishRows(args.input<T>(2), activation_, sums, rows, g_.n, g_.n);
     });
   }
-
- private:
-  bool halved() const { return tile_.depth < g_.k; }
 
   void RunTile(const KernelArgs& args, int64_t piece, void* scratch) const {
     const int64_t k = piece / tiles_ * tile_.depth;
@@ -145,6 +144,9 @@ class Product {
     FinishRows(args.input<T>(2) + column, activation_, c.data, part.m, part.n, g_.n);
   }
 
+ private:
+  bool halved() const { return tile_.depth < g_.k; }
+
   MatMulGeometry g_;
   Tile tile_;
   int64_t across_;
@@ -156,12 +158,48 @@ class Product {
 
 Kernel MakeMatMul(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) {
-    const Product<T> product(context);
+    const MatMulGeometry g = MatMulGeometryOf(context);
+    const Product<T> product(context, g, TileFor(g));
     return Kernel{product, product.scratch_bytes(), product.piece_scratch_bytes()};
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"MatMul", MakeMatMul}, {"FusedMatMul", MakeMatMul}});
+// Shares out the tiles of all the products, none of which is halved.
+template <typename T>
+Kernel MakeBatchOf(const OpContext& context) {
+  constexpr int64_t kWorkPerElement = 32;
+  const BatchMatMulGeometry g = BatchMatMulGeometryOf(context);
+  Tile tile = TileFor(g.each);
+  tile.depth = g.each.k;
+  const Product<T> product(context, g.each, tile);
+  const int64_t grain = GrainOf(tile.rows * tile.columns * tile.depth / kWorkPerElement);
+  const auto run = [=](const KernelArgs& args) {
+    const int64_t tiles = product.tiles();
+    ForRanges(args, g.count * tiles, grain, [&](int64_t first, int64_t count, void* scratch) {
+      for (int64_t item = first; item < first + count; ++item) {
+        int64_t a = 0;
+        int64_t b = 0;
+        for (int64_t axis = g.rank - 1, rest = item / tiles; axis >= 0; rest /= g.sizes[axis--]) {
+          a += rest % g.sizes[axis] * g.a_strides[axis];
+          b += rest % g.sizes[axis] * g.b_strides[axis];
+        }
+        void* const operands[] = {At(args.inputs[0], a * sizeof(T)),
+                                  At(args.inputs[1], b * sizeof(T))};
+        void* const result = args.output<T>() + item / tiles * g.each.m * g.each.n;
+        product.RunTile({operands, &result}, item % tiles, scratch);
+      }
+    });
+  };
+  return {.run = run, .piece_scratch_bytes = product.piece_scratch_bytes()};
+}
+
+Kernel MakeBatchMatMul(const OpContext& context) {
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) { return MakeBatchOf<T>(context); });
+}
+
+const KernelFamily kFamily(CpuKernels(), {{"MatMul", MakeMatMul},
+                                          {"FusedMatMul", MakeMatMul},
+                                          {"BatchMatMul", MakeBatchMatMul}});
 
 }  // namespace
 }  // namespace gr::cpu

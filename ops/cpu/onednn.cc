@@ -119,16 +119,17 @@ struct DnnlConv::Primitives {
   size_t picked_bytes = 0;
 };
 
-DnnlConv::DnnlConv(const WindowGeometry& geometry, ConvResult result) {
+DnnlConv::DnnlConv(const WindowGeometry& geometry, ConvResult result, int64_t groups) {
   const OneThread one_thread;
   const bool picks = NeedsPicking(geometry, result);
   const WindowGeometry g = picks ? AfterPicking(geometry) : geometry;
-  const Dims kernel_dims = {g.out_channels, g.in_channels, g.height.taps, g.width.taps};
+  Dims kernel_dims = {g.out_channels / groups, g.in_channels / groups, g.height.taps, g.width.taps};
+  if (groups > 1) kernel_dims.insert(kernel_dims.begin(), groups);
   Primitives p = {
       .result = result,
       .input = FloatDesc({g.batch, g.in_channels, g.height.in, g.width.in}, Tag::nhwc),
       .output = FloatDesc({g.batch, g.out_channels, g.height.out, g.width.out}, Tag::nhwc),
-      .plain = FloatDesc(kernel_dims, Tag::hwio),
+      .plain = FloatDesc(kernel_dims, groups > 1 ? Tag::hwigo : Tag::hwio),
   };
   if (picks) {
     constexpr size_t kAlignment = 256;

@@ -18,11 +18,11 @@ enum class ConvResult : uint8_t { kOutput, kInput, kKernel };
 // A float32 convolution, or one of its gradients, over a fixed number of images.
 class DnnlConv {
  public:
-  DnnlConv(const WindowGeometry& geometry, ConvResult result);
+  DnnlConv(const WindowGeometry& geometry, ConvResult result, int64_t groups);
 
   // Run() takes, or gives, the kernel in a layout of oneDNN's choice.
   size_t packed_bytes() const;
-  // From [height, width, in, out] to that layout, or back if the kernel is the result.
+  // From [height, width, in / groups, out] to that layout, or back if the kernel is the result.
   void Repack(const float* from, float* to) const;
 
   size_t scratch_bytes() const;

@@ -76,6 +76,7 @@ template <typename T>
 T ReductionOfNothing(ScalarOp op) {
   using Limits = std::numeric_limits<T>;
   if (op == ScalarOp::kAdd) return 0;
+  if (op == ScalarOp::kMul) return 1;
   if constexpr (Limits::has_infinity) {
     return op == ScalarOp::kMaximum ? -Limits::infinity() : Limits::infinity();
   }
@@ -143,10 +144,43 @@ Kernel MakeArg(const OpContext& context) {
   });
 }
 
+// `x` and `y` point at the first place to sum, and `step` leads to the next.
+template <typename T>
+void RunningSums(const T* x, T* y, int64_t count, int64_t step, bool exclusive) {
+  std::conditional_t<std::is_same_v<T, float>, double, T> sum = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto before = sum;
+    sum = scalar::Compute<decltype(sum)>(ScalarOp::kAdd, sum, x[i * step]);
+    y[i * step] = static_cast<T>(exclusive ? before : sum);
+  }
+}
+
+Kernel MakeCumSum(const OpContext& context) {
+  const Shape& shape = context.input(0).shape;
+  const AxisGeometry in = AroundAxis(shape, shape.Axis(context.attrs().GetInt("axis")));
+  const bool exclusive = context.attrs().GetBool("exclusive");
+  const bool reverse = context.attrs().GetBool("reverse");
+  return VisitDType(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{[=](const KernelArgs& args) {
+      const int64_t lines = in.outer * in.inner;
+      ForRanges(args, lines, GrainOf(in.size), [&](int64_t first, int64_t count, void*) {
+        for (int64_t i = first; i < first + count; ++i) {
+          const int64_t place = i / in.inner * in.size + (reverse ? in.size - 1 : 0);
+          const int64_t at = place * in.inner + i % in.inner;
+          RunningSums(args.input<T>(0) + at, args.output<T>() + at, in.size,
+                      reverse ? -in.inner : in.inner, exclusive);
+        }
+      });
+    }};
+  });
+}
+
 const KernelFamily kFamily(CpuKernels(), {{"ReduceSum", MakeReduce<ScalarOp::kAdd>},
                                           {"SumLike", MakeReduce<ScalarOp::kAdd>},
                                           {"ReduceMax", MakeReduce<ScalarOp::kMaximum>},
                                           {"ReduceMin", MakeReduce<ScalarOp::kMinimum>},
+                                          {"ReduceProd", MakeReduce<ScalarOp::kMul>},
+                                          {"CumSum", MakeCumSum},
                                           {"ArgMax", MakeArg},
                                           {"ArgMin", MakeArg}});
 

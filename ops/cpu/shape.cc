@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "graphrun/ops/cpu/support.h"
 #include "graphrun/ops/geometry.h"
 
@@ -14,6 +16,12 @@ Kernel MakeDimSize(const OpContext& context) {
   const Shape& shape = context.input(0).shape;
   return {[size = shape[shape.Axis(context.attrs().GetInt("axis"))]](const KernelArgs& args) {
     *args.output<int64_t>() = size;
+  }};
+}
+
+Kernel MakeIota(const OpContext& context) {
+  return {[count = context.output().shape.elements()](const KernelArgs& args) {
+    std::iota(args.output<int64_t>(), args.output<int64_t>() + count, int64_t{0});
   }};
 }
 
@@ -128,6 +136,8 @@ const KernelFamily kFamily(CpuKernels(), {{"Reshape", MakeCopy},
                                           {"SliceGrad", MakeSliceGrad},
                                           {"ZerosLike", ZerosKernel},
                                           {"Zeros", ZerosKernel},
+                                          {"SizedZeros", ZerosKernel},
+                                          {"Iota", MakeIota},
                                           {"DimSize", MakeDimSize}});
 
 }  // namespace

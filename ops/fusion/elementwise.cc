@@ -10,8 +10,8 @@ namespace gr::fusion {
 namespace {
 
 // Identity is a view, which costs nothing as it is.
-std::optional<ScalarOp> StepOf(const Node& node) {
-  return node.Is("Identity") ? std::nullopt : ScalarOpNamed(node.op->name);
+bool IsFusible(const Node& node) {
+  return node.Is("Rescale") || (!node.Is("Identity") && ScalarOpNamed(node.op->name));
 }
 
 std::span<const ValueId> OperandsOf(const Node& node) {
@@ -39,14 +39,18 @@ class Group {
     std::map<ValueId, int64_t> numbers;
     for (const ValueId input : inputs) numbers.emplace(input, numbers.size());
     Ints steps;
+    int64_t next = std::ssize(inputs);
     for (const int n : members_) {
-      const Node& node = r_.node(n);
-      const std::span<const ValueId> operands = OperandsOf(node);
-      steps.push_back(static_cast<int64_t>(StepOf(node).value_or(ScalarOp::kIdentity)));
-      steps.push_back(static_cast<int64_t>(node.types[0].dtype));
-      for (size_t i = 0; i < 3; ++i)
-        steps.push_back(numbers[operands[i < operands.size() ? i : 0]]);
-      numbers.emplace(ValueId{n, 0}, numbers.size());
+      const ElementwiseProgram own = ProgramOfNode(n);
+      // The group's number for each of the node's own values.
+      Ints values;
+      for (const ValueId operand : OperandsOf(r_.node(n))) values.push_back(numbers[operand]);
+      for (const ElementwiseStep& step : std::span(own.steps, own.step_count)) {
+        steps.insert(steps.end(), {static_cast<int64_t>(step.op), static_cast<int64_t>(step.to)});
+        for (const uint8_t operand : step.operands) steps.push_back(values[operand]);
+        values.push_back(next++);
+      }
+      numbers.emplace(ValueId{n, 0}, values.back());
     }
     Ints outputs;
     for (const int n : outputs_) outputs.push_back(numbers[{n, 0}]);
@@ -59,7 +63,10 @@ class Group {
  private:
   const Shape& ShapeOf(int n) const { return r_.node(n).types[0].shape; }
 
+  ElementwiseProgram ProgramOfNode(int n) const { return ProgramOf({r_.graph(), r_.node(n)}); }
+
   void Take(int n) {
+    steps_ += ProgramOfNode(n).step_count;
     members_.insert(n);
     inputs_.erase({n, 0});
     for (const ValueId operand : OperandsOf(r_.node(n))) {
@@ -70,14 +77,14 @@ class Group {
 
   void Consider(int n) {
     const Node& node = r_.node(n);
-    if (!StepOf(node) || !r_.MayJoin(n, root_) || ShapeOf(n) != ShapeOf(root_)) return;
+    if (!IsFusible(node) || !r_.MayJoin(n, root_) || ShapeOf(n) != ShapeOf(root_)) return;
     bool escapes = false;
     for (const Rewriter::Use use : r_.uses(n)) {
       if (members_.contains(use.user)) continue;
       if (use.user != kOutside && use.user < root_) return;
       escapes = true;
     }
-    if (members_.size() == ElementwiseProgram::kMaxSteps ||
+    if (steps_ + ProgramOfNode(n).step_count > ElementwiseProgram::kMaxSteps ||
         inputs_.size() - 1 + OperandsOf(node).size() > ElementwiseProgram::kMaxInputs ||
         outputs_.size() + escapes > ElementwiseProgram::kMaxOutputs) {
       return;
@@ -88,6 +95,7 @@ class Group {
 
   Rewriter& r_;
   int root_;
+  int steps_ = 0;
   std::set<int> members_;
   std::set<int> candidates_;
   std::set<ValueId> inputs_;
@@ -99,7 +107,7 @@ class Group {
 void FuseElementwise(GraphDef& graph, const HasKernel& has_kernel) {
   Rewriter rewriter(graph, has_kernel);
   for (int n = rewriter.size() - 1; n >= 0; --n) {
-    if (StepOf(rewriter.node(n))) Group(rewriter, n).Fuse();
+    if (IsFusible(rewriter.node(n))) Group(rewriter, n).Fuse();
   }
   rewriter.Finish();
 }

@@ -7,40 +7,67 @@
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/nn/support.h"
 #include "graphrun/ops/reduce.h"
+#include "graphrun/ops/shape.h"
 #include "graphrun/ops/update.h"
 
 namespace gr::nn {
 namespace {
 
-// One tower's sums for each channel.
-struct ChannelSums {
+// float64[3, channels]: one tower's sums of x, x² and 1. As one value they cross towers at once.
+Value OwnSums(const Value& x) {
+  const Value moments = x.graph().Add("ChannelMoments", {x});
+  const Value count = Cast(CountOver(x, x.rank() - 1), kFloat64);
+  return Concat({moments, BroadcastLike(count, Slice(moments, 0, 0, 1))}, 0);
+}
+
+// Of each channel, in float64.
+struct Statistics {
+  explicit Statistics(const Value& sums) {
+    const auto row = [&](int64_t i) { return Squeeze(Slice(sums, 0, i, i + 1), {0}); };
+    const Value sum = row(0);
+    count = StopGradient(row(2));
+    mean = sum / Maximum(count, 1);
+    const Value of_mean = mean * sum;
+    squares = Maximum(row(1) - of_mean, 0);
+  }
+
   Value count;
-  Value sum;
-  // The squares are taken about `center`, which is near the mean, so that they do not cancel.
-  Value center;
+  Value mean;
+  // About the mean.
   Value squares;
 };
 
-// Combines the sums of all towers and micro-batches, whose centers may differ. That takes a
-// difference of large squares, hence float64.
-void UpdateRunning(const Value& running_mean, const Value& running_variance, const ChannelSums& own,
+void UpdateRunning(const BatchNormValues& values, const Value& own_sums,
                    const BatchNormOptions& options) {
-  const Value sum = As(own.sum, kFloat64);
-  const Value center = As(own.center, kFloat64);
-  const Value about_zero = As(own.squares, kFloat64) + center * (sum * 2 - own.count * center);
-
-  const Value count = SumOverBatch(own.count);
-  const Value total = SumOverBatch(sum);
-  const Value mean = total / Maximum(count, 1);
-  const Value squares = Maximum(SumOverBatch(about_zero) - mean * total, 0);
+  const Statistics batch(SumOverBatch(own_sums));
+  const Value count = ReduceMax(batch.count);
   const Value divisor = options.unbiased ? count - 1 : count;
-
   const auto follow = [&](const Value& running, const Value& target, const Value& gate) {
     const Value moved = running + (As(target, running.dtype()) - running) * options.rate;
     running.graph().Update(Assign(running, moved, gate));
   };
-  follow(running_mean, mean, count > 0);
-  follow(running_variance, squares / Maximum(divisor, 1), divisor > 0);
+  follow(values.mean, batch.mean, count > 0);
+  follow(values.variance, batch.squares / Maximum(divisor, 1), divisor > 0);
+}
+
+// Replaces the running statistics by the batch's, in training.
+BatchNormValues WithBatchStatistics(const Value& x, BatchNormValues values,
+                                    const BatchNormOptions& options) {
+  const auto combined = [&](const Value& own) { return options.per_tower ? own : AllReduce(own); };
+  const Value own_sums = OwnSums(x);
+  UpdateRunning(values, own_sums, options);
+  Statistics batch(combined(own_sums));
+  if (x.dtype() == kFloat64) {
+    // The sums are then no more precise than x, so a large mean calls for a second pass.
+    Ints rows(x.rank() - 1);
+    std::iota(rows.begin(), rows.end(), 0);
+    batch.squares = combined(ReduceSum(Square(x - batch.mean), rows));
+  }
+  const Value training = x.graph().Training();
+  const Value variance = batch.squares / Maximum(batch.count, 1);
+  values.mean = Where(training, As(batch.mean, x.dtype()), values.mean);
+  values.variance = Where(training, As(variance, x.dtype()), values.variance);
+  return values;
 }
 
 }  // namespace
@@ -57,27 +84,30 @@ Value BatchNorm(const std::string& name, const Value& x, const BatchNormOptions&
   const auto variable = [&](const char* part, double start, VariableUse use) {
     return graph.Variable(part, channels, Initializer::Constant(start), {x.dtype(), use});
   };
-  const Value scale = variable("scale", 1, VariableUse::kTrainable);
-  const Value bias = variable("bias", 0, VariableUse::kTrainable);
-  const Value running_mean = variable("mean", 0, VariableUse::kState);
-  const Value running_variance = variable("variance", 1, VariableUse::kState);
+  const BatchNormValues values = {.scale = variable("scale", 1, VariableUse::kTrainable),
+                                  .bias = variable("bias", 0, VariableUse::kTrainable),
+                                  .mean = variable("mean", 0, VariableUse::kState),
+                                  .variance = variable("variance", 1, VariableUse::kState)};
+  return BatchNorm(x, values, options);
+}
 
-  Ints axes(x.rank() - 1);
-  std::iota(axes.begin(), axes.end(), 0);
-  const auto combined = [&](const Value& own) { return options.per_tower ? own : AllReduce(own); };
-  const Value training = graph.Training();
-
-  ChannelSums own;
-  own.count = Cast(CountOver(x, x.rank() - 1), kFloat64);
-  const Value count = As(Maximum(combined(own.count), 1), x.dtype());
-  own.sum = ReduceSum(x, axes);
-  own.center = Where(training, combined(own.sum) / count, running_mean);
-  const Value centered = x - own.center;
-  own.squares = ReduceSum(Square(centered), axes);
-  const Value variance = Where(training, combined(own.squares) / count, running_variance);
-
-  UpdateRunning(running_mean, running_variance, own, options);
-  return centered * (scale / Sqrt(variance + options.epsilon)) + bias;
+Value BatchNorm(const Value& x, const BatchNormValues& values, const BatchNormOptions& options) {
+  if (!IsFloat(x.dtype()) || x.rank() < 2) {
+    Fail("batch norm needs floats [rows, ..., channels], but '{}' is {}", x.name(),
+         ToString(x.type()));
+  }
+  for (const Value& part : {values.scale, values.bias, values.mean, values.variance}) {
+    if (part.dtype() == x.dtype() && Compatible(part.shape(), {x.shape().back()})) continue;
+    Fail("batch norm of {} needs a value of that type for each channel, but '{}' is {}",
+         ToString(x.type()), part.name(), ToString(part.type()));
+  }
+  if (!(options.rate >= 0 && options.rate <= 1)) {
+    Fail("batch norm needs a rate from 0 to 1, not {}", options.rate);
+  }
+  ExpectNonNegative("batch norm's epsilon", options.epsilon);
+  const BatchNormValues used = options.frozen ? values : WithBatchStatistics(x, values, options);
+  const Value scale = used.scale / Sqrt(used.variance + options.epsilon);
+  return x.graph().Add("Rescale", {x, used.mean, scale, used.bias});
 }
 
 }  // namespace gr::nn

@@ -1,10 +1,12 @@
 #include "graphrun/ops/nn/losses.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/check.h"
 #include "graphrun/ops/elementwise.h"
+#include "graphrun/ops/gather.h"
 #include "graphrun/ops/nn/support.h"
 #include "graphrun/ops/reduce.h"
 #include "graphrun/ops/shape.h"
@@ -42,6 +44,26 @@ Value WeightOfEach(const Value& values, const Value& weights) {
   return BroadcastLike(trailing.empty() ? checked : ExpandDims(checked, trailing), values);
 }
 
+// The labels as int64. One that has a weight and is no class fails the step.
+Value CheckedLabels(const Value& logits, const Value& labels, const Value& weights) {
+  Graph graph = labels.graph();
+  Value wide = As(labels, kInt64);
+  const bool checked_by_loss = std::ranges::any_of(graph.def().nodes, [&](const Node& node) {
+    return node.Is("SoftmaxCrossEntropy") && node.inputs == std::vector{logits.id(), labels.id()};
+  });
+  if (checked_by_loss) return wide;
+  if (weights) wide = Where(WeightOfEach(wide, weights) > 0, wide, 0);
+  return graph.Add("Gather", {Iota(graph, SizeAlong(logits, -1)), wide},
+                   {{"axis", int64_t{0}}, {"from_end", false}}, "label");
+}
+
+Value IsKept(const Value& labels, Ignore ignore) {
+  if (IsFloat(labels.dtype()) || labels.dtype() == kBool) {
+    Fail("the labels '{}' must be integers, but are {}", labels.name(), ToString(labels.type()));
+  }
+  return NotEqual(As(labels, kInt64), Size(ignore.label).In(labels.graph()));
+}
+
 }  // namespace
 
 WeightedMean CrossEntropy(const Value& logits, const Value& labels, const Value& weights) {
@@ -70,7 +92,16 @@ WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& wei
         logits.name(), ToString(logits.type()), labels.name(), ToString(labels.type()));
   }
   const NameScope scope(logits.graph(), "accuracy");
-  return MeanOverRows(Equal(ArgMax(logits), As(labels, kInt64)), weights);
+  return MeanOverRows(Equal(ArgMax(logits), CheckedLabels(logits, labels, weights)), weights);
+}
+
+WeightedMean CrossEntropy(const Value& logits, const Value& labels, Ignore ignore) {
+  const Value kept = IsKept(labels, ignore);
+  return CrossEntropy(logits, Where(kept, labels, 0), kept);
+}
+
+WeightedMean Accuracy(const Value& logits, const Value& labels, Ignore ignore) {
+  return Accuracy(logits, labels, IsKept(labels, ignore));
 }
 
 WeightedMean MeanOverRows(const Value& values, const Value& weights) {

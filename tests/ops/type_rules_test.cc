@@ -49,7 +49,11 @@ TEST_F(TypeRules, ABadSettingIsNamed) {
   EXPECT_TRUE(Refuses([&] { MaxPool(image, {.padding = {"full"}}); }, {"padding", "'full'"}));
   EXPECT_TRUE(Refuses(
       [&] {
-        MaxPool(image, {.padding = Padding::Explicit({2, 0, 0, 0})});
+        image.graph().Add("MaxPool", {image},
+                          {{"window", Ints{2, 2}},
+                           {"strides", Ints{2, 2}},
+                           {"padding", std::string("explicit")},
+                           {"pads", Ints{2, 0, 0, 0}}});
       },
       {"pads", "window"}));
   EXPECT_TRUE(Refuses([&] { ReduceSum(image, {1, -3}); }, {"axis 1", "twice"}));
