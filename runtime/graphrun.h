@@ -25,3 +25,4 @@
 #include "graphrun/runtime/workers/agree.h"
 #include "graphrun/runtime/workers/communicator.h"
 #include "graphrun/runtime/workers/job.h"
+#include "graphrun/runtime/workers/launch.h"

@@ -7,6 +7,7 @@
 
 #include "graphrun/graph/error.h"
 #include "graphrun/runtime/cli/options.h"
+#include "graphrun/runtime/cli/output.h"
 
 namespace {
 
@@ -26,7 +27,7 @@ void GuardOutput() {
 
 int Report(int status, const char* message) {
   std::cout.exceptions(std::ios::goodbit);
-  std::cerr << "graphrun: " << message << '\n';
+  gr::cli::PrintError(message);
   return status;
 }
 
@@ -36,7 +37,8 @@ int main(int argc, char** argv) {
   try {
     GuardOutput();
     const gr::cli::Options options = gr::cli::ParseOptions(argc, argv);
-    if (options.command != nullptr) options.command(options);
+    if (gr::cli::IsLauncher(options.workers)) return gr::cli::Launch(options.workers, argv);
+    if (options.command != nullptr) gr::cli::RunCommandInJob(options);
     std::cout.flush();
     return 0;
   } catch (const gr::InputError& error) {

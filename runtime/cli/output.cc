@@ -4,10 +4,30 @@
 #include <iostream>
 
 namespace gr::cli {
+namespace {
+
+class Discard final : public std::streambuf {
+  int overflow(int c) override { return traits_type::not_eof(c); }
+};
+
+bool muted = false;
+
+}  // namespace
+
+void Mute() {
+  // Never destroyed, as std::cout is flushed after all else.
+  static auto* const discard = new Discard;
+  std::cout.rdbuf(discard);
+  muted = true;
+}
 
 void PrintLine(const std::string& line) { std::cout << line + '\n' << std::flush; }
 
-void NoteLine(const std::string& line) { std::cerr << line + '\n'; }
+void NoteLine(const std::string& line) {
+  if (!muted) std::cerr << line + '\n';
+}
+
+void PrintError(const std::string& message) { std::cerr << "graphrun: " + message + '\n'; }
 
 void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   // One very long name should not push all the other rows aside.

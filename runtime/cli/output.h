@@ -8,6 +8,12 @@
 
 namespace gr::cli {
 
+// From now on drops the notes and all that goes to std::cout. For workers other than the chief.
+void Mute();
+
+// Says why the command failed, muted or not.
+void PrintError(const std::string& message);
+
 // Both end the line and flush it.
 void PrintLine(const std::string& line);
 void NoteLine(const std::string& line);

@@ -25,7 +25,8 @@ Session OpenSession(const Graph& graph, const Options& options) {
     Note("warning: {}", warning);
   }
   if (options.weights.empty()) return session;
-  const TensorMap weights = ReadSafetensors(options.weights);
+  // Only the chief needs the file.
+  const TensorMap weights = session.is_chief() ? ReadSafetensors(options.weights) : TensorMap();
   try {
     session.SetWeights(weights);
   } catch (const Error&) {
@@ -47,6 +48,7 @@ std::string DescribeLayout(const Session& session) {
   std::string text = Count(placement.towers, "tower");
   if (placement.devices_per_split > 1)
     text += " of " + Count(placement.devices_per_split, "device");
+  if (session.workers() > 1) text += " over " + Count(session.workers(), "worker") + ", the chief";
   text += " on " + session.options().devices;
   if (!placement.devices[0].is_gpu()) text += " with " + Count(session.options().threads, "thread");
   if (placement.micro_batches > 1)

@@ -35,9 +35,6 @@ class Communicator {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  // The same among the workers on this machine, which share its cores and GPUs.
-  virtual int local_rank() const { return 0; }
-  virtual int local_size() const { return 1; }
 
   // Starts all the transfers together and returns when all are done. Only the workers named take
   // part. The n-th send from one worker to another meets the n-th receive there, and must have its

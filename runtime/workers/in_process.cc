@@ -40,8 +40,6 @@ class InProcess final : public Communicator {
 
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(hub_->workers.size()); }
-  int local_rank() const override { return rank(); }
-  int local_size() const override { return size(); }
   bool any_thread() const override { return true; }
 
   int AwaitAny(std::span<const int> peers) override {

@@ -1,0 +1,165 @@
+#include "graphrun/runtime/workers/monitor.h"
+
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "graphrun/graph/messages.h"
+
+namespace gr::net {
+namespace {
+
+constexpr double kBeatsPerTimeout = 10;
+constexpr double kLongestBeatSeconds = 1;
+constexpr size_t kLongestFailure = 16384;
+constexpr auto kLongestLeave = std::chrono::milliseconds(300);
+
+}  // namespace
+
+Monitor::Monitor(JobOptions job, Mesh& mesh, std::function<void()> interrupt)
+    : job_(std::move(job)),
+      timeout_seconds_(mesh.timeout_seconds),
+      interrupt_(std::move(interrupt)),
+      peers_(job_.size),
+      door_(std::move(mesh.door)),
+      wake_(Opened(eventfd(0, EFD_CLOEXEC), "make an event")) {
+  for (int rank = 0; rank < job_.size; ++rank) {
+    peers_[rank].left = mesh.peers[rank].left;
+    if (!peers_[rank].left) peers_[rank].line = std::move(mesh.peers[rank].control);
+  }
+  const SignalsBlocked blocked;
+  thread_ = std::thread(&Monitor::Run, this);
+}
+
+Monitor::~Monitor() {
+  leaving_ = true;
+  Wake();
+  thread_.join();
+}
+
+void Monitor::End(const std::string& message) {
+  const std::lock_guard lock(mutex_);
+  if (failed_) return;
+  failure_ = message.substr(0, kLongestFailure);
+  failed_ = true;
+  changed_.notify_all();
+  Wake();
+  interrupt_();
+}
+
+std::optional<std::string> Monitor::failure() const {
+  if (!failed_) return std::nullopt;
+  return failure_;
+}
+
+void Monitor::ThrowIfFailed() const {
+  if (failed_) throw RunError(failure_);
+}
+
+void Monitor::Blame(int peer) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, Seconds(timeout_seconds_), [&] { return failed_ || peers_[peer].left; });
+  const bool left = peers_[peer].left;
+  lock.unlock();
+  const std::string other = NameOf(job_, peer);
+  const std::string self = NameOf(job_, job_.rank);
+  End(left ? fmt::format("{} left the job while {} needed it", other, self)
+           : fmt::format("the connection between {} and {} broke", other, self));
+  throw RunError(failure_);
+}
+
+void Monitor::Wake() const { eventfd_write(wake_.fd(), 1); }
+
+void Monitor::Run() {
+  for (const auto part : {&Monitor::Watch, &Monitor::TakeLeave}) {
+    try {
+      (this->*part)();
+    } catch (const std::exception& error) {
+      End(fmt::format("{} failed: {}", NameOf(job_, job_.rank), error.what()));
+    }
+  }
+}
+
+void Monitor::Watch() {
+  const Clock::duration beat =
+      Seconds(std::min(timeout_seconds_ / kBeatsPerTimeout, kLongestBeatSeconds));
+  Clock::time_point next_beat = Clock::now() + beat;
+  std::vector<pollfd> sockets;
+  while (!failed_ && !leaving_) {
+    sockets.clear();
+    for (const Watched& peer : peers_) sockets.push_back({peer.line.socket().fd(), POLLIN});
+    sockets.push_back({wake_.fd(), POLLIN});
+    door_.Watch(sockets);
+    Poll(sockets, next_beat);
+
+    // Silence is counted in this thread's own beats, so that a job which is suspended as a whole,
+    // as by Ctrl-Z, goes on afterwards.
+    const bool due = Clock::now() >= next_beat;
+    if (due) next_beat = Clock::now() + beat;
+    for (int rank = 0; rank < job_.size; ++rank) {
+      Watched& peer = peers_[rank];
+      if (due && peer.line) {
+        peer.silence += beat;
+        peer.line.Send(Heartbeat{peer.receives, peer.sends});
+      }
+      if (sockets[rank].revents != 0) Hear(rank);
+    }
+    for (int rank = 0; rank < job_.size; ++rank) {
+      if (peers_[rank].line && peers_[rank].silence >= Seconds(timeout_seconds_)) {
+        End(fmt::format("{} was silent for {} s: it is frozen, or cut off from {}",
+                        NameOf(job_, rank), timeout_seconds_, NameOf(job_, job_.rank)));
+      }
+    }
+    for (Door::Caller& caller : door_.Admit()) {
+      door_.Refuse(std::move(caller.line), "the job has already started");
+    }
+  }
+}
+
+void Monitor::Hear(int rank) {
+  Watched& peer = peers_[rank];
+  while (const std::optional<Message> message = peer.line.Receive()) {
+    peer.silence = {};
+    if (const auto* failure = std::get_if<Failure>(&*message)) return End(failure->message);
+    if (std::holds_alternative<Goodbye>(*message)) {
+      peer.line = Line();
+      const std::lock_guard lock(mutex_);
+      peer.left = true;
+      changed_.notify_all();
+      return;
+    }
+    // On both sides the receives are read first: once one blocks, the count of sends is final.
+    const auto* theirs = std::get_if<Heartbeat>(&*message);
+    if (theirs != nullptr && peer.receives > theirs->sends && theirs->receives > peer.sends) {
+      return End(fmt::format("{} is out of step with {}: each waits for the other",
+                             NameOf(job_, rank), NameOf(job_, job_.rank)));
+    }
+  }
+  if (peer.line.ended()) {
+    End(fmt::format("{} died: its connection closed without a word", NameOf(job_, rank)));
+  }
+}
+
+// Closing a socket with unread heartbeats would reset it, and might lose the last message. So this
+// waits, briefly, until the others have hung up.
+void Monitor::TakeLeave() {
+  door_ = Door();
+  const Message last = failed_ ? Message(Failure{failure_}) : Message(Goodbye{});
+  const Clock::time_point deadline = Clock::now() + kLongestLeave;
+  for (Watched& peer : peers_) {
+    if (peer.line) peer.line.Send(last);
+  }
+  for (Watched& peer : peers_) {
+    if (!peer.line) continue;
+    peer.line.Flush(deadline);
+    shutdown(peer.line.socket().fd(), SHUT_WR);
+  }
+  for (Watched& peer : peers_) {
+    pollfd news = {peer.line.socket().fd(), POLLIN};
+    while (peer.line && !peer.line.ended() && Poll({&news, 1}, deadline)) peer.line.Receive();
+    peer.line = Line();
+  }
+}
+
+}  // namespace gr::net

@@ -1,0 +1,70 @@
+// Tells slow workers from dead ones, and spreads a failure. Not part of the public API.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "graphrun/runtime/workers/meeting.h"
+
+namespace gr::net {
+
+// A thread that exchanges heartbeats with every other worker, whatever this one is busy with.
+class Monitor {
+ public:
+  // Takes the mesh's control lines and its door. `interrupt` is called once, when the job fails.
+  Monitor(JobOptions job, Mesh& mesh, std::function<void()> interrupt);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  // Tells the others that this worker leaves.
+  ~Monitor();
+
+  // Ends the job on every worker, unless it has already failed.
+  void End(const std::string& message);
+  std::optional<std::string> failure() const;
+  void ThrowIfFailed() const;
+
+  // Throws the reason why the data connection to `peer` broke, which its control line will tell.
+  [[noreturn]] void Blame(int peer);
+
+  // Heartbeats carry these counts, so that two workers that wait for each other find out.
+  void CountSend(int peer) { ++peers_[peer].sends; }
+  void CountReceive(int peer) { ++peers_[peer].receives; }
+
+ private:
+  struct Watched {
+    Line line;
+    Clock::duration silence{};
+    std::atomic<uint64_t> sends = 0;
+    std::atomic<uint64_t> receives = 0;
+    // Written under `mutex_`.
+    bool left = false;
+  };
+
+  void Run();
+  void Watch();
+  void Hear(int rank);
+  void TakeLeave();
+  void Wake() const;
+
+  const JobOptions job_;
+  const double timeout_seconds_;
+  const std::function<void()> interrupt_;
+  std::vector<Watched> peers_;
+  Door door_;
+  Descriptor wake_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::string failure_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> leaving_ = false;
+  std::thread thread_;
+};
+
+}  // namespace gr::net

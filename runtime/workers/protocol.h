@@ -1,0 +1,90 @@
+// The messages by which workers meet and watch each other. Not part of the public API.
+//
+// A message is the bytes "GRUN", the protocol's version (2 bytes), the message's index in `Message`
+// (2 bytes), the length of its fields (4 bytes), and its fields in order. Numbers are unsigned and
+// little-endian. A text or a list starts with its length (4 bytes).
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace gr::net {
+
+inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr size_t kLongestMessage = 1 << 20;
+
+// A worker's first message to the chief.
+struct Hello {
+  std::string token;
+  uint32_t rank = 0;
+  uint32_t size = 0;
+  uint32_t ps_tasks = 0;
+  // Where the workers of higher rank can call it.
+  std::string address;
+
+  bool operator==(const Hello&) const = default;
+};
+
+// The chief's answer, once all have arrived.
+struct Welcome {
+  uint64_t timeout_ms = 0;
+  // By rank.
+  std::vector<std::string> addresses;
+
+  bool operator==(const Welcome&) const = default;
+};
+
+// The answer to a caller that is not of this job.
+struct Refusal {
+  std::string reason;
+
+  bool operator==(const Refusal&) const = default;
+};
+
+// The first message on each further connection between two workers.
+struct Link {
+  enum Purpose : uint32_t { kControl, kDataFromCaller, kDataToCaller };
+
+  std::string token;
+  uint32_t rank = 0;
+  uint32_t purpose = kControl;
+
+  bool operator==(const Link&) const = default;
+};
+
+struct Heartbeat {
+  // The receives that the sender has begun from the addressee, and its sends to it.
+  uint64_t receives = 0;
+  uint64_t sends = 0;
+
+  bool operator==(const Heartbeat&) const = default;
+};
+
+// Ends the job.
+struct Failure {
+  std::string message;
+
+  bool operator==(const Failure&) const = default;
+};
+
+// The sender leaves, and the job goes on.
+struct Goodbye {
+  bool operator==(const Goodbye&) const = default;
+};
+
+using Message = std::variant<Hello, Welcome, Refusal, Link, Heartbeat, Failure, Goodbye>;
+
+std::string Encode(Message message);
+
+// Takes the first message off `bytes`; or nothing, if they are only the start of one. Throws an
+// InputError if they are not that either, or if it has more than `longest` bytes.
+std::optional<Message> Decode(std::string_view& bytes, size_t longest = kLongestMessage);
+
+// How many more bytes the message that starts with `bytes` has at least.
+size_t BytesMissing(std::string_view bytes);
+
+}  // namespace gr::net
