@@ -17,7 +17,8 @@ struct OnnxImportOptions {
   // Patterns of initialisers that training leaves alone. A batch norm whose running statistics are
   // frozen uses them in training too.
   std::vector<std::string> frozen;
-  // Patterns of float initialisers to train although they look like constants, as a scalar does.
+  // Patterns of float initialisers to train although they are among those, or look like constants,
+  // as a scalar does.
   std::vector<std::string> trained;
   // Values of the graph that stand for inputs of the model. The others become inputs of the graph.
   std::map<std::string, Value> inputs;

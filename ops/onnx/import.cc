@@ -1,0 +1,299 @@
+#include "graphrun/ops/onnx/import.h"
+
+#include <algorithm>
+
+#include "graphrun/ops/collective.h"
+#include "graphrun/ops/onnx/import/converter.h"
+#include "graphrun/ops/onnx/import/initializers.h"
+
+namespace gr {
+
+using onnx_import::Array;
+using onnx_import::Binding;
+using onnx_import::Dim;
+using onnx_import::Dims;
+using onnx_proto::ValueInfoProto;
+
+struct OnnxModel::Impl {
+  OnnxSource source;
+  Graph graph;
+  onnx_import::Unknowns unknowns;
+  onnx_import::Bindings bindings;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<OnnxInitializer> initializers;
+  // What Get() has returned, so that a name always gives the same value.
+  std::map<std::string, Value> values;
+};
+
+namespace {
+
+const auto& DeclaredSizes(const ValueInfoProto& input) {
+  return input.type().tensor_type().shape().dim();
+}
+
+// Empty for a size that is known, and for placeholders, which do not promise equal sizes.
+std::string NameOfSize(const onnx_proto::TensorShapeProto::Dimension& size) {
+  const std::string& name = size.dim_param();
+  return name == "?" || name == "-1" || name == "None" ? "" : name;
+}
+
+class Importer {
+ public:
+  Importer(OnnxModel::Impl& model, const OnnxImportOptions& options)
+      : model_(model), options_(options), graph_(model.source.proto.graph()) {}
+
+  void Run() {
+    onnx_import::UntieInitializers(model_.source.proto);
+    program_ = onnx_import::ProgramOf(model_.source.proto);
+    AddInputs();
+    AddInitializers();
+    // Only now, so that no other node takes a name that the file has for one of those.
+    BindInputs();
+    onnx_import::Convert(program_, model_.graph, model_.unknowns, model_.bindings);
+    onnx_import::Names listed;
+    for (const ValueInfoProto& output : graph_.output()) {
+      if (listed.insert(output.name()).second) model_.outputs.push_back(output.name());
+    }
+  }
+
+ private:
+  void AddInputs() {
+    onnx_import::Names initialized;
+    for (const auto& tensor : graph_.initializer()) initialized.insert(tensor.name());
+    std::vector<std::string> names;
+    for (const ValueInfoProto& input : graph_.input()) {
+      const std::string& name = input.name();
+      const bool is_given = options_.feeds.contains(name) || options_.inputs.contains(name);
+      if (initialized.contains(name) && !is_given) continue;
+      names.push_back(name);
+      declared_.push_back(&input);
+      for (int axis = 1; axis < DeclaredSizes(input).size(); ++axis) {
+        inner_sizes_.insert(NameOfSize(DeclaredSizes(input)[axis]));
+      }
+    }
+    inner_sizes_.erase("");
+    const auto expect_input = [&](const std::string& name) {
+      if (std::ranges::count(names, name) > 0) return;
+      Fail("the model has no input '{}'; it has {}", name, names.empty() ? "none" : Join(names));
+    };
+    for (const auto& feed : options_.feeds) expect_input(feed.first);
+    for (const auto& input : options_.inputs) expect_input(input.first);
+    for (const ValueInfoProto* input : declared_) AddInput(*input);
+  }
+
+  void AddInput(const ValueInfoProto& input) {
+    const std::string& name = input.name();
+    const DType dtype = DTypeFromOnnx(input.type().tensor_type().elem_type()).value_or(kFloat32);
+    const auto feed = options_.feeds.find(name);
+    const auto given = options_.inputs.find(name);
+    if (feed != options_.feeds.end()) ExpectFits(input, {dtype, feed->second.shape()}, dtype);
+    if (program_.deciding.contains(name)) {
+      if (feed == options_.feeds.end()) {
+        Fail(
+            "the input '{}' decides a shape or a setting, so its value must be fed when the model "
+            "is imported",
+            name);
+      }
+      try {
+        model_.bindings.emplace(name, feed->second.ConvertedTo(dtype).Clone());
+      } catch (const InputError&) {
+        RethrowAt(fmt::format("the input '{}'", name), std::current_exception());
+      }
+      return;
+    }
+    Value& value = model_.values[name];
+    if (given != options_.inputs.end()) {
+      value = given->second;
+      if (value.graph() != model_.graph) Fail("the value for '{}' is of another graph", name);
+      ExpectFits(input, value.type(), dtype);
+    } else if (feed != options_.feeds.end()) {
+      value = model_.graph.Input(name, dtype, feed->second.shape());
+    } else if (input.type().tensor_type().has_shape()) {
+      value = model_.graph.Input(name, dtype, DeclaredShape(input));
+    } else {
+      Fail("the input '{}' has no shape in the file, so it must be given at import", name);
+    }
+    model_.inputs.push_back(name);
+  }
+
+  Shape DeclaredShape(const ValueInfoProto& input) const {
+    Shape shape;
+    for (const auto& size : DeclaredSizes(input)) {
+      shape.push_back(size.has_dim_value() && size.dim_value() >= 0 ? size.dim_value() : kAnyDim);
+    }
+    if (shape.empty() || shape[0] != kAnyDim) return shape;
+    // Not the batch: the first size of a mask [time, time], or of a sequence [time, batch].
+    const bool batch_is_inner = std::ranges::any_of(
+        inner_sizes_, [](const std::string& name) { return name.starts_with("batch"); });
+    if (!batch_is_inner && !inner_sizes_.contains(NameOfSize(DeclaredSizes(input)[0]))) {
+      shape[0] = kBatch;
+    }
+    return shape;
+  }
+
+  void ExpectFits(const ValueInfoProto& input, const TensorType& given, DType dtype) const {
+    const bool has_shape = input.type().tensor_type().has_shape();
+    const TensorType declared{dtype, has_shape ? DeclaredShape(input) : given.shape};
+    if (given.dtype == dtype && Compatible(given.shape, declared.shape)) return;
+    const std::string cause = fmt::format("the input '{}' is {}, but was given {}", input.name(),
+                                          ToString(declared), ToString(given));
+    Shape rest = given.shape;
+    if (!rest.empty()) rest[0] = kAnyDim;
+    if (given.dtype == dtype && rest.rank() > 1 && Compatible(rest, declared.shape)) {
+      onnx_import::FailOnFixedBatch(cause);
+    }
+    Fail("{}", cause);
+  }
+
+  void BindInputs() {
+    for (const ValueInfoProto* input : declared_) {
+      const auto found = model_.values.find(input->name());
+      if (found == model_.values.end()) continue;
+      const Value& value = found->second;
+      Dims sizes;
+      for (int axis = 0; axis < value.rank(); ++axis) {
+        const bool is_declared = axis < DeclaredSizes(*input).size();
+        const std::string name = is_declared ? NameOfSize(DeclaredSizes(*input)[axis]) : "";
+        sizes.push_back(model_.unknowns.OfAxis(value, axis, name));
+      }
+      model_.bindings.emplace(input->name(), Array(value, sizes));
+    }
+  }
+
+  void AddInitializers() {
+    using Kind = OnnxInitializer::Kind;
+    const onnx_import::InitializerSorter sorter(graph_, program_, options_);
+    for (const onnx_proto::TensorProto& proto : graph_.initializer()) {
+      const std::string& name = proto.name();
+      if (options_.feeds.contains(name) || options_.inputs.contains(name)) continue;
+      const Tensor tensor = TensorFromOnnx(proto);
+      OnnxInitializer& entry = model_.initializers.emplace_back(
+          OnnxInitializer{name, tensor.type(), sorter.KindOf(name, tensor)});
+      if (entry.kind == Kind::kConstant) {
+        model_.bindings.emplace(name, tensor);
+        continue;
+      }
+      const VariableUse use =
+          entry.kind == Kind::kTrainable ? VariableUse::kTrainable : VariableUse::kState;
+      entry.variable = model_.graph.Variable(name, tensor.shape(), Initializer::Values(tensor),
+                                             {tensor.dtype(), use});
+      Binding& binding = model_.bindings.emplace(name, Array(entry.variable)).first->second;
+      binding.is_running_statistic = entry.kind == Kind::kStatistic;
+    }
+  }
+
+  OnnxModel::Impl& model_;
+  const OnnxImportOptions& options_;
+  const onnx_proto::GraphProto& graph_;
+  onnx_import::Program program_;
+  // The inputs that no initialiser fills.
+  std::vector<const ValueInfoProto*> declared_;
+  // The names of their free sizes, but for the first axes.
+  onnx_import::Names inner_sizes_;
+};
+
+// An output, in the form in which the placer puts the towers' parts together rightly.
+Value ForAllTowers(Binding& binding, const Graph& graph) {
+  Array array = binding.OverAllTowers(graph);
+  const Dims& sizes = binding.sizes();
+  const auto rows = std::ranges::find_if(sizes, &Dim::has_batch);
+  if (rows != sizes.end()) {
+    const int axis = static_cast<int>(rows - sizes.begin());
+    const bool joins = rows->is_batch() || (axis == 0 && array.Parts(0)[0].has_batch());
+    return (joins ? array : OnOneTower(array, axis)).Plain();
+  }
+  const Value value = array.Plain();
+  // Each tower has the whole of a value that took only a size from its rows.
+  return value.per_tower() && (binding.settled || value.shape().is_static())
+             ? BroadcastFromTower(value)
+             : value;
+}
+
+const std::string& NameAt(const std::vector<std::string>& names, int index, std::string_view kind) {
+  if (index < 0 || index >= std::ssize(names)) {
+    Fail("the model has {} {}s, so there is no {} {}", names.size(), kind, kind, index);
+  }
+  return names[index];
+}
+
+std::shared_ptr<OnnxModel::Impl> Import(Graph graph, OnnxSource source,
+                                        const OnnxImportOptions& options, bool names_outputs) {
+  auto model = std::make_shared<OnnxModel::Impl>();
+  model->source = std::move(source);
+  model->graph = graph;
+  try {
+    Importer(*model, options).Run();
+    for (const std::string& name : model->outputs) {
+      const Value value = ForAllTowers(model->bindings.at(name), graph);
+      model->values.emplace(name, value);
+      if (names_outputs) graph.Output(name, value);
+    }
+  } catch (const Error&) {
+    RethrowAt(model->source.path, std::current_exception());
+  }
+  return model;
+}
+
+}  // namespace
+
+Graph OnnxModel::graph() const { return impl_->graph; }
+const std::vector<std::string>& OnnxModel::inputs() const { return impl_->inputs; }
+const std::vector<std::string>& OnnxModel::outputs() const { return impl_->outputs; }
+const std::vector<OnnxInitializer>& OnnxModel::initializers() const { return impl_->initializers; }
+const OnnxSource& OnnxModel::source() const { return impl_->source; }
+
+Value OnnxModel::Get(const std::string& name) const {
+  if (const auto known = impl_->values.find(name); known != impl_->values.end())
+    return known->second;
+  const auto found = impl_->bindings.find(name);
+  if (found == impl_->bindings.end()) {
+    std::vector<std::string> names;
+    for (const auto& entry : impl_->bindings) names.push_back(entry.first);
+    std::ranges::sort(names);
+    Fail("{}: the model has no value '{}'{}", impl_->source.path, name, Suggestion(name, names));
+  }
+  return impl_->values.emplace(name, ForAllTowers(found->second, impl_->graph)).first->second;
+}
+
+Value OnnxModel::input(int index) const { return Get(NameAt(inputs(), index, "input")); }
+Value OnnxModel::output(int index) const { return Get(NameAt(outputs(), index, "output")); }
+
+void OnnxModel::ExpectFreeBatch() const {
+  const auto sizes = [&](const std::string& name) { return impl_->bindings.at(name).sizes(); };
+  const auto has_batch = [&](const std::string& name) { return Product(sizes(name)).has_batch(); };
+  try {
+    if (inputs().empty()) Fail("the model has no inputs");
+    if (std::ranges::none_of(inputs(), has_batch)) {
+      onnx_import::FailOnFixedBatch(
+          fmt::format("its input '{}' is {}", inputs()[0], ToString(input().type())));
+    }
+    // A size that the exporter wrote into a Reshape pushes the batch into another axis.
+    for (const std::string& name : outputs()) {
+      const Dims output = sizes(name);
+      if (has_batch(name) && output[0].is_known() && std::ranges::none_of(output, &Dim::is_batch)) {
+        onnx_import::FailOnFixedBatch(fmt::format("its output '{}' is {}", name, ToString(output)));
+      }
+    }
+  } catch (const InputError&) {
+    RethrowAt(impl_->source.path, std::current_exception());
+  }
+}
+
+OnnxModel ImportModel(OnnxSource source, const OnnxImportOptions& options) {
+  return OnnxModel(Import(Graph(), std::move(source), options, true));
+}
+
+OnnxModel ImportModel(Graph graph, OnnxSource source, const OnnxImportOptions& options) {
+  return OnnxModel(Import(std::move(graph), std::move(source), options, false));
+}
+
+OnnxModel ImportOnnx(const std::string& path, const OnnxImportOptions& options) {
+  return ImportModel(ReadModel(path), options);
+}
+
+OnnxModel ImportOnnx(Graph graph, const std::string& path, const OnnxImportOptions& options) {
+  return ImportModel(std::move(graph), ReadModel(path), options);
+}
+
+}  // namespace gr

@@ -1,0 +1,94 @@
+#include "graphrun/ops/onnx/import/binding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/ops/ops.h"
+
+namespace gr::onnx_import {
+namespace {
+
+std::optional<Dims> WholeNumbers(const Tensor& tensor) {
+  if (!IsFloat(tensor.dtype())) {
+    const Ints integers = IntegersOf(tensor);
+    return Dims(integers.begin(), integers.end());
+  }
+  constexpr double kLargestExactFloat = 1 << 24;
+  Dims numbers;
+  for (const double value : tensor.ToDoubles()) {
+    if (!(std::abs(value) <= kLargestExactFloat) || value != std::floor(value)) return std::nullopt;
+    numbers.emplace_back(static_cast<int64_t>(value));
+  }
+  return numbers;
+}
+
+}  // namespace
+
+Binding::Binding(Tensor constant)
+    : dtype_(constant.dtype()), sizes_(DimsOf(constant.shape())), constant_(std::move(constant)) {}
+
+Binding::Binding(Array array)
+    : settled(false), dtype_(array.dtype()), sizes_(array.sizes()), array_(std::move(array)) {}
+
+Binding::Binding(const TensorType& type, const Dims& elements)
+    : dtype_(type.dtype), sizes_(DimsOf(type.shape)) {
+  if (!std::ranges::all_of(elements, &Dim::is_known)) {
+    elements_ = elements;
+    return;
+  }
+  Tensor tensor(type);
+  VisitDType(type.dtype, [&]<typename T>(T) {
+    std::ranges::transform(elements, tensor.data<T>(),
+                           [](const Dim& element) { return static_cast<T>(element.number()); });
+  });
+  constant_ = tensor;
+}
+
+Binding::Binding(std::vector<Array> sequence) : settled(false), sequence_(std::move(sequence)) {}
+
+const Array& Binding::In(Graph graph) {
+  if (sequence_) Fail("expected a tensor, but got a sequence");
+  if (!array_) {
+    // As a float, the batch size is there to divide a sum, which spans the towers. As an integer it
+    // makes indices into the tower's own rows.
+    array_ = constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph, IsFloat(dtype_));
+  }
+  return *array_;
+}
+
+Array Binding::OverAllTowers(const Graph& graph) {
+  return elements_ ? Assemble(graph, true) : In(graph);
+}
+
+Array Binding::Assemble(const Graph& graph, bool over_all_towers) const {
+  std::vector<Value> scalars;
+  for (const Dim& element : elements_.value_or(Dims())) {
+    const Value own = element.In(graph);
+    scalars.push_back(over_all_towers && element.has_batch() ? AllReduce(own) : own);
+  }
+  return Array(Cast(scalars.size() == 1 ? scalars[0] : Stack(scalars), dtype_)).Reshaped(sizes_);
+}
+
+std::optional<Dims> Binding::AsDims(Unknowns& unknowns) const {
+  if (elements_) return elements_;
+  const Dim count = Product(sizes_);
+  if (!settled || !count.is_known() || count.number() > kMostElements) return std::nullopt;
+  if (constant_) return WholeNumbers(*constant_);
+  if (!array_ || IsFloat(dtype_)) return std::nullopt;
+  const Value vector = Cast(array_->Reshaped({count}).Plain(), kInt64);
+  Dims elements;
+  for (int64_t i = 0; i < count.number(); ++i) {
+    elements.push_back(unknowns.OfScalar(Squeeze(Slice(vector, 0, i, i + 1), {0})));
+  }
+  return elements;
+}
+
+Ints IntegersOf(const Tensor& tensor) {
+  if (IsFloat(tensor.dtype())) Fail("expected integers, but got {}", ToString(tensor.type()));
+  return VisitDType(tensor.dtype(), [&]<typename T>(T) {
+    return Ints(tensor.values<T>().begin(), tensor.values<T>().end());
+  });
+}
+
+}  // namespace gr::onnx_import

@@ -1,0 +1,56 @@
+// What a name of the model stands for.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graphrun/ops/onnx/import/array.h"
+
+namespace gr::onnx_import {
+
+// A constant, the result of shape arithmetic, a value of the graph or a sequence of those. The
+// first two get nodes only once the graph needs them.
+class Binding {
+ public:
+  // No more elements than this are followed one by one.
+  static constexpr int64_t kMostElements = 64;
+
+  Binding(Tensor constant);
+  Binding(Array array);
+  // A constant if all the elements are known.
+  Binding(const TensorType& type, const Dims& elements);
+  explicit Binding(std::vector<Array> sequence);
+
+  DType dtype() const { return dtype_; }
+  const Dims& sizes() const { return sizes_; }
+  // Null unless it is of that kind.
+  const Tensor* constant() const { return constant_ ? &*constant_ : nullptr; }
+  const Dims* elements() const { return elements_ ? &*elements_ : nullptr; }
+  const std::vector<Array>* sequence() const { return sequence_ ? &*sequence_ : nullptr; }
+
+  const Array& In(Graph graph);
+  // With the sizes of the global batch in place of a tower's own.
+  Array OverAllTowers(const Graph& graph);
+  // The elements, if they are few, whole numbers, and settled.
+  std::optional<Dims> AsDims(Unknowns& unknowns) const;
+
+  // Whether constants and shapes alone decide it.
+  bool settled = true;
+  // Whether it is a variable that a batch norm may update.
+  bool is_running_statistic = false;
+
+ private:
+  Array Assemble(const Graph& graph, bool over_all_towers) const;
+
+  DType dtype_ = kFloat32;
+  Dims sizes_;
+  std::optional<Tensor> constant_;
+  std::optional<Dims> elements_;
+  std::optional<Array> array_;
+  std::optional<std::vector<Array>> sequence_;
+};
+
+// Exactly, unlike Tensor::At. Throws for floats.
+Ints IntegersOf(const Tensor& tensor);
+
+}  // namespace gr::onnx_import

@@ -1,0 +1,116 @@
+// Integers that may depend on the shapes that are fed. The importer does a model's shape arithmetic
+// with them, and so knows that [batch * 12, 32] reshaped to [-1, 12, 32] has the batch first.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graphrun/ops/sizes.h"
+
+namespace gr::onnx_import {
+
+class Unknowns;
+
+// A number times a product of unknowns. What does not fit that form is an unknown of its own.
+class Dim {
+ public:
+  Dim(int64_t number = 0) : number_(number) {}
+
+  bool is_known() const { return unknowns_.empty(); }
+  // Throws unless it is known.
+  int64_t number() const;
+  bool is_batch() const { return number_ == 1 && unknowns_.size() == 1 && has_batch(); }
+  bool has_batch() const;
+  bool never_negative() const;
+  // Whether they are equal whatever is fed.
+  bool operator==(const Dim& other) const {
+    return number_ == other.number_ && unknowns_ == other.unknowns_;
+  }
+
+  // An int64 scalar, which is a constant in every plan.
+  Value In(Graph graph) const;
+  // For the ops that take sizes.
+  Size ToSize() const;
+  // The size of an axis of `value`, which was computed from something of this size.
+  Dim Measure(const Value& value, int axis) const;
+  // Empty unless the division leaves no rest whatever is fed.
+  std::optional<Dim> DividedExactly(const Dim& divisor) const;
+
+  friend Dim operator*(const Dim& a, const Dim& b);
+  friend Dim operator+(const Dim& a, const Dim& b);
+  // Truncates.
+  friend Dim operator/(const Dim& a, const Dim& b);
+  // Whether a <= b whatever is fed.
+  friend bool SurelyAtMost(const Dim& a, const Dim& b);
+
+  // The unknown that `build` computes from the operands, of which at least one is not known. The
+  // same `op` on the same operands gives the same unknown.
+  static Dim Derived(std::string_view op, const std::vector<Dim>& operands, bool never_negative,
+                     const std::function<Value(const std::vector<Value>&)>& build);
+
+  friend std::string ToString(const Dim& size);
+
+ private:
+  friend class Unknowns;
+  std::string Key() const;
+
+  int64_t number_;
+  // Sorted indices into `table_`.
+  std::vector<int> unknowns_;
+  Unknowns* table_ = nullptr;
+};
+
+using Dims = std::vector<Dim>;
+
+Dim operator-(const Dim& a, const Dim& b);
+Dim Min(const Dim& a, const Dim& b);
+Dim Max(const Dim& a, const Dim& b);
+// `negative` if `sign` < 0, else `otherwise`.
+Dim IfNegative(const Dim& sign, const Dim& negative, const Dim& otherwise);
+Dim Product(const Dims& sizes);
+
+Dims DimsOf(const Shape& known);
+// With kBatch or kAnyDim for what is not known. Throws if a size is negative.
+Shape ShapeOf(const Dims& sizes);
+std::string ToString(const Dims& sizes);
+
+// For the ops that borrow a shape.
+Value Like(const Graph& graph, const Dims& sizes, DType dtype);
+Value InShape(const Value& x, const Dims& sizes);
+
+// Says how to export a model whose batch size is free.
+[[noreturn]] void FailOnFixedBatch(std::string_view cause);
+
+// The unknowns of one import. It must outlive their sizes.
+class Unknowns {
+ public:
+  Unknowns() = default;
+  Unknowns(const Unknowns&) = delete;
+  Unknowns& operator=(const Unknowns&) = delete;
+
+  // The size of an axis. All that are given the same name are taken to be equal.
+  Dim OfAxis(const Value& value, int axis, const std::string& name = "");
+  // An int64 scalar that follows from shapes and constants.
+  Dim OfScalar(const Value& scalar);
+
+ private:
+  friend class Dim;
+  friend std::string ToString(const Dim& size);
+
+  struct Unknown {
+    Value value;
+    std::string name;
+    bool never_negative = true;
+    bool is_batch = false;
+  };
+
+  Dim Intern(const std::string& key, const std::function<Unknown()>& make);
+
+  std::vector<Unknown> unknowns_;
+  std::map<std::string, int> index_by_key_;
+};
+
+}  // namespace gr::onnx_import

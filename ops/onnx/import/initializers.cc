@@ -1,0 +1,135 @@
+#include "graphrun/ops/onnx/import/initializers.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gr::onnx_import {
+namespace {
+
+// Whether the pattern matches the name, or a part of it that ends before a '.' or '/'.
+bool Picks(std::string_view pattern, std::string_view name) {
+  // Entry i: whether the pattern so far matches the first i characters.
+  std::vector<bool> matches(name.size() + 1);
+  matches[0] = true;
+  for (const char wanted : pattern) {
+    std::vector<bool> next(matches.size());
+    for (size_t i = 0; i < next.size(); ++i) {
+      next[i] = wanted == '*' ? matches[i] || (i > 0 && next[i - 1])
+                              : i > 0 && matches[i - 1] && (wanted == '?' || wanted == name[i - 1]);
+    }
+    matches = next;
+  }
+  const auto parts = [](char letter) { return letter == '.' || letter == '/'; };
+  for (size_t i = 1; i < name.size(); ++i) {
+    if (matches[i] && (parts(name[i]) || parts(name[i - 1]))) return true;
+  }
+  return matches.back();
+}
+
+Names Picked(const onnx_proto::GraphProto& graph, const std::vector<std::string>& patterns) {
+  std::vector<std::string> names;
+  for (const auto& tensor : graph.initializer()) names.push_back(tensor.name());
+  Names picked;
+  for (const std::string& pattern : patterns) {
+    bool any = false;
+    for (const std::string& name : names) {
+      if (!Picks(pattern, name)) continue;
+      picked.insert(name);
+      any = true;
+    }
+    if (!any) {
+      Fail("the pattern '{}' picks none of the model's initialisers{}", pattern,
+           Suggestion(pattern, names));
+    }
+  }
+  return picked;
+}
+
+// Whether an exporter made the name up, for a tensor that the model's author did not name.
+bool IsMadeUp(const std::string& name) {
+  for (const char* start : {"val_", "onnx::", "/", "const_", "scalar_tensor", "lifted_tensor"}) {
+    if (name.starts_with(start)) return true;
+  }
+  return name.find_first_not_of("0123456789") == std::string::npos;
+}
+
+bool TakesParameters(std::string_view op, int input) {
+  if (op == "MatMul" || op == "Gemm") return true;
+  return input > 0 &&
+         (op == "Conv" || op == "ConvTranspose" || op == "PRelu" || op == "BatchNormalization" ||
+          op == "LayerNormalization" || op == "GroupNormalization");
+}
+
+}  // namespace
+
+InitializerSorter::InitializerSorter(const onnx_proto::GraphProto& graph, const Program& program,
+                                     const OnnxImportOptions& options)
+    : program_(program),
+      frozen_(Picked(graph, options.frozen)),
+      trained_(Picked(graph, options.trained)) {
+  for (const std::string& name : trained_) frozen_.erase(name);
+  FindRoles();
+}
+
+void InitializerSorter::FindRoles() {
+  // What each value that only renames another stands for.
+  std::unordered_map<std::string, std::string> originals;
+  const auto original = [&](const std::string& name) {
+    const auto found = originals.find(name);
+    return found == originals.end() ? name : found->second;
+  };
+  for (const auto& [node, opset, op] : program_.steps) {
+    if (op->name == "Identity") originals[node.output(0)] = original(node.input(0));
+    if (op->name != "BatchNormalization") continue;
+    const std::string mean = original(node.input(3));
+    const std::string variance = original(node.input(4));
+    ++statistics_[mean];
+    ++statistics_[variance];
+    partners_[mean] = variance;
+    partners_[variance] = mean;
+  }
+  for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
+    const bool passes_on = (step->op->moves == 1 || step->op->name == "Identity") &&
+                           step->op->name != "Expand" && parameters_.contains(step->node.output(0));
+    for (int i = 0; i < step->node.input_size(); ++i) {
+      if ((passes_on && i == 0) || TakesParameters(step->op->name, i)) {
+        parameters_.insert(step->node.input(i));
+      }
+    }
+  }
+}
+
+bool InitializerSorter::LooksConstant(const std::string& name, const Tensor& value) const {
+  if (value.shape().empty()) return true;
+  if (parameters_.contains(name)) return false;
+  // A mask hides places behind infinity or the lowest float, and is made of two values.
+  constexpr double kHuge = 1e30;
+  constexpr size_t kValuesOfAMask = 2;
+  std::set<double> distinct;
+  const bool is_mask = VisitDType(value.dtype(), [&]<typename T>(T) {
+    return std::ranges::any_of(value.values<T>(), [&](double element) {
+      if (std::abs(element) >= kHuge) return true;
+      if (distinct.size() <= kValuesOfAMask && !std::isnan(element)) distinct.insert(element);
+      return false;
+    });
+  });
+  return is_mask || (IsMadeUp(name) && distinct.size() <= kValuesOfAMask);
+}
+
+OnnxInitializer::Kind InitializerSorter::KindOf(const std::string& name,
+                                                const Tensor& value) const {
+  using Kind = OnnxInitializer::Kind;
+  if (!IsFloat(value.dtype()) || value.elements() == 0 || program_.deciding.contains(name)) {
+    return Kind::kConstant;
+  }
+  if (const auto found = statistics_.find(name); found != statistics_.end()) {
+    const std::string& partner = partners_.at(name);
+    const bool is_shared = found->second > 1 || statistics_.at(partner) > 1;
+    const bool is_frozen = frozen_.contains(name) || frozen_.contains(partner);
+    return is_shared || is_frozen ? Kind::kFrozen : Kind::kStatistic;
+  }
+  if (!trained_.contains(name) && LooksConstant(name, value)) return Kind::kConstant;
+  return frozen_.contains(name) ? Kind::kFrozen : Kind::kTrainable;
+}
+
+}  // namespace gr::onnx_import

@@ -1,0 +1,35 @@
+// Decides which of a model's initialisers are trained.
+#pragma once
+
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "graphrun/ops/onnx/import/program.h"
+
+namespace gr::onnx_import {
+
+class InitializerSorter {
+ public:
+  // Throws if one of the options' patterns picks none of the model's initialisers.
+  InitializerSorter(const onnx_proto::GraphProto& graph, const Program& program,
+                    const OnnxImportOptions& options);
+
+  OnnxInitializer::Kind KindOf(const std::string& name, const Tensor& value) const;
+
+ private:
+  void FindRoles();
+  bool LooksConstant(const std::string& name, const Tensor& value) const;
+
+  const Program& program_;
+  Names frozen_;
+  Names trained_;
+  // The weights and biases of layers.
+  Names parameters_;
+  // How many batch norms take each name as a running statistic.
+  std::unordered_map<std::string, int> statistics_;
+  // A mean's variance and a variance's mean, which can only be updated together.
+  std::unordered_map<std::string, std::string> partners_;
+};
+
+}  // namespace gr::onnx_import

@@ -1,0 +1,116 @@
+// UntieInitializers.
+#include <unordered_map>
+
+#include "graphrun/ops/onnx/import/program.h"
+
+namespace gr::onnx_import {
+namespace {
+
+using onnx_proto::NodeProto;
+using onnx_proto::TensorProto;
+
+class Untier {
+ public:
+  explicit Untier(onnx_proto::ModelProto& model) : model_(model), graph_(*model.mutable_graph()) {
+    for (const TensorProto& tensor : graph_.initializer()) {
+      const std::optional<DType> dtype = DTypeFromOnnx(tensor.data_type());
+      if (dtype && IsFloat(*dtype)) floats_[tensor.name()] = &tensor;
+      allowance_ += kMostGrowth * tensor.ByteSizeLong();
+      taken_.insert(tensor.name());
+    }
+    for (const auto& input : graph_.input()) taken_.insert(input.name());
+    for (const NodeProto& node : graph_.node()) {
+      taken_.insert(node.output().begin(), node.output().end());
+    }
+  }
+
+  // PyTorch's TorchScript exporter leaves an Identity under the name of each tensor that it drops.
+  void ReplaceIdentities() {
+    if (model_.producer_name() != "pytorch") return;
+    Names outputs;
+    for (const auto& output : graph_.output()) outputs.insert(output.name());
+    google::protobuf::RepeatedPtrField<NodeProto> kept;
+    for (NodeProto& node : *graph_.mutable_node()) {
+      if (node.op_type() == "Identity" && node.name().starts_with("Identity_") &&
+          node.input_size() == 1 && node.output_size() == 1 && floats_.contains(node.input(0)) &&
+          !outputs.contains(node.output(0))) {
+        Copy(node.input(0), node.output(0));
+      } else {
+        *kept.Add() = std::move(node);
+      }
+    }
+    graph_.mutable_node()->Swap(&kept);
+  }
+
+  // A running statistic is updated by its one batch norm, so nothing else may read it.
+  void SeparateStatistics() {
+    const auto is_statistic = [](const NodeProto& node, int input) {
+      return node.op_type() == "BatchNormalization" && input >= 3;
+    };
+    Names claimed;
+    for (const NodeProto& node : graph_.node()) {
+      for (int i = 0; i < node.input_size(); ++i) {
+        if (!is_statistic(node, i) && IsLayer(node)) claimed.insert(node.input(i));
+      }
+    }
+    for (NodeProto& node : *graph_.mutable_node()) {
+      for (int i = 3; i < node.input_size() && is_statistic(node, i); ++i) {
+        if (!floats_.contains(node.input(i)) || claimed.insert(node.input(i)).second) continue;
+        const std::string name = FreeName(node, i == 3 ? "running_mean" : "running_var");
+        Copy(node.input(i), name);
+        node.set_input(i, name);
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t kMostGrowth = 64;
+
+  static bool IsLayer(const NodeProto& node) {
+    const std::string& op = node.op_type();
+    return op.ends_with("Normalization") || op.starts_with("Conv") || op == "Gemm" || op == "Add";
+  }
+
+  // Beside the batch norm's scale if that name is free: "bn2.weight" gives "bn2.running_mean".
+  std::string FreeName(const NodeProto& node, const std::string& part) {
+    const std::string& scale = node.input(1);
+    const std::string wanted = scale.substr(0, scale.rfind('.')) + "." + part;
+    std::string name = wanted;
+    while (!taken_.insert(name).second) name = fmt::format("{}_{}", wanted, ++renamed_);
+    return name;
+  }
+
+  void Copy(const std::string& original, const std::string& name) {
+    const TensorProto& source = *floats_.at(original);
+    if (source.ByteSizeLong() > allowance_) Fail("'{}' is shared by too many nodes", original);
+    allowance_ -= source.ByteSizeLong();
+    TensorProto& copy = *graph_.add_initializer() = source;
+    copy.set_name(name);
+    floats_[name] = &copy;
+    if (model_.ir_version() >= 4) return;
+    // These versions want each initialiser listed as an input.
+    onnx_proto::ValueInfoProto& input = *graph_.add_input();
+    input.set_name(name);
+    auto& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(copy.data_type());
+    type.mutable_shape();
+    for (const int64_t size : copy.dims()) type.mutable_shape()->add_dim()->set_dim_value(size);
+  }
+
+  onnx_proto::ModelProto& model_;
+  onnx_proto::GraphProto& graph_;
+  std::unordered_map<std::string, const TensorProto*> floats_;
+  Names taken_;
+  size_t allowance_ = size_t{16} << 20;
+  int64_t renamed_ = 1;
+};
+
+}  // namespace
+
+void UntieInitializers(onnx_proto::ModelProto& model) {
+  Untier untier(model);
+  untier.ReplaceIdentities();
+  untier.SeparateStatistics();
+}
+
+}  // namespace gr::onnx_import
