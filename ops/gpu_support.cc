@@ -45,6 +45,8 @@ const std::set<std::string>& GpuOps() {
         "MatMul", "FusedMatMul", "MatMulActivationGrad", "ReluConvPoolGradInput", "Conv",
         "FusedConv", "ConvGradInput", "ConvGradKernel", "ConvPool", "ConvPoolGradInput",
         "ConvPoolGradKernel", "AveragePool", "AveragePoolGrad", "MaxPool", "MaxPoolGrad",
+        // Analog tiles.
+        "AnalogMatMul",
         // Shapes.
         "Concat", "ConcatGrad", "ExpandDims", "Reshape", "ReshapeLike", "Slice", "SliceGrad",
         "Squeeze", "StopGradient", "Transpose", "Zeros", "ZerosLike",

@@ -1,11 +1,7 @@
 #include "graphrun/ops/random.h"
 
-#include <algorithm>
-
 #include "graphrun/graph/autodiff.h"
-#include "graphrun/ops/collective.h"
-#include "graphrun/ops/elementwise.h"
-#include "graphrun/ops/philox.h"
+#include "graphrun/ops/random_source.h"
 #include "graphrun/ops/shape.h"
 #include "graphrun/ops/type_rules.h"
 
@@ -16,16 +12,7 @@ namespace {
 Types InferRandom(const OpContext& context, int random, int shaped) {
   const TensorType& type = context.input(shaped);
   ExpectFloat(type, "the result");
-  ExpectType(context.input(random), {kInt64, {2}}, "the seed and counter");
-  ExpectType(context.input(random + 1), {kInt64, {}}, "the first row");
-  const int64_t stream = context.attrs().GetInt("stream");
-  if (stream < 0 || stream >= kRandomStreams) {
-    Fail("the stream must be from 0 to {}, but is {}", kRandomStreams - 1, stream);
-  }
-  const int64_t axis = context.attrs().GetInt("batch_axis");
-  if (axis < -1 || axis >= type.shape.rank()) {
-    Fail("the batch axis must be -1 or an axis of {}, but is {}", ToString(type.shape), axis);
-  }
+  ExpectRandomSource(context, random, type.shape);
   return {type};
 }
 
@@ -37,8 +24,7 @@ Types InferDropout(const OpContext& context) {
 }
 
 OpDef RandomOp(OpDef op) {
-  op.attrs.push_back({"stream", int64_t{0}, kRequired});
-  op.attrs.push_back({"batch_axis", int64_t{-1}});
+  for (AttrDef& def : RandomSourceAttrDefs()) op.attrs.push_back(std::move(def));
   op.flops = [](const OpContext& context) {
     return 32 * static_cast<double>(context.output().shape.elements());
   };
@@ -75,34 +61,8 @@ const OpFamily kFamily({
               }}),
 });
 
-// The inputs and attributes that place a new random op's values in the job's random numbers.
-struct Source {
-  Source(const Value& like, bool per_tower) {
-    Graph graph = like.graph();
-    const Shape& shape = like.shape();
-    const auto batch = std::find(shape.begin(), shape.end(), kBatch);
-    const int64_t axis = batch == shape.end() ? -1 : batch - shape.begin();
-    attrs = {{"stream", graph.NewRandomStream()}, {"batch_axis", axis}};
-    random = graph.Reserved(reserved::kRandom);
-    if (axis >= 0) {
-      first_row = graph.Reserved(reserved::kFirstRow);
-    } else if (per_tower) {
-      // Unique to a tower. Its micro-batches differ only if they start at different rows.
-      const Value start = graph.Reserved(reserved::kFirstRow);
-      const Value base = start * TowerCount(graph);
-      first_row = base + TowerIndex(graph);
-    } else {
-      first_row = graph.Scalar(0, kInt64);
-    }
-  }
-
-  Value random;
-  Value first_row;
-  Attrs attrs;
-};
-
 Value Draw(std::string_view op, const Value& like, bool per_tower) {
-  const Source source(like, per_tower);
+  const RandomSource source(like, per_tower);
   return like.graph().Add(op, {source.random, source.first_row, like}, source.attrs);
 }
 
@@ -120,7 +80,7 @@ Value RandomUniformLike(const Value& like) { return Draw("RandomUniform", like, 
 Value RandomNormalLike(const Value& like) { return Draw("RandomNormal", like, like.per_tower()); }
 
 Value Dropout(const Value& x, double rate) {
-  Source source(x, x.per_tower());
+  RandomSource source(x, x.per_tower());
   source.attrs.Set("rate", rate);
   Graph graph = x.graph();
   return graph.Add("Dropout", {x, source.random, source.first_row, graph.Training()}, source.attrs);

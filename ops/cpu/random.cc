@@ -1,3 +1,4 @@
+#include "graphrun/ops/cpu/normals.h"
 #include "graphrun/ops/cpu/support.h"
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/philox.h"
@@ -15,9 +16,9 @@ class Words {
         stream_(static_cast<uint32_t>(context.attrs().GetInt("stream"))),
         random_(random) {}
 
-  // Calls visit(element, block, lane).
+  // Calls visit(element, key, row, start, stop) for unbroken runs of a row's indices.
   template <typename Visit>
-  void ForEach(const KernelArgs& args, const Visit& visit) const {
+  void ForRuns(const KernelArgs& args, const Visit& visit) const {
     const int64_t* random = args.input<int64_t>(random_);
     const RandomKey key = {static_cast<uint64_t>(random[0]), static_cast<uint32_t>(random[1]),
                            stream_};
@@ -25,20 +26,29 @@ class Words {
     const int64_t elements = shape_.outer * shape_.size * shape_.inner;
     ForRanges(args, elements, kGrain, [&](int64_t element, int64_t count, void*) {
       while (count > 0) {
-        // A line is an unbroken run of one row's elements.
         const int64_t line = element / shape_.inner;
         const int64_t row = first_row + line % shape_.size;
         const int64_t start = line / shape_.size * shape_.inner + element % shape_.inner;
         const int64_t stop = start + std::min(count, shape_.inner - element % shape_.inner);
-        for (int64_t index = start; index < stop;) {
-          const RandomBlock block = DrawBlock(key, row, index >> 2);
-          do {
-            visit(element++, block, static_cast<int>(index & 3));
-          } while (++index < stop && (index & 3) != 0);
-        }
+        visit(element, key, row, start, stop);
+        element += stop - start;
         count -= stop - start;
       }
     });
+  }
+
+  // Calls visit(element, block, lane).
+  template <typename Visit>
+  void ForEach(const KernelArgs& args, const Visit& visit) const {
+    ForRuns(args,
+            [&](int64_t element, const RandomKey& key, int64_t row, int64_t index, int64_t stop) {
+              while (index < stop) {
+                const RandomBlock block = DrawBlock(key, row, index >> 2);
+                do {
+                  visit(element++, block, static_cast<int>(index & 3));
+                } while (++index < stop && (index & 3) != 0);
+              }
+            });
   }
 
  private:
@@ -47,14 +57,23 @@ class Words {
   int random_;
 };
 
-Kernel MakeRandom(const OpContext& context) {
-  const bool normal = context.node().Is("RandomNormal");
+Kernel MakeUniform(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) {
-    return Kernel{[words = Words(context, 0), normal](const KernelArgs& args) {
+    return Kernel{[words = Words(context, 0)](const KernelArgs& args) {
       T* y = args.output<T>();
       words.ForEach(args, [=](int64_t i, const RandomBlock& block, int lane) {
-        y[i] = normal ? NormalOf<T>(block, lane) : UniformOf<T>(block.words[lane]);
+        y[i] = UniformOf<T>(block.words[lane]);
       });
+    }};
+  });
+}
+
+Kernel MakeNormal(const OpContext& context) {
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{[words = Words(context, 0)](const KernelArgs& args) {
+      T* y = args.output<T>();
+      words.ForRuns(args, [=](int64_t i, const RandomKey& key, int64_t row, int64_t start,
+                              int64_t stop) { DrawNormals(key, row, start, stop - start, y + i); });
     }};
   });
 }
@@ -78,8 +97,8 @@ Kernel MakeDropout(const OpContext& context) {
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"RandomUniform", MakeRandom},
-                                          {"RandomNormal", MakeRandom},
+const KernelFamily kFamily(CpuKernels(), {{"RandomUniform", MakeUniform},
+                                          {"RandomNormal", MakeNormal},
                                           {"Dropout", MakeDropout}});
 
 }  // namespace

@@ -27,6 +27,7 @@ using Factories = std::map<std::string, Factory>;
 // By op name.
 const Factories& AllFactories();
 
+Factories AnalogFactories();
 Factories CheckFactories();
 Factories ConvFactories();
 Factories ElementwiseFactories();

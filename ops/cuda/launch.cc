@@ -11,9 +11,10 @@ namespace gr::cuda {
 const Factories& AllFactories() {
   static const Factories factories = [] {
     Factories all;
-    for (const auto family : {CheckFactories, ConvFactories, ElementwiseFactories, MatMulFactories,
-                              MoveFactories, PoolFactories, RandomFactories, ReduceFactories,
-                              SoftmaxFactories, TreeReduceFactories, UpdateFactories}) {
+    for (const auto family :
+         {AnalogFactories, CheckFactories, ConvFactories, ElementwiseFactories, MatMulFactories,
+          MoveFactories, PoolFactories, RandomFactories, ReduceFactories, SoftmaxFactories,
+          TreeReduceFactories, UpdateFactories}) {
       all.merge(family());
     }
     return all;

@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/elementwise.h"
+#include "graphrun/ops/nn/constraints.h"
 #include "graphrun/ops/nn/step_gate.h"
 #include "graphrun/ops/nn/support.h"
 #include "graphrun/ops/nn/weight_averager.h"
@@ -122,7 +123,7 @@ UpdateInfo Optimizer::Apply(const GradientSet& set, const UpdateOptions& options
                           gradient);
     }
     graph.Update(updated);
-    updates.push_back({variable, updated});
+    updates.push_back({variable, ApplyConstraint(variable, updated, info.applied)});
   }
   if (options.average_decay != 0) AverageWeights(updates, options.average_decay, info.applied);
   return info;

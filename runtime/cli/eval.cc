@@ -17,8 +17,12 @@ void DeclareEval(Flags& flags, Options& options) {
   AddBatch(flags, options);
   flags.Group("Model");
   AddStart(flags, options);
+  AddLoss(flags, options);
+  AddDriftFlags(flags, options.eval.drift);
   AddLayout(flags, options);
+  AddWorkerFlags(flags, options);
   AddJson(flags, options);
+  AddObserveFlags(flags, options);
   AddEngine(flags, options);
 }
 
@@ -26,7 +30,7 @@ void EvalCommand(const Options& options) {
   if (!options.data.empty() && !options.eval_data.empty()) {
     Fail("eval takes --data or --eval-data, not both");
   }
-  const Graph graph = LoadModel(options);
+  const Graph graph = LoadModel(options).graph;
   if (graph.def().metrics.empty()) {
     Fail("{}: the graph has no metrics; 'graphrun run' computes its outputs", options.file);
   }
@@ -34,7 +38,8 @@ void EvalCommand(const Options& options) {
   const bool test_set = options.data.empty();
   const std::vector<std::string>& sources = test_set ? options.eval_data : options.data;
   ExpectData(session, sources);
-  const Dataset data = LoadData(sources, test_set ? DataSplit::kTest : DataSplit::kTrain);
+  const Dataset data =
+      OpenSources(options, session, sources, test_set ? DataSplit::kTest : DataSplit::kTrain);
 
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("evaluating {}, batch {}", DescribeLayout(session), batch);
@@ -42,8 +47,15 @@ void EvalCommand(const Options& options) {
   if (std::any_of(options.data.begin(), options.data.end(), HasTestSet)) {
     Note("note: --data takes a folder's training set, and --eval-data its test set");
   }
-  const Metrics metrics = Evaluate(session, data, batch);
-  PrintLine(options.json ? EvalLine(metrics) : ToString(metrics));
+  if (options.eval.drift.wanted) {
+    DriftOptions drift = options.eval.drift.options;
+    drift.batch = batch;
+    PrintDrift(session, data, drift, options.json);
+  } else {
+    const Metrics metrics = Evaluate(session, data, batch);
+    PrintLine(options.json ? EvalLine(metrics) : ToString(metrics));
+  }
+  if (options.workers.chief) ReportObservations(options);
 }
 
 }  // namespace gr::cli

@@ -1,8 +1,12 @@
 // The flags that only `graphrun eval` takes.
 #pragma once
 
+#include "graphrun/runtime/cli/drift.h"
+
 namespace gr::cli {
 
-struct EvalFlags {};
+struct EvalFlags {
+  DriftFlags drift;
+};
 
 }  // namespace gr::cli

@@ -1,22 +1,13 @@
 #include "graphrun/runtime/cli/json_lines.h"
 
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/json_text.h"
 
 namespace gr::cli {
 namespace {
-
-// JSON has no NaN or infinity.
-std::string JsonNumber(double value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
-}
-
-std::string JsonString(const std::string& text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
 
 std::string JsonMetrics(const Metrics& metrics) {
   std::vector<std::string> members;
@@ -29,6 +20,10 @@ std::string JsonMetrics(const Metrics& metrics) {
 }
 
 }  // namespace
+
+std::string JsonNumber(double value) {
+  return std::isfinite(value) ? fmt::format("{}", value) : "null";
+}
 
 FitCallbacks PrintJsonLines(int64_t log_every) {
   FitCallbacks callbacks;

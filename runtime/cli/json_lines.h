@@ -6,6 +6,9 @@
 
 namespace gr::cli {
 
+// JSON has no NaN or infinity, so those become null.
+std::string JsonNumber(double value);
+
 // Prints every `log_every`-th step, each complete epoch and each evaluation.
 FitCallbacks PrintJsonLines(int64_t log_every);
 

@@ -95,8 +95,8 @@ OpCase Failing(OpCase test) {
 const std::vector<OpCase>& OpCases() {
   static const Cases cases = [] {
     Cases all;
-    for (const auto add :
-         {AddElementwiseCases, AddShapeCases, AddReductionCases, AddProductCases, AddStateCases}) {
+    for (const auto add : {AddElementwiseCases, AddShapeCases, AddReductionCases, AddProductCases,
+                           AddStateCases, AddAnalogCases}) {
       add(all);
     }
     return all;

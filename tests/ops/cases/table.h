@@ -42,6 +42,7 @@ Numbers EdgeValues(DType dtype);
 OpCase Rough(OpCase test);
 OpCase Failing(OpCase test);
 
+void AddAnalogCases(Cases& cases);
 void AddElementwiseCases(Cases& cases);
 void AddShapeCases(Cases& cases);
 void AddReductionCases(Cases& cases);

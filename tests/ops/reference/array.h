@@ -48,6 +48,7 @@ Array Activate(const Attrs& attrs, const Array& x, const Array& bias);
 using Formula = std::function<Arrays(const Attrs&, const Arrays& in)>;
 using Formulas = std::map<std::string, Formula>;
 
+void AddAnalog(Formulas& formulas);
 void AddElementwise(Formulas& formulas);
 void AddShapes(Formulas& formulas);
 void AddReductions(Formulas& formulas);

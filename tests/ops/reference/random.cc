@@ -58,10 +58,7 @@ Arrays Uniform(const Attrs& attrs, const Arrays& in) {
 
 Arrays Normal(const Attrs& attrs, const Arrays& in) {
   return Draw(attrs, in[0], in[1], in[2], [&](Number, const Words& words, int lane) {
-    const int pair = lane / 2 * 2;
-    const Number radius = std::sqrt(-2 * std::log1p(-Fraction(words[pair], in[2].dtype)));
-    const Number angle = 2 * std::numbers::pi_v<Number> * Fraction(words[pair + 1], in[2].dtype);
-    return radius * (lane == pair ? std::cos(angle) : std::sin(angle));
+    return NormalOf(words, lane, in[2].dtype);
   });
 }
 
@@ -74,6 +71,13 @@ Arrays Dropout(const Attrs& attrs, const Arrays& in) {
 }
 
 }  // namespace
+
+Number NormalOf(const Words& words, int lane, DType dtype) {
+  const int pair = lane / 2 * 2;
+  const Number radius = std::sqrt(-2 * std::log1p(-Fraction(words[pair], dtype)));
+  const Number angle = 2 * std::numbers::pi_v<Number> * Fraction(words[pair + 1], dtype);
+  return radius * (lane == pair ? std::cos(angle) : std::sin(angle));
+}
 
 void AddRandom(Formulas& formulas) {
   formulas["RandomUniform"] = Uniform;

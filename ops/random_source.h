@@ -1,0 +1,24 @@
+// What all random ops have in common; see random.h. Not part of the public API.
+#pragma once
+
+#include <vector>
+
+#include "graphrun/graph/builder.h"
+#include "graphrun/graph/op.h"
+
+namespace gr {
+
+// The inputs and attributes that place a new random op's values in the job's random numbers.
+struct RandomSource {
+  RandomSource(const Value& like, bool per_tower);
+
+  Value random;
+  Value first_row;
+  Attrs attrs;
+};
+
+std::vector<AttrDef> RandomSourceAttrDefs();
+// Checks them. `random` is the place of that input, and the batch axis must be one of `shape`.
+void ExpectRandomSource(const OpContext& context, int random, const Shape& shape);
+
+}  // namespace gr

@@ -1,0 +1,8 @@
+graphrun_add_tests(analog .)
+target_sources(analog_tests PRIVATE ../cli/command.cc)
+target_link_libraries(analog_tests PRIVATE nlohmann_json::nlohmann_json)
+add_dependencies(analog_tests graphrun_cli)
+
+# For tests/peers/analog.py.
+add_executable(analog_layers ../peers/analog_layers.cc)
+target_link_libraries(analog_layers PRIVATE test_settings)
