@@ -1,10 +1,12 @@
 #include "graphrun/runtime/prepared_call.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
-#include "graphrun/runtime/plan/interpreter.h"
+#include "graphrun/runtime/distributed/failures.h"
+#include "graphrun/runtime/distributed/round.h"
 
 namespace gr {
 namespace {
@@ -13,7 +15,29 @@ const void* ScalarAddress(const RunScalars& scalars, std::string_view name) {
   if (name == reserved::kStep) return &scalars.step;
   if (name == reserved::kEpoch) return &scalars.epoch;
   if (name == reserved::kRate) return &scalars.rate;
+  if (name == Note::kInput) return &scalars.note;
   return scalars.random.data();
+}
+
+template <typename E>
+bool Is(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const E&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+std::string MessageOf(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& cause) {
+    return cause.what();
+  } catch (...) {
+    return "an unknown error";
+  }
 }
 
 GraphDef Pruned(GraphDef graph) {
@@ -22,11 +46,13 @@ GraphDef Pruned(GraphDef graph) {
 }
 
 // The feed's elements as `dtype`. Each feed is converted once, however many towers share it.
-const char* Elements(const Feed& feed, DType dtype, Tensor& converted) {
+const char* Elements(const Feed& feed, DType dtype, Tensor& converted, bool in_job) {
   if (feed.value.dtype() == dtype) return static_cast<const char*>(feed.value.raw());
   try {
     if (converted.raw() == nullptr) converted = feed.value.ConvertedTo(dtype);
-  } catch (const InputError&) {
+  } catch (const InputError& error) {
+    // One worker's own values end the run of all, as when a kernel refuses them.
+    if (in_job) Fail<RunError>("the input '{}': {}", feed.name, error.what());
     RethrowAt(fmt::format("the input '{}'", feed.name), std::current_exception());
   }
   return static_cast<const char*>(converted.raw());
@@ -34,23 +60,24 @@ const char* Elements(const Feed& feed, DType dtype, Tensor& converted) {
 
 }  // namespace
 
-PreparedCall::PreparedCall(GraphDef call, Feeding feeding,
-                           const std::vector<std::string>& disabled_passes, Backend& backend,
-                           const Variables& variables)
-    : call_(Pruned(std::move(call))), feeding_(std::move(feeding)), variables_(variables) {
-  plan_ = MakePlan(
-      Specialize(call_, {[&](const Node& input) { return feeding_.Bind(input); },
-                         [&](const OpContext& context) { return backend.HasKernel(context); },
-                         disabled_passes}),
-      backend);
+PreparedCall::PreparedCall(GraphDef call, Feeding feeding, const CallSite& site)
+    : call_(Pruned(std::move(call))), feeding_(std::move(feeding)), site_(site) {
+  Specialization how{[&](const Node& input) { return feeding_.Bind(input); },
+                     [&](const OpContext& context) { return site.backend.HasKernel(context); },
+                     site.disabled_passes};
+  if (site.workers != nullptr) {
+    how.keep_own_part = [&](GraphDef& graph) { checksum_ = KeepOwnPart(graph, site.roster); };
+  }
+  plan_ = MakePlan(Specialize(call_, how), site.backend);
   for (const Plan::Slot& feed : plan_.feeds) {
     sources_.push_back(feeding_.SourceOf(plan_.graph.nodes[feed.node]));
   }
   std::vector<void*> addresses;
   for (const Plan::Slot& variable : plan_.variables) {
-    addresses.push_back(variables.Address(plan_.graph.nodes[variable.node], variable.memory));
+    addresses.push_back(site.variables.Address(plan_.graph.nodes[variable.node], variable.memory,
+                                               site.first_tower));
   }
-  runner_ = backend.Prepare(plan_, std::move(addresses));
+  runner_ = site.backend.Prepare(plan_, std::move(addresses));
 }
 
 void PreparedCall::Start(std::span<const Feeds> batches, RunInputs& inputs) {
@@ -59,11 +86,13 @@ void PreparedCall::Start(std::span<const Feeds> batches, RunInputs& inputs) {
   static const Tensor kNotConverted;
   inputs.converted.assign(batches.size() * most_feeds, kNotConverted);
   inputs.addresses.clear();
+  inputs.scalars.note.call = checksum_;
   for (size_t i = 0; i < sources_.size(); ++i) {
     const Node& input = plan_.graph.nodes[plan_.feeds[i].node];
     if (const std::optional<Feeding::Source>& source = sources_[i]) {
       const char* elements = Elements(batches[source->batch][source->feed], input.types[0].dtype,
-                                      inputs.converted[source->batch * most_feeds + source->feed]);
+                                      inputs.converted[source->batch * most_feeds + source->feed],
+                                      site_.workers != nullptr);
       inputs.addresses.push_back(elements + source->offset);
     } else {
       inputs.addresses.push_back(ScalarAddress(inputs.scalars, PublicName(input)));
@@ -85,37 +114,82 @@ std::vector<Tensor> PreparedCall::NewResults() const {
   return results;
 }
 
-void PreparedCall::Explain(const InstructionFailure& failure, const RunInputs& inputs) const {
-  try {
-    std::rethrow_exception(failure.error);
-  } catch (const NumericsError& error) {
-    if (const std::string cause = TraceNonFinite(inputs); !cause.empty()) {
-      Fail<NumericsError>("{}: {}", error.what(), cause);
-    }
-  } catch (...) {
-    // Reported below, with the node.
+bool PreparedCall::ReadNotes(const std::vector<Tensor>& results, const RunInputs& inputs) const {
+  const Note& own = inputs.scalars.note;
+  bool stop = own.stop_wanted != 0;
+  const int others = site_.workers != nullptr ? site_.roster.workers() - 1 : 0;
+  const int rank = site_.roster.rank();
+  for (int i = 0; i < others; ++i) {
+    Note note;
+    std::memcpy(&note, results[results.size() - others + i].raw(), sizeof note);
+    stop |= note.stop_wanted != 0;
+    const char* differs = note.call != own.call ? "made different calls, or fed different shapes"
+                          : note.random_counter != own.random_counter ? "are at different steps"
+                          : note.epoch != own.epoch                   ? "are in different epochs"
+                                                                      : nullptr;
+    if (differs == nullptr) continue;
+    const int peer = i < rank ? i : i + 1;
+    Fail<RunError>("workers {} and {} {}", std::min(rank, peer), std::max(rank, peer), differs);
   }
+  return stop;
+}
+
+void PreparedCall::Explain(const InstructionFailure& failure, const RunInputs& inputs) const {
+  if (site_.workers != nullptr) ExplainInJob(failure, inputs);
+  if (Is<NumericsError>(failure.error)) {
+    if (const std::string cause = TraceNonFinite(inputs).words; !cause.empty()) {
+      Fail<NumericsError>("{}: {}", MessageOf(failure.error), cause);
+    }
+  }
+  ThrowAtNode(failure);
+}
+
+void PreparedCall::ExplainInJob(const InstructionFailure& failure, const RunInputs& inputs) const {
+  std::optional<KernelFailure> own;
+  if (!Is<PeerFailure>(failure.error)) {
+    const auto failed = plan_.instructions.begin() + failure.instruction;
+    // The communicator has failed, and said why.
+    if (failed->kind == Instruction::Kind::kExchange) std::rethrow_exception(failure.error);
+    // The others have not heard of it, and wait for what will not come.
+    if (std::ranges::count(plan_.instructions.begin(), failed, Instruction::Kind::kCommit,
+                           &Instruction::kind) > 0) {
+      OrEndJob(site_.workers, [&] { ThrowAtNode(failure); });
+    }
+    own = {RoundsBefore(plan_.graph, failed->node), Is<NumericsError>(failure.error),
+           MessageOf(failure.error)};
+    if (!own->is_numeric) {
+      own->message = fmt::format("{}: {}", Describe(plan_.graph.nodes[failed->node]), own->message);
+    }
+  }
+  ThrowFirstFailure(*site_.workers, own, [&] { return TraceNonFinite(inputs); });
+}
+
+void PreparedCall::ThrowAtNode(const InstructionFailure& failure) const {
   const int node = plan_.instructions[failure.instruction].node;
   RethrowAt(node < 0 ? "the step" : Describe(plan_.graph.nodes[node]), failure.error);
 }
 
 // A failed run has written nothing, so it can be repeated node by node.
-std::string PreparedCall::TraceNonFinite(const RunInputs& inputs) const {
+NonFiniteCause PreparedCall::TraceNonFinite(const RunInputs& inputs) const {
   std::map<std::string, const void*> fed;
   for (size_t i = 0; i < plan_.feeds.size(); ++i) {
     fed[plan_.graph.nodes[plan_.feeds[i].node].name] = inputs.addresses[i];
   }
+  Specialization how{.bind = [&](const Node& input) { return feeding_.Bind(input); },
+                     .disabled_passes = OptionalPassNames()};
+  if (site_.workers != nullptr) {
+    how.keep_own_part = [&](GraphDef& graph) { KeepOwnPart(graph, site_.roster); };
+  }
   try {
-    const GraphDef plain =
-        Specialize(call_, {.bind = [&](const Node& input) { return feeding_.Bind(input); },
-                           .disabled_passes = OptionalPassNames()});
-    return FindFirstNonFinite(plain, [&](const Node& node) {
+    const GraphDef plain = Specialize(call_, how);
+    const auto value_of = [&](const Node& node) {
       if (node.types[0].bytes() == 0) return Tensor(node.types[0]);
-      if (node.Is("Variable")) return variables_.Download(node, plain.memory(node));
-      return Tensor::View(node.types[0], fed[node.name]);
-    });
+      if (!node.Is("Variable")) return Tensor::View(node.types[0], fed[node.name]);
+      return site_.variables.Download(node, plain.memory(node), site_.first_tower);
+    };
+    return FindFirstNonFinite(plain, value_of, site_.workers);
   } catch (const Error&) {
-    return "";  // The check's own message is then the best there is.
+    return {};  // The check's own message is then the best there is.
   }
 }
 

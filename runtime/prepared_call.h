@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "graphrun/runtime/devices/backend.h"
+#include "graphrun/runtime/distributed/own_part.h"
 #include "graphrun/runtime/plan/feeding.h"
+#include "graphrun/runtime/plan/interpreter.h"
 #include "graphrun/runtime/session.h"
 #include "graphrun/runtime/variables.h"
 
@@ -20,6 +22,7 @@ struct RunScalars {
   int64_t epoch = 0;
   double rate = 0;
   std::array<int64_t, 2> random = {};
+  Note note;
 };
 
 // A run's inputs, which stay in place while it is in flight.
@@ -31,11 +34,22 @@ struct RunInputs {
   std::vector<Tensor> converted;
 };
 
+// Where a call runs. What it refers to must outlive the call.
+struct CallSite {
+  const std::vector<std::string>& disabled_passes;
+  Backend& backend;
+  const Variables& variables;
+  const Roster& roster;
+  // Null unless the call spans several workers.
+  Communicator* workers = nullptr;
+  // Whose variables the call's tower 0 has.
+  int first_tower = 0;
+};
+
 class PreparedCall {
  public:
-  // `call` is as Specialize() takes it. The back end and the variables must outlive this.
-  PreparedCall(GraphDef call, Feeding feeding, const std::vector<std::string>& disabled_passes,
-               Backend& backend, const Variables& variables);
+  // `call` is as Specialize() takes it.
+  PreparedCall(GraphDef call, Feeding feeding, const CallSite& site);
 
   // `batches` have the types that the feeding was made for; `inputs` has its scalars.
   void Start(std::span<const Feeds> batches, RunInputs& inputs);
@@ -43,16 +57,22 @@ class PreparedCall {
   std::optional<InstructionFailure> Finish(std::vector<Tensor>& results);
   // Throws the error of a failed run, with its node. No run may be in flight.
   [[noreturn]] void Explain(const InstructionFailure& failure, const RunInputs& inputs) const;
+  // Of a run that went well: whether any worker wanted to stop. Throws if one made another call.
+  bool ReadNotes(const std::vector<Tensor>& results, const RunInputs& inputs) const;
 
+  // The call's outputs, and then the other workers' notes.
   std::vector<Tensor> NewResults() const;
 
  private:
-  std::string TraceNonFinite(const RunInputs& inputs) const;
+  [[noreturn]] void ExplainInJob(const InstructionFailure& failure, const RunInputs& inputs) const;
+  [[noreturn]] void ThrowAtNode(const InstructionFailure& failure) const;
+  NonFiniteCause TraceNonFinite(const RunInputs& inputs) const;
 
   // Kept so that a failure can be traced through the nodes that the user wrote.
   const GraphDef call_;
   const Feeding feeding_;
-  const Variables& variables_;
+  const CallSite site_;
+  uint32_t checksum_ = 0;
   Plan plan_;
   // One per Plan::feeds; none for a reserved input.
   std::vector<std::optional<Feeding::Source>> sources_;

@@ -6,6 +6,10 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/collectives/lower.h"
 #include "graphrun/runtime/devices/cpu.h"
+#include "graphrun/runtime/distributed/bytes.h"
+#include "graphrun/runtime/distributed/compare.h"
+#include "graphrun/runtime/distributed/failures.h"
+#include "graphrun/runtime/distributed/own_feeds.h"
 #include "graphrun/runtime/plan/calls.h"
 #include "graphrun/runtime/prepared_call.h"
 #include "graphrun/runtime/session_options.h"
@@ -16,9 +20,10 @@ namespace {
 // Enough for a training loop's full and short batches, several times over.
 constexpr size_t kMostPlans = 16;
 // Steps count in the low half of the random counter's range, and all other calls in the high half.
+// Those that a worker makes alone count down from the top.
 constexpr int64_t kOtherCalls = int64_t{1} << 31;
 
-enum class CallKind : uint8_t { kTrain, kEvaluate, kRun, kRunTraining };
+enum class CallKind : uint8_t { kTrain, kEvaluate, kRun, kRunTraining, kRunAlone };
 
 // A call as the user made it.
 struct Call {
@@ -26,6 +31,8 @@ struct Call {
   std::span<const Feeds> batches;
   bool per_tower = false;
   std::span<const std::string> fetches;
+  // Of the global batch, if only this worker's share is given.
+  std::optional<int64_t> rows;
 
   bool fetches_metrics() const { return kind == CallKind::kTrain || kind == CallKind::kEvaluate; }
 };
@@ -34,6 +41,7 @@ struct CachedPlan {
   CallKind kind;
   bool per_tower;
   std::vector<std::string> fetches;
+  std::optional<int64_t> rows;
   std::vector<FeedTypes> batches;
   std::unique_ptr<PreparedCall> prepared;
   // Reused from step to step.
@@ -46,20 +54,36 @@ struct CachedPlan {
     const auto same_batch = [&](const FeedTypes& known, const Feeds& batch) {
       return std::equal(known.begin(), known.end(), batch.begin(), batch.end(), same_feed);
     };
-    return kind == call.kind && per_tower == call.per_tower &&
+    return kind == call.kind && per_tower == call.per_tower && rows == call.rows &&
            std::equal(fetches.begin(), fetches.end(), call.fetches.begin(), call.fetches.end()) &&
            std::equal(batches.begin(), batches.end(), call.batches.begin(), call.batches.end(),
                       same_batch);
   }
 };
 
-std::unique_ptr<Backend> MakeBackend(const SessionOptions& options, const Placement& placement) {
-  const DeviceList devices = ParseDeviceList(options.devices);
-  if (devices.gpu && placement.devices.size() > devices.ids.size()) {
-    Fail("a session on GPUs cannot also stand in for the ps or input device {}",
-         placement.devices.back().name);
+std::unique_ptr<Backend> OpenBackend(std::unique_ptr<Backend> backend,
+                                     const SessionOptions& options, const Placement& own) {
+  if (!backend) {
+    const DeviceList devices = ParseDeviceList(options.devices);
+    if (devices.gpu && own.devices.size() > devices.ids.size()) {
+      Fail("a session on GPUs cannot also stand in for the ps or input device {}",
+           own.devices.back().name);
+    }
+    backend =
+        devices.gpu ? MakeGpuBackend(devices.ids, options.gpu) : MakeCpuBackend(options.threads);
   }
-  return devices.gpu ? MakeGpuBackend(devices.ids, options.gpu) : MakeCpuBackend(options.threads);
+  backend->Attach({WorkersOf(options), options.observer.get()});
+  return backend;
+}
+
+int64_t Counter(int64_t count) {
+  if (count < 0) Fail("a session cannot count {} steps, epochs or calls", count);
+  return count;
+}
+
+Roster RosterOf(const GraphDef& placed, const Communicator* workers) {
+  return workers != nullptr ? Roster(placed, workers->rank(), workers->size())
+                            : Roster(placed, 0, 1);
 }
 
 }  // namespace
@@ -68,13 +92,15 @@ class Session::Impl {
  public:
   Impl(const GraphDef& graph, const SessionOptions& given, std::unique_ptr<Backend> backend)
       : options(WithDefaults(graph, given)),
+        workers(WorkersOf(options)),
         placed(Placed(graph, options)),
+        roster(RosterOf(placed, workers)),
         inputs(InputsOf(placed)),
         lacks_rate_(!given.rate && graph.defaults.rate == 0 && ReadsRate(graph)),
         tower_(graph.placement ? std::nullopt : std::optional(graph)),
-        lowered_(LowerCollectives(placed)),
-        backend_(backend ? std::move(backend) : MakeBackend(options, *placed.placement)),
-        variables_(placed, options.seed, *backend_) {
+        backend_(OpenBackend(std::move(backend), options, roster.own_placement())),
+        lowered_(Lowered(placed)),
+        variables_(placed, options.seed, *backend_, roster, workers) {
     options.towers = placed.placement->towers;
   }
 
@@ -110,13 +136,41 @@ class Session::Impl {
     return FinishMetrics();
   }
 
-  TensorMap Run(const Call& call) {
-    StartOther(call);
+  TensorMap Run(CallKind kind, const Feeds& batch, std::vector<std::string> names) {
+    if (names.empty()) {
+      for (const OutputDef& output : placed.outputs) names.push_back(output.name);
+    }
+    if (names.empty()) Fail("the graph has no outputs; name the nodes to fetch");
+    StartOther({kind, {&batch, 1}, false, names});
     std::vector<Tensor> results = Oldest().plan->prepared->NewResults();
     Finish(results);
     TensorMap named;
-    for (size_t i = 0; i < results.size(); ++i) named[call.fetches[i]] = std::move(results[i]);
+    for (size_t i = 0; i < names.size(); ++i) named[names[i]] = std::move(results[i]);
     return named;
+  }
+
+  Metrics OnTowers(CallKind kind, const std::vector<Feeds>& own) {
+    ExpectIdle();
+    return OnAllTowers(kind, JoinTowerBatches(own, inputs, roster, workers));
+  }
+
+  std::optional<Metrics> OnOwnRows(CallKind kind, const Feeds& own) {
+    ExpectIdle();
+    const std::optional<std::vector<Feeds>> batches =
+        JoinWorkerBatches(own, inputs, roster, workers);
+    return batches ? std::optional(OnAllTowers(kind, *batches)) : std::nullopt;
+  }
+
+  void SetState(const SessionState& state) {
+    ExpectIdle();
+    Unpacker counters(OnChief(workers, [&] {
+      Packer packer;
+      for (const int64_t count : {state.step, state.epoch, state.other_calls})
+        packer.Number(Counter(count));
+      return packer.bytes();
+    }));
+    variables_.SetAll(state.variables);
+    for (int64_t* counter : {&step, &epoch, &other_calls}) *counter = counters.Number();
   }
 
   Tensor PinnedTensor(const TensorType& type) {
@@ -126,13 +180,18 @@ class Session::Impl {
     return Tensor::View(type, data.get(), data);
   }
 
+  const GraphDef& graph() const { return tower_ ? *tower_ : placed; }
+
   Variables& variables() {
     ExpectIdle();
     return variables_;
   }
 
   SessionOptions options;
+  // Null outside a job.
+  Communicator* const workers;
   const GraphDef placed;
+  const Roster roster;
   const InputTypes inputs;
   int64_t step = 0;
   int64_t epoch = 0;
@@ -144,7 +203,6 @@ class Session::Impl {
   struct Flight {
     CachedPlan* plan = nullptr;
     RunInputs inputs;
-    bool stop_wanted = false;
   };
 
   void ExpectIdle() const {
@@ -153,29 +211,52 @@ class Session::Impl {
 
   Flight& Oldest() { return flights_[finished_ % kRunsInFlight]; }
 
+  Communicator* WorkersIn(CallKind kind) const {
+    return kind == CallKind::kRunAlone ? nullptr : workers;
+  }
+
+  Metrics OnAllTowers(CallKind kind, const std::vector<Feeds>& batches) {
+    const Call call{kind, batches, true};
+    return kind == CallKind::kTrain ? Train(call) : Evaluate(call);
+  }
+
   void StartOther(const Call& call) {
     ExpectIdle();
-    Start(call, step, kOtherCalls + other_calls++ % kOtherCalls);
+    const int64_t number = call.kind == CallKind::kRunAlone
+                               ? kOtherCalls - 1 - calls_alone_++ % kOtherCalls
+                               : other_calls++ % kOtherCalls;
+    Start(call, step, kOtherCalls + number);
   }
 
   void Start(const Call& call, int64_t step_number, int64_t random_counter) {
     Flight& flight = flights_[started_ % kRunsInFlight];
-    flight.plan = &PlanFor(call);
-    flight.stop_wanted = stop_wanted;
     flight.inputs.scalars = {
-        step_number, epoch, *options.rate, {static_cast<int64_t>(options.seed), random_counter}};
-    flight.plan->prepared->Start(call.batches, flight.inputs);
+        step_number,
+        epoch,
+        *options.rate,
+        {static_cast<int64_t>(options.seed), random_counter},
+        {.random_counter = random_counter, .epoch = epoch, .stop_wanted = stop_wanted ? 1 : 0}};
+    OrEndJob(WorkersIn(call.kind), [&] {
+      flight.plan = &PlanFor(call);
+      flight.plan->prepared->Start(call.batches, flight.inputs);
+    });
     ++started_;
   }
 
-  void Finish(std::vector<Tensor>& results) {
+  // Returns whether any worker wanted to stop.
+  bool Finish(std::vector<Tensor>& results) {
     const Flight& flight = Oldest();
+    PreparedCall& prepared = *flight.plan->prepared;
     ++finished_;
-    if (const auto failure = flight.plan->prepared->Finish(results)) {
-      DropUnfinished();
-      flight.plan->prepared->Explain(*failure, flight.inputs);
-    }
-    stop_agreed = flight.stop_wanted;
+    bool stop = false;
+    const std::optional<InstructionFailure> failure = OrEndJob(WorkersIn(flight.plan->kind), [&] {
+      std::optional<InstructionFailure> own = prepared.Finish(results);
+      if (own) DropUnfinished();
+      if (!own) stop = prepared.ReadNotes(results, flight.inputs);
+      return own;
+    });
+    if (failure) prepared.Explain(*failure, flight.inputs);
+    return stop;
   }
 
   void DropUnfinished() {
@@ -188,7 +269,7 @@ class Session::Impl {
 
   Metrics FinishMetrics() {
     std::vector<Tensor>& totals = Oldest().plan->metric_totals;
-    Finish(totals);
+    stop_agreed = Finish(totals);
     Metrics metrics;
     auto total = totals.begin();
     for (const MetricDef& metric : placed.metrics) {
@@ -211,113 +292,168 @@ class Session::Impl {
   }
 
   CachedPlan NewPlan(const Call& call) {
-    CachedPlan plan{call.kind, call.per_tower, {call.fetches.begin(), call.fetches.end()}};
+    CachedPlan plan{
+        call.kind, call.per_tower, {call.fetches.begin(), call.fetches.end()}, call.rows};
     for (const Feeds& batch : call.batches) {
       FeedTypes& types = plan.batches.emplace_back();
       for (const Feed& feed : batch) types.emplace_back(feed.name, feed.value.type());
     }
-    const bool training = call.kind == CallKind::kTrain || call.kind == CallKind::kRunTraining;
-    Feeding feeding(inputs, *placed.placement, plan.batches, call.per_tower, training);
-    GraphDef graph = call.fetches_metrics() ? MetricsCall(lowered_, training)
-                                            : FetchCall(PlacedWith(plan.fetches), plan.fetches);
-    plan.prepared = std::make_unique<PreparedCall>(std::move(graph), std::move(feeding),
-                                                   options.disabled_passes, *backend_, variables_);
+    plan.prepared = call.kind == CallKind::kRunAlone ? PrepareAlone(plan) : Prepare(call, plan);
     if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
     return plan;
   }
 
-  GraphDef PlacedWith(const std::vector<std::string>& fetches) const {
-    if (!tower_) return placed;
+  std::unique_ptr<PreparedCall> Prepare(const Call& call, const CachedPlan& plan) {
+    const bool training = call.kind == CallKind::kTrain || call.kind == CallKind::kRunTraining;
+    std::optional<Share> share;
+    if (call.rows) share = {*call.rows, roster.TowersOf(roster.rank())};
+    Feeding feeding(inputs, *placed.placement, plan.batches, call.per_tower, training, share);
+    GraphDef graph = call.fetches_metrics()
+                         ? MetricsCall(lowered_, training)
+                         : FetchCall(Lowered(PlacedWith(plan.fetches, options)), true);
+    return std::make_unique<PreparedCall>(
+        std::move(graph), std::move(feeding),
+        CallSite{options.disabled_passes, *backend_, variables_, roster, workers});
+  }
+
+  // One tower in one process has its variables on the same devices as a worker's first tower.
+  std::unique_ptr<PreparedCall> PrepareAlone(const CachedPlan& plan) {
+    const Range own = roster.TowersOf(roster.rank());
+    if (own.count == 0) Fail("worker {} has no tower, and so no weights to run on", roster.rank());
+    if (!tower_ && options.towers > 1) {
+      Fail("the graph is already placed, with {} towers, so one cannot run alone", options.towers);
+    }
+    SessionOptions alone = options;
+    alone.towers = 1;
+    alone.communicator = nullptr;
+    if (workers != nullptr) alone.placer.cluster.reset();
+    GraphDef graph = FetchCall(LowerCollectives(PlacedWith(plan.fetches, alone)), false);
+    graph.placement->devices = roster.own_placement().devices;
+    Feeding feeding(inputs, *graph.placement, plan.batches, false, false);
+    return std::make_unique<PreparedCall>(std::move(graph), std::move(feeding),
+                                          CallSite{options.disabled_passes, *backend_, variables_,
+                                                   roster, nullptr, static_cast<int>(own.first)});
+  }
+
+  GraphDef PlacedWith(const std::vector<std::string>& fetches, const SessionOptions& layout) const {
+    if (!tower_) return WithFetches(placed, fetches);
     GraphDef tower = *tower_;
     ExposeFetches(tower, fetches);
-    return Placed(tower, options);
+    return WithFetches(Placed(tower, layout), fetches);
+  }
+
+  GraphDef Lowered(GraphDef graph) const {
+    return LowerCollectives(
+        ForEveryWorker(std::move(graph), roster, backend_->SumsAcrossWorkers()));
   }
 
   // Training would then go on at the rate 0, and seem to work.
   const bool lacks_rate_;
   // The graph as it was given, unless it was already placed.
   const std::optional<GraphDef> tower_;
-  const GraphDef lowered_;
   const std::unique_ptr<Backend> backend_;
+  const GraphDef lowered_;
   Variables variables_;
   // The most recently used first, so that none in flight is dropped.
   std::list<CachedPlan> plans_;
   std::array<Flight, kRunsInFlight> flights_;
   int64_t started_ = 0;
   int64_t finished_ = 0;
+  int64_t calls_alone_ = 0;
 };
 
 Session::Session(const Graph& graph, const SessionOptions& options)
     : Session(graph, options, nullptr) {}
 Session::Session(const Graph& graph, const SessionOptions& options,
-                 std::unique_ptr<Backend> backend)
-    : impl_(std::make_unique<Impl>(graph.def(), options, std::move(backend))) {}
+                 std::unique_ptr<Backend> backend) {
+  Communicator* const workers = WorkersOf(options);
+  if (workers != nullptr) {
+    ExpectLikeWorkers(*workers, graph.def(),
+                      OrEndJob(workers, [&] { return WithDefaults(graph.def(), options); }));
+  }
+  impl_ = OrEndJob(
+      workers, [&] { return std::make_unique<Impl>(graph.def(), options, std::move(backend)); });
+}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 Metrics Session::Train(const Feeds& batch) { return impl_->Train({CallKind::kTrain, {&batch, 1}}); }
+Metrics Session::Train(const Feeds& share, int64_t rows) {
+  return impl_->Train({.kind = CallKind::kTrain, .batches = {&share, 1}, .rows = rows});
+}
 Metrics Session::TrainTowers(const std::vector<Feeds>& batches) {
-  return impl_->Train({CallKind::kTrain, batches, true});
+  return impl_->OnTowers(CallKind::kTrain, batches);
+}
+std::optional<Metrics> Session::TrainOwn(const Feeds& own) {
+  return impl_->OnOwnRows(CallKind::kTrain, own);
 }
 void Session::StartTrain(const Feeds& batch) { impl_->StartTrain({CallKind::kTrain, {&batch, 1}}); }
+void Session::StartTrain(const Feeds& share, int64_t rows) {
+  impl_->StartTrain({.kind = CallKind::kTrain, .batches = {&share, 1}, .rows = rows});
+}
 Metrics Session::FinishTrain() { return impl_->FinishTrain(); }
+void Session::set_stop_wanted(bool wanted) { impl_->stop_wanted = wanted; }
+bool Session::stop_agreed() const { return impl_->stop_agreed; }
 
 Tensor Session::PinnedTensor(const TensorType& type) { return impl_->PinnedTensor(type); }
 
 Metrics Session::Evaluate(const Feeds& batch) {
   return impl_->Evaluate({CallKind::kEvaluate, {&batch, 1}});
 }
+Metrics Session::Evaluate(const Feeds& share, int64_t rows) {
+  return impl_->Evaluate({.kind = CallKind::kEvaluate, .batches = {&share, 1}, .rows = rows});
+}
 Metrics Session::EvaluateTowers(const std::vector<Feeds>& batches) {
-  return impl_->Evaluate({CallKind::kEvaluate, batches, true});
+  return impl_->OnTowers(CallKind::kEvaluate, batches);
+}
+std::optional<Metrics> Session::EvaluateOwn(const Feeds& own) {
+  return impl_->OnOwnRows(CallKind::kEvaluate, own);
 }
 
 TensorMap Session::Run(const Feeds& batch, const std::vector<std::string>& fetches, bool training) {
-  std::vector<std::string> names = fetches;
-  if (names.empty()) {
-    for (const OutputDef& output : impl_->placed.outputs) names.push_back(output.name);
-  }
-  if (names.empty()) Fail("the graph has no outputs; name the nodes to fetch");
-  return impl_->Run(
-      {training ? CallKind::kRunTraining : CallKind::kRun, {&batch, 1}, false, names});
+  return impl_->Run(training ? CallKind::kRunTraining : CallKind::kRun, batch, fetches);
+}
+TensorMap Session::RunAlone(const Feeds& batch, const std::vector<std::string>& fetches) {
+  return impl_->Run(CallKind::kRunAlone, batch, fetches);
 }
 
 TensorMap Session::Weights() { return impl_->variables().Model(); }
+TensorMap Session::GatherWeights() { return impl_->variables().GatherModel(); }
 void Session::SetWeights(const TensorMap& weights) { impl_->variables().SetModel(weights); }
 Tensor Session::Variable(const std::string& name) { return impl_->variables().Get(name); }
 void Session::SetVariable(const std::string& name, const Tensor& value) {
   impl_->variables().Set(name, value);
 }
-
-Metrics Session::Train(const Feeds& share, int64_t) { return Train(share); }
-void Session::StartTrain(const Feeds& share, int64_t) { StartTrain(share); }
-Metrics Session::Evaluate(const Feeds& share, int64_t) { return Evaluate(share); }
-void Session::set_stop_wanted(bool wanted) { impl_->stop_wanted = wanted; }
-bool Session::stop_agreed() const { return impl_->stop_agreed; }
-TensorMap Session::GatherWeights() { return Weights(); }
-
 SessionState Session::State() {
-  return {impl_->variables().All(), impl_->step, impl_->epoch, impl_->other_calls};
+  return {impl_->variables().GatherAll(/*as_views=*/false), step(), epoch(), other_calls()};
 }
-void Session::SetState(const SessionState& state) {
-  if (state.step < 0 || state.epoch < 0 || state.other_calls < 0) {
-    Fail("a session's counters cannot be negative");
-  }
-  impl_->variables().SetAll(state.variables);
-  impl_->step = state.step;
-  impl_->epoch = state.epoch;
-  impl_->other_calls = state.other_calls;
+SessionState Session::StateView() {
+  return {impl_->variables().GatherAll(/*as_views=*/true), step(), epoch(), other_calls()};
 }
+void Session::SetState(const SessionState& state) { impl_->SetState(state); }
 
-int Session::rank() const { return 0; }
-int Session::workers() const { return 1; }
-Range Session::own_towers() const { return {0, impl_->options.towers}; }
+int Session::rank() const { return impl_->roster.rank(); }
+int Session::workers() const { return impl_->roster.workers(); }
+Range Session::own_towers() const { return impl_->roster.TowersOf(rank()); }
 std::vector<Range> Session::ShareOf(int64_t rows) const {
-  return rows > 0 ? std::vector<Range>{{0, rows}} : std::vector<Range>();
+  std::vector<Range> joined;
+  for (const Range& range : Share{rows, own_towers()}.Ranges(*placed().placement)) {
+    if (!joined.empty() && joined.back().first + joined.back().count == range.first) {
+      joined.back().count += range.count;
+    } else if (range.count > 0) {
+      joined.push_back(range);
+    }
+  }
+  return joined;
 }
 
 int64_t Session::step() const { return impl_->step; }
 int64_t Session::epoch() const { return impl_->epoch; }
+int64_t Session::other_calls() const { return impl_->other_calls; }
+void Session::set_step(int64_t step) { impl_->step = Counter(step); }
+void Session::set_other_calls(int64_t calls) { impl_->other_calls = Counter(calls); }
+const GraphDef& Session::graph() const { return impl_->graph(); }
 void Session::set_epoch(int64_t epoch) { impl_->epoch = epoch; }
 const std::map<std::string, TensorType>& Session::inputs() const { return impl_->inputs; }
 const GraphDef& Session::placed() const { return impl_->placed; }

@@ -77,7 +77,8 @@ struct SessionState {
 //
 // In a job of several workers, all of them make the same calls in the same order, the constructor
 // included, and get the same results. The exceptions are RunAlone(), Weights(), Variable(),
-// PinnedTensor() and the const methods. A call that fails on one worker throws on all.
+// PinnedTensor(), the set_ methods and the const ones. A call that fails on one worker throws on
+// all. After a value that a kernel refuses, the job can go on; a feed that does not fit ends it.
 class Session {
  public:
   explicit Session(const Graph& graph, const SessionOptions& options = {});
@@ -143,6 +144,8 @@ class Session {
 
   // Only the chief gets the variables. Throws if the workers' copies of one have parted.
   SessionState State();
+  // The same, but variables in the host's memory may be views, which hold until the next call.
+  SessionState StateView();
   // Changes nothing unless all of `state` fits.
   void SetState(const SessionState& state);
 
@@ -157,12 +160,19 @@ class Session {
 
   // Training steps so far.
   int64_t step() const;
+  // See SessionState.
+  int64_t other_calls() const;
   // Whole epochs so far, which schedules read. Whoever runs the loop sets it.
   int64_t epoch() const;
+  // These three change this worker alone, and all must agree by the next call.
   void set_epoch(int64_t epoch);
+  void set_step(int64_t step);
+  void set_other_calls(int64_t calls);
 
   // The inputs that the caller may feed.
   const std::map<std::string, TensorType>& inputs() const;
+  // As it was given, and as it runs.
+  const GraphDef& graph() const;
   const GraphDef& placed() const;
   // With the defaults filled in.
   const SessionOptions& options() const;

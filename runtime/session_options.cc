@@ -7,10 +7,16 @@
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/devices/cpu.h"
+#include "graphrun/runtime/distributed/roster.h"
 #include "graphrun/runtime/plan/specialize.h"
+#include "graphrun/runtime/workers/communicator.h"
 
 namespace gr {
 namespace {
+
+int WorkerCount(const SessionOptions& options) {
+  return options.communicator ? options.communicator->size() : 1;
+}
 
 std::string Spelled(bool gpu, const std::vector<int>& ids) {
   const auto gap =
@@ -79,7 +85,11 @@ void AdoptPlacement(const Placement& placement, SessionOptions& options) {
   Adopt(options.micro_batches, placement.micro_batches, "micro-batches");
   const bool gpu = std::any_of(placement.devices.begin(), placement.devices.end(),
                                [](const PlacedDevice& device) { return device.is_gpu(); });
-  const size_t count = placement.devices.size();
+  const int workers = WorkerCount(options);
+  if (workers > 1 && CountWorkers(placement) != workers) {
+    Fail("the graph is already placed, for {} workers, not {}", CountWorkers(placement), workers);
+  }
+  const size_t count = placement.devices.size() / workers;
   if (options.devices.empty()) {
     options.devices = fmt::format("{}:0", gpu ? "gpu" : "cpu");
     if (count > 1) options.devices += fmt::format("-{}", count - 1);
@@ -91,10 +101,15 @@ void AdoptPlacement(const Placement& placement, SessionOptions& options) {
   }
 }
 
-// This process stands in for all of the cluster's workers.
+// Outside a job, this process stands in for all of the cluster's workers.
 void AdoptCluster(const Cluster& cluster, SessionOptions& options) {
   const bool gpu = PlacedDevice{cluster.available_devices()[0][0]}.is_gpu();
-  std::vector<int> ids(cluster.num_splits_per_client() * cluster.num_devices_per_split());
+  const int workers = WorkerCount(options);
+  if (workers > 1 && std::ssize(cluster.available_devices()) != workers) {
+    Fail("the cluster has {} workers that train together, but the job has {}",
+         cluster.available_devices().size(), workers);
+  }
+  std::vector<int> ids(cluster.num_splits_per_client() * cluster.num_devices_per_split() / workers);
   std::iota(ids.begin(), ids.end(), 0);
   if (options.devices.empty()) options.devices = Spelled(gpu, ids);
   if (const DeviceList list = ParseDeviceList(options.devices);
@@ -108,6 +123,10 @@ void AdoptCluster(const Cluster& cluster, SessionOptions& options) {
 }  // namespace
 
 std::vector<std::string> PassNames() { return OptionalPassNames(); }
+
+Communicator* WorkersOf(const SessionOptions& options) {
+  return WorkerCount(options) > 1 ? options.communicator.get() : nullptr;
+}
 
 bool ReadsRate(const GraphDef& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
@@ -144,7 +163,8 @@ GraphDef Placed(const GraphDef& graph, const SessionOptions& options) {
                        .devices = ParseDeviceList(options.devices),
                        .devices_per_split = options.devices_per_split,
                        .micro_batches = options.micro_batches,
-                       .options = options.placer});
+                       .options = options.placer,
+                       .workers = WorkerCount(options)});
 }
 
 GraphDef PlaceFor(const Graph& graph, const SessionOptions& options) {

@@ -5,6 +5,9 @@
 
 namespace gr {
 
+// Null unless the session is one of several workers.
+Communicator* WorkersOf(const SessionOptions& options);
+
 bool ReadsRate(const GraphDef& graph);
 
 // Fills in all but the tower count of a graph that is not placed. Throws if an option is out of

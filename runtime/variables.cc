@@ -1,25 +1,25 @@
 #include "graphrun/runtime/variables.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/initial_value.h"
+#include "graphrun/runtime/distributed/bytes.h"
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/plan/float_mode.h"
+#include "graphrun/runtime/workers/agree.h"
 
 namespace gr {
 namespace {
 
-// The type that users see.
-TensorType OutsideType(TensorType type, VariableSync sync, size_t copies) {
-  if (sync == VariableSync::kPerTower) {
-    type.shape.insert(type.shape.begin(), static_cast<int64_t>(copies));
-  }
-  return type;
+// Shares the elements.
+Tensor Elements(const Tensor& whole, Range range) {
+  return whole.Reshaped({whole.elements()}).Rows(range.first, range.count);
 }
 
-// Shares the elements.
-Tensor PartFor(const Ints& shard, const Tensor& whole) {
-  return shard.empty() ? whole : whole.Reshaped({whole.elements()}).Rows(shard[0], shard[1]);
+void SetRow(const Tensor& stacked, int64_t row, const Tensor& value) {
+  if (value.bytes() > 0) std::memcpy(stacked.Rows(row, 1).raw(), value.raw(), value.bytes());
 }
 
 // The sum of the stacked towers' values, divided by `divisor`.
@@ -39,38 +39,109 @@ Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) 
   return result;
 }
 
+[[noreturn]] void FailToFit(const std::string& name, const TensorType& expected,
+                            const Tensor& value) {
+  Fail("the variable '{}' is {}, but was given {}", name, ToString(expected),
+       ToString(value.type()));
+}
+
 }  // namespace
 
-Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend) : backend_(backend) {
-  const StepFloatMode mode;
-  for (const Node& node : placed.nodes) {
-    if (!node.Is("Variable")) continue;
-    const TensorType& type = node.attrs.GetType("type");
-    Variable& variable =
-        variables_.try_emplace(PublicName(node), Variable{type, OptionsOf(node)}).first->second;
-    if (variable.type != type) {
-      Fail("{} is {}, but another copy of '{}' is {}", Describe(node), ToString(type),
-           PublicName(node), ToString(variable.type));
-    }
-    try {
-      const int memory = placed.memory(node);
-      variable.copies.push_back({node.tower, memory,
-                                 backend.Allocate(memory, node.types[0].bytes()),
-                                 node.attrs.GetInts("shard")});
-      Upload(variable.copies.back(), InitialValue(node, seed, node.tower));
-    } catch (const Error&) {
-      RethrowAt(Describe(node), std::current_exception());
-    }
+Tensor ReadFromOutside(const Tensor& stored, VariableSync sync) {
+  if (sync == VariableSync::kMirrored || sync == VariableSync::kPerTower) return stored;
+  if (stored.shape().empty() || stored.shape()[0] == 0) {
+    Fail("expected a value for each tower, got {}", ToString(stored.type()));
   }
-  for (auto& [name, variable] : variables_) {
-    std::stable_sort(variable.copies.begin(), variable.copies.end(),
-                     [](const Copy& a, const Copy& b) { return a.tower < b.tower; });
+  TensorType type = stored.type();
+  type.shape.erase(type.shape.begin());
+  return Combined(stored, type, sync == VariableSync::kMeanOnRead ? stored.shape()[0] : 1);
+}
+
+TensorType Variables::Variable::stored_type() const {
+  TensorType stored = type;
+  if (!is_mirrored()) stored.shape.insert(stored.shape.begin(), std::ssize(copies));
+  return stored;
+}
+
+std::vector<const Variables::Copy*> Variables::Variable::Sources(int reader) const {
+  std::vector<const Copy*> all;
+  const Copy* whole = nullptr;
+  for (const Copy& copy : copies) {
+    all.push_back(&copy);
+    if (!is_mirrored() || !copy.shard.empty()) continue;
+    if (whole == nullptr || (whole->worker != reader && copy.worker == reader)) whole = &copy;
+  }
+  return whole != nullptr ? std::vector{whole} : all;
+}
+
+Range Variables::Variable::PartOf(int worker) const {
+  int64_t first = INT64_MAX;
+  int64_t end = 0;
+  for (const Copy& copy : copies) {
+    if (copy.worker != worker) continue;
+    first = std::min(first, copy.part.first);
+    end = std::max(end, copy.part.first + copy.part.count);
+  }
+  return first < end ? Range{first, end - first} : Range{};
+}
+
+Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend, const Roster& roster,
+                     Communicator* workers)
+    : backend_(backend), workers_(workers), rank_(roster.rank()) {
+  std::map<std::string, std::vector<const Node*>> nodes;
+  for (const Node& node : placed.nodes) {
+    if (node.Is("Variable")) nodes[PublicName(node)].push_back(&node);
+  }
+  const StepFloatMode mode;
+  for (auto& [name, copies] : nodes) {
+    std::ranges::stable_sort(copies, {}, &Node::tower);
+    for (const Node* node : copies) AddCopy(*node, roster);
+    const Variable& variable = Find(name);
+    const auto start_of = [&](const Node& node) {
+      try {
+        return InitialValue(node, seed, node.tower);
+      } catch (const Error&) {
+        RethrowAt(Describe(node), std::current_exception());
+      }
+    };
+    Tensor stored;
+    if (rank_ == 0 && variable.is_mirrored()) stored = start_of(*copies[0]);
+    if (rank_ == 0 && !variable.is_mirrored()) {
+      stored = Tensor(variable.stored_type());
+      for (int i = 0; i < std::ssize(copies); ++i) SetRow(stored, i, start_of(*copies[i]));
+    }
+    Scatter(variable, stored);
   }
 }
 
-void* Variables::Address(const Node& node, int memory) const {
+void Variables::AddCopy(const Node& node, const Roster& roster) {
+  const TensorType& type = node.attrs.GetType("type");
+  Variable& variable =
+      variables_.try_emplace(PublicName(node), Variable{type, OptionsOf(node)}).first->second;
+  if (variable.type != type) {
+    Fail("{} is {}, but another copy of '{}' is {}", Describe(node), ToString(type),
+         PublicName(node), ToString(variable.type));
+  }
+  const Ints& shard = node.attrs.GetInts("shard");
+  Copy copy{.worker = roster.WorkerOf(node.device),
+            .tower = node.tower,
+            .memory = roster.MemoryOf(node.device),
+            .shard = shard,
+            .part = {shard.empty() ? 0 : shard[0], node.types[0].shape.elements()}};
+  if (!variable.is_mirrored())
+    copy.part.first += std::ssize(variable.copies) * type.shape.elements();
+  try {
+    if (copy.worker == rank_) copy.storage = backend_.Allocate(copy.memory, node.types[0].bytes());
+  } catch (const Error&) {
+    RethrowAt(Describe(node), std::current_exception());
+  }
+  variable.copies.push_back(std::move(copy));
+}
+
+void* Variables::Address(const Node& node, int memory, int first_tower) const {
+  const int tower = node.tower < 0 ? node.tower : first_tower + node.tower;
   for (const Copy& copy : Find(PublicName(node)).copies) {
-    if (copy.tower == node.tower && copy.memory == memory &&
+    if (copy.worker == rank_ && copy.tower == tower && copy.memory == memory &&
         copy.shard == node.attrs.GetInts("shard")) {
       return copy.storage.get();
     }
@@ -78,47 +149,30 @@ void* Variables::Address(const Node& node, int memory) const {
   Fail("{} has no copy in memory {}", Describe(node), memory);
 }
 
-Tensor Variables::Download(const Node& node, int memory) const {
-  return Download(node.types[0], memory, Address(node, memory));
+Tensor Variables::Download(const Node& node, int memory, int first_tower) const {
+  Tensor value(node.types[0]);
+  const void* address = Address(node, memory, first_tower);
+  if (value.bytes() > 0) backend_.Download(memory, value.raw(), address, value.bytes());
+  return value;
 }
 
 Tensor Variables::Get(const std::string& name) const {
-  const auto& [type, options, copies] = Find(name);
-  if (options.sync == VariableSync::kMirrored) {
-    for (const Copy& copy : copies) {
-      if (copy.shard.empty()) return Download(type, copy.memory, copy.storage.get());
+  const Variable& variable = Find(name);
+  Tensor stored(variable.stored_type());
+  for (const Copy* copy : variable.Sources(rank_)) {
+    if (copy->worker != rank_) {
+      Fail(
+          "worker {} does not hold all of the variable '{}'; have all workers call GatherWeights() "
+          "or State()",
+          rank_, name);
     }
-    Tensor whole(type);
-    for (const Copy& copy : copies) {
-      Tensor part = PartFor(copy.shard, whole);
-      if (part.bytes() > 0)
-        backend_.Download(copy.memory, part.raw(), copy.storage.get(), part.bytes());
-    }
-    return whole;
+    Download(*copy, Elements(stored, copy->part));
   }
-  Tensor stacked(OutsideType(type, VariableSync::kPerTower, copies.size()));
-  for (size_t i = 0; i < copies.size() && type.bytes() > 0; ++i) {
-    backend_.Download(copies[i].memory, stacked.Rows(static_cast<int64_t>(i), 1).raw(),
-                      copies[i].storage.get(), type.bytes());
-  }
-  if (options.sync == VariableSync::kPerTower) return stacked;
-  const bool mean = options.sync == VariableSync::kMeanOnRead;
-  return Combined(stacked, type, mean ? std::ssize(copies) : 1);
+  return ReadFromOutside(stored, variable.options.sync);
 }
 
 void Variables::Set(const std::string& name, const Tensor& value) {
-  const Tensor fitted = Fitted(name, value);
-  const auto& [type, options, copies] = Find(name);
-  for (int64_t i = 0; i < std::ssize(copies); ++i) {
-    if (options.sync == VariableSync::kPerTower) {
-      Upload(copies[i], fitted.Rows(i, 1));
-    } else if (options.sync == VariableSync::kSumOnRead && i > 0) {
-      // The first tower takes it all, which unlike equal shares reads back exactly.
-      Upload(copies[i], Tensor(type));
-    } else {
-      Upload(copies[i], fitted);
-    }
-  }
+  Store([&] { return TensorMap{{name, FromUser(name, value)}}; });
 }
 
 TensorMap Variables::Model() const {
@@ -129,61 +183,63 @@ TensorMap Variables::Model() const {
   return values;
 }
 
-void Variables::SetModel(const TensorMap& values) {
-  TensorMap fitted;
-  for (const auto& [name, value] : values) {
-    if (Find(name).options.use == VariableUse::kInternal)
-      Fail("'{}' is not part of the model", name);
-    fitted.emplace(name, Fitted(name, value));
-  }
-  std::vector<std::string> missing;
-  for (const auto& [name, variable] : variables_) {
-    if (variable.options.use != VariableUse::kInternal && !values.contains(name)) {
-      missing.push_back("'" + name + "'");
-    }
-  }
-  if (!missing.empty()) Fail("the weights lack {}", Join(missing));
-  for (const auto& [name, value] : fitted) Set(name, value);
-}
-
-TensorMap Variables::All() const {
+TensorMap Variables::GatherModel() const {
+  ExpectCopiesAlike();
   TensorMap values;
   for (const auto& [name, variable] : variables_) {
-    const auto& [type, options, copies] = variable;
-    if (options.sync == VariableSync::kMirrored) {
-      values.emplace(name, Get(name));
+    if (variable.options.use == VariableUse::kInternal) continue;
+    const Tensor stored = Gather(variable);
+    if (rank_ == 0) values.emplace(name, ReadFromOutside(stored, variable.options.sync));
+  }
+  return values;
+}
+
+void Variables::SetModel(const TensorMap& values) {
+  Store([&] {
+    TensorMap stored;
+    for (const auto& [name, value] : values) {
+      if (Find(name).options.use == VariableUse::kInternal) {
+        Fail("'{}' is not part of the model", name);
+      }
+      stored.emplace(name, FromUser(name, value));
+    }
+    std::vector<std::string> missing;
+    for (const auto& [name, variable] : variables_) {
+      if (variable.options.use != VariableUse::kInternal && !values.contains(name)) {
+        missing.push_back("'" + name + "'");
+      }
+    }
+    if (!missing.empty()) Fail("the weights lack {}", Join(missing));
+    return stored;
+  });
+}
+
+TensorMap Variables::GatherAll(bool as_views) const {
+  ExpectCopiesAlike();
+  TensorMap values;
+  for (const auto& [name, variable] : variables_) {
+    const Copy& first = *variable.Sources(0)[0];
+    if (as_views && variable.is_mirrored() && first.worker == 0 && first.shard.empty()) {
+      if (rank_ == 0) values.emplace(name, Peek(variable, first));
       continue;
     }
-    Tensor stacked(OutsideType(type, VariableSync::kPerTower, copies.size()));
-    for (size_t i = 0; i < copies.size() && type.bytes() > 0; ++i) {
-      backend_.Download(copies[i].memory, stacked.Rows(static_cast<int64_t>(i), 1).raw(),
-                        copies[i].storage.get(), type.bytes());
-    }
-    values.emplace(name, std::move(stacked));
+    Tensor stored = Gather(variable);
+    if (rank_ == 0) values.emplace(name, std::move(stored));
   }
   return values;
 }
 
 void Variables::SetAll(const TensorMap& values) {
-  for (const auto& [name, value] : values) {
-    const auto& [type, options, copies] = Find(name);
-    const bool stacked = options.sync != VariableSync::kMirrored;
-    const TensorType expected =
-        stacked ? OutsideType(type, VariableSync::kPerTower, copies.size()) : type;
-    if (value.type() != expected) {
-      Fail("the variable '{}' is {}, but was given {}", name, ToString(expected),
-           ToString(value.type()));
+  Store([&] {
+    for (const auto& [name, value] : values) {
+      const TensorType expected = Find(name).stored_type();
+      if (value.type() != expected) FailToFit(name, expected, value);
     }
-  }
-  for (const auto& [name, variable] : variables_) {
-    if (!values.contains(name)) Fail("the state lacks '{}'", name);
-  }
-  for (const auto& [name, variable] : variables_) {
-    const bool stacked = variable.options.sync != VariableSync::kMirrored;
-    for (int64_t i = 0; i < std::ssize(variable.copies); ++i) {
-      Upload(variable.copies[i], stacked ? values.at(name).Rows(i, 1) : values.at(name));
+    for (const auto& [name, variable] : variables_) {
+      if (!values.contains(name)) Fail("the state lacks '{}'", name);
     }
-  }
+    return values;
+  });
 }
 
 const Variables::Variable& Variables::Find(const std::string& name) const {
@@ -194,29 +250,122 @@ const Variables::Variable& Variables::Find(const std::string& name) const {
   Fail("the graph has no variable '{}'{}", name, Suggestion(name, known));
 }
 
-Tensor Variables::Download(const TensorType& type, int memory, const void* address) const {
-  Tensor value(type);
-  if (value.bytes() > 0) backend_.Download(memory, value.raw(), address, value.bytes());
+void Variables::Download(const Copy& copy, Tensor to) const {
+  if (to.bytes() > 0) backend_.Download(copy.memory, to.raw(), copy.storage.get(), to.bytes());
+}
+
+Tensor Variables::Peek(const Variable& variable, const Copy& copy) const {
+  if (backend_.SharesHostMemory())
+    return Tensor::View(variable.type, copy.storage.get(), copy.storage);
+  Tensor value(variable.type);
+  Download(copy, value);
   return value;
 }
 
-void Variables::Upload(const Copy& copy, const Tensor& value) {
-  const Tensor part = PartFor(copy.shard, value);
-  if (part.bytes() > 0) backend_.Upload(copy.memory, copy.storage.get(), part.raw(), part.bytes());
-}
-
-Tensor Variables::Fitted(const std::string& name, const Tensor& value) const {
-  const auto& [type, options, copies] = Find(name);
-  const TensorType expected = OutsideType(type, options.sync, copies.size());
-  if (value.shape() != expected.shape) {
-    Fail("the variable '{}' is {}, but was given {}", name, ToString(expected),
-         ToString(value.type()));
-  }
+Tensor Variables::FromUser(const std::string& name, const Tensor& value) const {
+  const Variable& variable = Find(name);
+  const VariableSync sync = variable.options.sync;
+  const bool as_stored = variable.is_mirrored() || sync == VariableSync::kPerTower;
+  const TensorType expected = as_stored ? variable.stored_type() : variable.type;
+  if (value.shape() != expected.shape) FailToFit(name, expected, value);
+  Tensor fitted;
   try {
-    return value.ConvertedTo(type.dtype);
+    fitted = value.ConvertedTo(expected.dtype);
   } catch (const InputError&) {
     RethrowAt(fmt::format("the variable '{}'", name), std::current_exception());
   }
+  if (as_stored) return fitted;
+  // Of a sum, the first tower takes it all, which unlike equal shares reads back exactly.
+  const int64_t takers = sync == VariableSync::kSumOnRead ? 1 : std::ssize(variable.copies);
+  Tensor stacked(variable.stored_type());
+  for (int64_t tower = 0; tower < takers; ++tower) SetRow(stacked, tower, fitted);
+  return stacked;
+}
+
+void Variables::Store(const std::function<TensorMap()>& make) {
+  TensorMap stored;
+  Unpacker names(OnChief(workers_, [&] {
+    stored = make();
+    Packer packer;
+    for (const auto& [name, value] : stored) packer.Text(name);
+    return packer.bytes();
+  }));
+  OrEndJob(workers_, [&] {
+    while (!names.done()) {
+      const std::string name = names.Text();
+      Scatter(Find(name), stored[name]);
+    }
+  });
+}
+
+void Variables::Scatter(const Variable& variable, const Tensor& stored) {
+  const Range own = variable.PartOf(rank_);
+  Tensor values = rank_ == 0 ? Elements(stored, own) : Tensor(variable.type.dtype, {own.count});
+  if (rank_ != 0) {
+    const Communicator::Receive receive{0, values.raw(), values.bytes()};
+    workers_->Exchange({}, {&receive, 1});
+  } else if (workers_ != nullptr) {
+    std::vector<Communicator::Send> sends;
+    for (int worker = 1; worker < workers_->size(); ++worker) {
+      const Tensor theirs = Elements(stored, variable.PartOf(worker));
+      sends.push_back({worker, theirs.raw(), theirs.bytes()});
+    }
+    workers_->Exchange(sends, {});
+  }
+  for (const Copy& copy : variable.copies) {
+    if (copy.worker != rank_ || copy.part.count == 0) continue;
+    const Tensor part = values.Rows(copy.part.first - own.first, copy.part.count);
+    backend_.Upload(copy.memory, copy.storage.get(), part.raw(), part.bytes());
+  }
+}
+
+Tensor Variables::Gather(const Variable& variable) const {
+  return OrEndJob(workers_, [&] {
+    Tensor stored = rank_ == 0 ? Tensor(variable.stored_type()) : Tensor();
+    std::vector<Tensor> parts;
+    std::vector<Communicator::Send> sends;
+    std::vector<Communicator::Receive> receives;
+    for (const Copy* copy : variable.Sources(0)) {
+      if (rank_ != 0 && rank_ != copy->worker) continue;
+      Tensor& part =
+          parts.emplace_back(rank_ == 0 ? Elements(stored, copy->part)
+                                        : Tensor(variable.type.dtype, {copy->part.count}));
+      if (copy->worker == rank_) Download(*copy, part);
+      if (copy->worker != rank_) receives.push_back({copy->worker, part.raw(), part.bytes()});
+      if (rank_ != 0) sends.push_back({0, part.raw(), part.bytes()});
+    }
+    if (!sends.empty() || !receives.empty()) workers_->Exchange(sends, receives);
+    return stored;
+  });
+}
+
+void Variables::ExpectCopiesAlike() const {
+  if (workers_ == nullptr) return;
+  const auto for_each_mirror = [&](const auto& visit) {
+    for (const auto& [name, variable] : variables_) {
+      for (const Copy& copy : variable.copies) {
+        if (variable.is_mirrored() && copy.shard.empty()) visit(name, variable, copy);
+      }
+    }
+  };
+  std::vector<Unpacker> checksums;
+  OrEndJob(workers_, [&] {
+    Packer own;
+    for_each_mirror([&](const std::string&, const Variable& variable, const Copy& copy) {
+      if (copy.worker == rank_) own.Number(Checksum(BytesOf(Peek(variable, copy))));
+    });
+    for (std::string& bytes : AllGather(*workers_, own.bytes()))
+      checksums.emplace_back(std::move(bytes));
+  });
+  std::map<std::string, std::pair<int, int64_t>> firsts;
+  for_each_mirror([&](const std::string& name, const Variable&, const Copy& copy) {
+    const int64_t checksum = checksums[copy.worker].Number();
+    const auto [worker, expected] = firsts.try_emplace(name, copy.worker, checksum).first->second;
+    if (checksum == expected) return;
+    Fail<RunError>(
+        "the copies of the variable '{}' have parted: worker {} has another than worker {}", name,
+        copy.worker, worker);
+  });
 }
 
 }  // namespace gr

@@ -1,6 +1,7 @@
 // The values of a placed graph's variables, on their devices.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -8,38 +9,51 @@
 
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/runtime/devices/backend.h"
+#include "graphrun/runtime/distributed/roster.h"
 
 namespace gr {
 
-// Users see one tensor per name, however many copies the placer made.
+// What Session::Variable() gives for a variable of a SessionState.
+Tensor ReadFromOutside(const Tensor& stored, VariableSync sync);
+
+// Users see one tensor per name, however many copies the placer made. In a job, a worker knows of
+// all copies and holds its own. All workers then call the constructor, the methods that set, which
+// take the chief's arguments, and those that gather, which give the others nothing.
 class Variables {
  public:
-  // Gives each its initial value.
-  Variables(const GraphDef& placed, uint64_t seed, Backend& backend);
+  // Gives each its initial value. `workers` is null outside a job.
+  Variables(const GraphDef& placed, uint64_t seed, Backend& backend, const Roster& roster,
+            Communicator* workers);
 
-  // Of a Variable node, in a graph that was placed alike.
-  void* Address(const Node& node, int memory) const;
-  Tensor Download(const Node& node, int memory) const;
+  // Of a Variable node in a graph that was placed alike, or for the towers from `first_tower` on.
+  // `memory` counts within this worker.
+  void* Address(const Node& node, int memory, int first_tower) const;
+  Tensor Download(const Node& node, int memory, int first_tower) const;
 
   Tensor Get(const std::string& name) const;
   void Set(const std::string& name, const Tensor& value);
 
   // All but the internal ones.
   TensorMap Model() const;
+  TensorMap GatherModel() const;
   // Changes nothing unless all of `values` fit.
   void SetModel(const TensorMap& values);
 
-  // As in SessionState.
-  TensorMap All() const;
+  // As in SessionState. Views hold until the variables next change.
+  TensorMap GatherAll(bool as_views) const;
   void SetAll(const TensorMap& values);
 
  private:
   struct Copy {
+    int worker;
     int tower;
     int memory;
+    // Null on the other workers.
     std::shared_ptr<void> storage;
     // If it holds only some of the elements: the first and their number.
     Ints shard;
+    // Its elements within the stored form.
+    Range part;
   };
   struct Variable {
     // Of one whole copy.
@@ -47,16 +61,34 @@ class Variables {
     VariableOptions options;
     // By tower, then memory.
     std::vector<Copy> copies;
+
+    bool is_mirrored() const { return options.sync == VariableSync::kMirrored; }
+    // The stored form has the towers' values stacked, if each has its own.
+    TensorType stored_type() const;
+    // Copies that make up the stored form, as far as possible those of `reader`.
+    std::vector<const Copy*> Sources(int reader) const;
+    // From the first of the worker's elements to the last.
+    Range PartOf(int worker) const;
   };
 
+  void AddCopy(const Node& node, const Roster& roster);
   const Variable& Find(const std::string& name) const;
-  Tensor Download(const TensorType& type, int memory, const void* address) const;
-  // Of a shard, only its part.
-  void Upload(const Copy& copy, const Tensor& value);
-  // `value` with the variable's element type. Throws if it does not fit.
-  Tensor Fitted(const std::string& name, const Tensor& value) const;
+  void Download(const Copy& copy, Tensor to) const;
+  // Of a whole copy on this worker. Shares its elements if the host can read them.
+  Tensor Peek(const Variable& variable, const Copy& copy) const;
+
+  // The user's `value` in the stored form. Throws if it does not fit.
+  Tensor FromUser(const std::string& name, const Tensor& value) const;
+  // Gives all copies the stored forms that `make` returns on the chief, unless it throws.
+  void Store(const std::function<TensorMap()>& make);
+  // These two move a stored form from the chief, and to it.
+  void Scatter(const Variable& variable, const Tensor& stored);
+  Tensor Gather(const Variable& variable) const;
+  void ExpectCopiesAlike() const;
 
   Backend& backend_;
+  Communicator* workers_;
+  int rank_;
   std::map<std::string, Variable> variables_;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "graphrun/graph/error.h"
 #include "graphrun/runtime/plan/planner.h"
 
 namespace gr {
@@ -32,6 +33,17 @@ inline constexpr int kRunsInFlight = 2;
 
 class Backend : public KernelSource {
  public:
+  // Called once, before any plan is made. What it is given outlives the back end. In a job, all
+  // workers call it together. By default, it refuses a job and tells the observer nothing.
+  virtual void Attach(const Surroundings& surroundings) {
+    if (surroundings.workers != nullptr) throw InputError("this back end cannot join a job");
+  }
+  // Whether its plans may hold rounds of the kind Round::Kind::kSum.
+  virtual bool SumsAcrossWorkers() const { return false; }
+
+  // Whether the host can read what Allocate() gives, between runs.
+  virtual bool SharesHostMemory() const { return false; }
+
   // Aligned to kBufferAlignment. Throws, naming the bytes needed, if there is not enough.
   virtual std::shared_ptr<void> Allocate(int memory, size_t bytes) = 0;
   // These block, and are called only while no run is in flight.

@@ -26,6 +26,7 @@ struct Shared {
   explicit Shared(int threads) : pool(threads) {}
 
   ThreadPool pool;
+  Surroundings surroundings;
   // One arena serves all plans, so that each new batch size does not cost more memory.
   std::shared_ptr<void> arena;
   size_t arena_bytes = 0;
@@ -41,7 +42,7 @@ class CpuRunner final : public Runner {
       : plan_(plan),
         shared_(shared),
         variables_(std::move(variables)),
-        executor_(plan, shared.pool),
+        executor_(plan, shared.pool, shared.surroundings),
         started_(kRunsInFlight, std::vector<const void*>(plan.feeds.size())) {
     size_t bytes = 0;
     for (const Plan::Arena& arena : plan.arenas) {
@@ -125,12 +126,15 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(int threads) : shared_(threads) {}
 
+  void Attach(const Surroundings& surroundings) override { shared_.surroundings = surroundings; }
+
   bool HasKernel(const OpContext& context) const override {
     return CpuKernels().Has(context.node().op->name);
   }
   Kernel MakeKernel(const OpContext& context, int) override { return CpuKernels().Make(context); }
   size_t ReuseThreshold() const override { return 0; }
 
+  bool SharesHostMemory() const override { return true; }
   std::shared_ptr<void> Allocate(int, size_t bytes) override { return AllocateOrRefuse(bytes); }
   void Upload(int, void* to, const void* from, size_t bytes) override {
     std::memcpy(to, from, bytes);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/runtime/workers/communicator.h"
 
 namespace gr {
 namespace {
@@ -50,6 +51,29 @@ void Send(QueueDevice& device, const Link& link, void* relay) {
   device.Wait(QueueBackend::kOrigin, arrived);
 }
 
+void RunAndWait(QueueBackend& backend, const std::function<void()>& enqueue) {
+  backend.StartRun([&](int) { enqueue(); });
+  try {
+    backend.AwaitRun();
+  } catch (const RunError& error) {
+    Fail<RunError>("the check of the links between the GPUs failed: {}; {}", error.what(), kAdvice);
+  }
+  backend.FinishRun(false);
+}
+
+// `link` names it, as in "from GPU 0 to GPU 1 by NCCL".
+void ExpectArrived(QueueBackend& backend, int memory, const void* place, size_t message,
+                   const std::string& link) {
+  std::vector<uint32_t> arrived(kNumbers);
+  backend.Download(memory, arrived.data(), place, kBytes);
+  const std::vector<uint32_t> sent = Message(message);
+  if (arrived == sent) return;
+  Fail<RunError>(
+      "the link {} is broken: numbers that sum to {} arrived as others that sum to {}; {}", link,
+      std::accumulate(sent.begin(), sent.end(), uint64_t{0}),
+      std::accumulate(arrived.begin(), arrived.end(), uint64_t{0}), kAdvice);
+}
+
 }  // namespace
 
 void CheckLinks(QueueBackend& backend) {
@@ -75,43 +99,64 @@ void CheckLinks(QueueBackend& backend) {
     return static_cast<char*>(blocks[memory - kHostMemory].get()) + link * kBytes;
   };
 
-  std::vector<uint32_t> arrived(kNumbers);
+  const std::vector<uint32_t> zeros(kNumbers);
   std::vector<Transfer> exchange;
   for (size_t k = 0; k < links.size(); ++k) {
     auto& [to, from, piece] = links[k].transfer;
     piece = {place(to, k), place(from, k), kBytes};
     backend.Upload(from, place(from, k), Message(k).data(), kBytes);
-    backend.Upload(to, piece.to, arrived.data(), kBytes);
+    backend.Upload(to, piece.to, zeros.data(), kBytes);
     if (links[k].route == Route::kNccl) exchange.push_back(links[k].transfer);
   }
-  backend.StartRun([&](int) {
+  RunAndWait(backend, [&] {
     if (!exchange.empty()) device.Exchange(QueueBackend::kOrigin, exchange);
     for (size_t k = 0; k < links.size(); ++k) {
       if (links[k].route != Route::kNccl) Send(device, links[k], place(kHostMemory, k));
     }
   });
-  try {
-    backend.AwaitRun();
-  } catch (const RunError& error) {
-    Fail<RunError>("the check of the links between the GPUs failed: {}; {}", error.what(), kAdvice);
-  }
-  backend.FinishRun(false);
-
-  std::string broken;
   for (size_t k = 0; k < links.size(); ++k) {
     const auto& [to, from, piece] = links[k].transfer;
-    backend.Download(to, arrived.data(), piece.to, kBytes);
-    const std::vector<uint32_t> sent = Message(k);
-    if (arrived == sent || !broken.empty()) continue;
-    broken = fmt::format(
-        "the link from GPU {} to GPU {} by {} is broken: numbers that sum to {} arrived as others "
-        "that sum to {}",
-        device.CardOf(from), device.CardOf(to), NameOf(links[k].route),
-        std::accumulate(sent.begin(), sent.end(), uint64_t{0}),
-        std::accumulate(arrived.begin(), arrived.end(), uint64_t{0}));
+    ExpectArrived(backend, to, piece.to, k,
+                  fmt::format("from GPU {} to GPU {} by {}", device.CardOf(from), device.CardOf(to),
+                              NameOf(links[k].route)));
   }
-  if (broken.empty()) return;
-  Fail<RunError>("{}; {}", broken, kAdvice);
+}
+
+void CheckJobLinks(QueueBackend& backend) {
+  QueueDevice& device = backend.device();
+  const Communicator& workers = *backend.surroundings().workers;
+  // Memories are numbered through the whole job here, and the link from a to b is a * all + b.
+  const int each = device.memories();
+  const int all = workers.size() * each;
+  const auto rank_of = [&](int memory) { return backend.JobRank(memory / each, memory % each); };
+  std::vector<std::shared_ptr<void>> blocks(each);
+  for (int memory = 0; memory < each; ++memory) {
+    blocks[memory] = backend.Allocate(memory, 2 * kBytes * all);
+  }
+
+  const std::vector<uint32_t> zeros(kNumbers);
+  std::vector<Posting> postings;
+  std::vector<int> links;
+  for (int link = 0; link < all * all; ++link) {
+    const bool is_send = link / all / each == workers.rank();
+    if (is_send == (link % all / each == workers.rank())) continue;
+    const int own = is_send ? link / all : link % all;
+    const int other = is_send ? link % all : link / all;
+    void* place =
+        static_cast<char*>(blocks[own % each].get()) + (is_send ? other : all + other) * kBytes;
+    backend.Upload(own % each, place, (is_send ? Message(link) : zeros).data(), kBytes);
+    postings.push_back({is_send, rank_of(own), rank_of(other), place, kBytes});
+    links.push_back(link);
+  }
+  RunAndWait(backend, [&] { device.ExchangeInJob(QueueBackend::kOrigin, postings); });
+  for (size_t k = 0; k < links.size(); ++k) {
+    if (postings[k].is_send) continue;
+    const int from = links[k] / all;
+    const int to = links[k] % all % each;
+    ExpectArrived(backend, to, postings[k].data, links[k],
+                  fmt::format("from device {} of worker {} to GPU {} of worker {} by NCCL",
+                              from % each, from / each, device.CardOf(to), workers.rank()));
+  }
 }
 
 }  // namespace gr

@@ -10,4 +10,7 @@ namespace gr {
 // writes between two cards. Throws a RunError that names the link.
 void CheckLinks(QueueBackend& backend);
 
+// The same for NCCL's links from the other workers' memories. All workers call it.
+void CheckJobLinks(QueueBackend& backend);
+
 }  // namespace gr

@@ -8,14 +8,6 @@
 
 namespace gr {
 
-struct Posting {
-  bool is_send = false;
-  int rank = 0;
-  int peer = 0;
-  void* data = nullptr;
-  size_t bytes = 0;
-};
-
 // The rank of each memory, given its card. NCCL allows one rank per card, so memories share them.
 std::vector<int> RanksOf(const std::vector<int>& cards);
 

@@ -7,11 +7,39 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/devices/link_check.h"
 #include "graphrun/runtime/devices/queue_runner.h"
+#include "graphrun/runtime/distributed/bytes.h"
+#include "graphrun/runtime/workers/agree.h"
 
 namespace gr {
 namespace {
 
 constexpr int kMaxStreams = 32;
+
+// The rank of each memory of each worker, or none if NCCL cannot serve: it allows one rank per
+// card.
+std::vector<int> JobRanks(Communicator& workers, const QueueDevice& device, GpuLinks links) {
+  Packer own;
+  if (links == GpuLinks::kAuto || links == GpuLinks::kNccl) {
+    for (int memory = 0; memory < device.memories(); ++memory) own.Text(device.IdentityOf(memory));
+  }
+  struct Holder {
+    int worker;
+    int rank;
+  };
+  std::map<std::string, Holder> holders;
+  std::vector<int> ranks;
+  const std::vector<std::string> all = AllGather(workers, own.bytes());
+  for (int worker = 0; worker < workers.size(); ++worker) {
+    if (all[worker].empty()) return {};
+    for (Unpacker cards(all[worker]); !cards.done();) {
+      const Holder next = {worker, static_cast<int>(holders.size())};
+      const Holder& holder = holders.try_emplace(cards.Text(), next).first->second;
+      if (holder.worker != worker) return {};
+      ranks.push_back(holder.rank);
+    }
+  }
+  return ranks;
+}
 
 }  // namespace
 
@@ -29,6 +57,18 @@ QueueBackend::QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions
   board_ = device_->Allocate(kHostMemory, (statuses_.size() + 1) * sizeof(DeviceStatus));
   ClearStatuses();
   CheckLinks(*this);
+}
+
+void QueueBackend::Attach(const Surroundings& surroundings) {
+  surroundings_ = surroundings;
+  if (surroundings.workers == nullptr) return;
+  Communicator& workers = *surroundings.workers;
+  job_ranks_ = JobRanks(workers, *device_, options_.links);
+  if (!has_job_ranks()) return;
+  const auto own = job_ranks_.begin() + ptrdiff_t{workers.rank()} * device_->memories();
+  device_->JoinJob(Broadcast(workers, workers.rank() == 0 ? device_->NewJobId() : ""),
+                   std::ranges::max(job_ranks_) + 1, {own, own + device_->memories()});
+  CheckJobLinks(*this);
 }
 
 Kernel QueueBackend::MakeKernel(const OpContext& context, int memory) {
@@ -141,18 +181,26 @@ void QueueBackend::Await(Event event) {
       Fail<RunError>("gpu:{} did not finish its work within {} s", Join(cards, ","),
                      options_.timeout_seconds);
     }
-    if (waited.count() > kSpinSeconds) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if (waited.count() <= kSpinSeconds) continue;
+    // NCCL would wait for ever for a worker that is gone.
+    const auto failure = has_job_ranks() ? surroundings_.workers->failure() : std::nullopt;
+    if (failure) throw RunError(*failure);
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
+}
+
+void QueueBackend::AwaitStream(Stream stream) {
+  const Event event = {stream.memory, kBlockingEvent};
+  device_->Record(stream, event);
+  Await(event);
 }
 
 void QueueBackend::CopyAndWait(int memory, Piece piece) {
   if (piece.bytes == 0) return;
   const Stream stream = {std::max(memory, 0), kBlockingStream};
-  const Event event = {stream.memory, kBlockingEvent};
   Guarded([&] {
     device_->Copy(stream, piece);
-    device_->Record(stream, event);
-    Await(event);
+    AwaitStream(stream);
   });
 }
 

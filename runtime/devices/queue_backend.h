@@ -16,6 +16,11 @@ class QueueBackend : public Backend {
   // Checks the options, and the links between the memories.
   QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions& options);
 
+  // Joins the other workers' cards by NCCL, and checks those links, unless two workers share a card
+  // or one wants other links. Their values then go through the host and the communicator.
+  void Attach(const Surroundings& surroundings) override;
+  bool SumsAcrossWorkers() const override { return has_job_ranks(); }
+
   bool HasKernel(const OpContext& context) const override { return device_->HasKernel(context); }
   Kernel MakeKernel(const OpContext& context, int memory) override;
   size_t ReuseThreshold() const override;
@@ -40,6 +45,15 @@ class QueueBackend : public Backend {
   QueueDevice& device() { return *device_; }
   const GpuOptions& options() const { return options_; }
   Route RouteOf(int to_memory, int from_memory, bool collective);
+
+  const Surroundings& surroundings() const { return surroundings_; }
+  // Whether NCCL joins the workers, and if so its rank for a worker's memory.
+  bool has_job_ranks() const { return !job_ranks_.empty(); }
+  int JobRank(int worker, int memory) const {
+    return job_ranks_[worker * device_->memories() + memory];
+  }
+  // While a run is being queued: waits for all that is on the stream.
+  void AwaitStream(Stream stream);
 
   // Runs do not overlap, so a plan shares the arena of a larger one that is still alive.
   std::shared_ptr<void> Arena(int memory, size_t bytes);
@@ -87,6 +101,8 @@ class QueueBackend : public Backend {
 
   std::unique_ptr<QueueDevice> device_;
   GpuOptions options_;
+  Surroundings surroundings_;
+  std::vector<int> job_ranks_;
   std::vector<std::shared_ptr<void>> statuses_;
   std::shared_ptr<void> board_;
   // By memory: the latest arena, and its size.

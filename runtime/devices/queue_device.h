@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "graphrun/runtime/devices/backend.h"
 
@@ -49,6 +50,15 @@ struct Summand {
   Piece piece;
 };
 
+// One end of a transfer by the communication library, whose ranks are cards.
+struct Posting {
+  bool is_send = false;
+  int rank = 0;
+  int peer = 0;
+  void* data = nullptr;
+  size_t bytes = 0;
+};
+
 // All the memories of a session. Methods that take a stream queue their work and return at once.
 // One thread at a time calls them. They throw a RunError if the device fails.
 class QueueDevice {
@@ -80,7 +90,7 @@ class QueueDevice {
   // Of a status that was copied to the host.
   virtual std::optional<InstructionFailure> FailureOf(const DeviceStatus& status,
                                                       const Plan& plan) const = 0;
-  // Halts `status` if any of `others`, in pinned memory, is halted.
+  // Halts `status` if any of `others`, on its card or in pinned memory, is halted.
   virtual void HaltIfAny(Stream stream, DeviceStatus* status,
                          std::span<const DeviceStatus> others) = 0;
   // The function must stay valid, must not throw, and must not call the device.
@@ -95,6 +105,15 @@ class QueueDevice {
   virtual void Exchange(Stream stream, std::span<const Transfer> transfers) = 0;
   // Likewise: gives every `to` the sum of all `from`, which are floats, in the library's own order.
   virtual void Sum(Stream stream, std::span<const Summand> summands, DType dtype) = 0;
+
+  // The same library between processes. Differs between any two cards, on any machines.
+  virtual std::string IdentityOf(int memory) const = 0;
+  // One worker makes the id, and then all join with it together. `ranks` has that of each memory.
+  virtual std::string NewJobId() = 0;
+  virtual void JoinJob(const std::string& id, int size, const std::vector<int>& ranks) = 0;
+  // As Exchange() and Sum(), with this worker's part alone. All workers keep one order.
+  virtual void ExchangeInJob(Stream stream, std::span<const Posting> postings) = 0;
+  virtual void SumInJob(Stream stream, std::span<const Summand> summands, DType dtype) = 0;
 
   // Runs nothing of what `enqueue` queues, but returns a function that queues it all on `origin`.
   // Other streams join in by waiting for an event of `origin`, which must wait for them in the end.

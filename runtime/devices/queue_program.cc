@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graphrun/graph/error.h"
+#include "graphrun/runtime/devices/queue_round.h"
 #include "graphrun/runtime/devices/streams.h"
 #include "graphrun/runtime/plan/float_mode.h"
 
@@ -21,20 +22,6 @@ constexpr size_t kMaxMovedResult = 64 << 10;
 
 template <typename T>
 using PerSlot = std::array<T, kRunsInFlight>;
-using Enqueue = std::function<void(Stream, int slot)>;
-
-// Runs the pieces of a CPU kernel one after another.
-class SerialWorkers final : public Workers {
- public:
-  explicit SerialWorkers(size_t scratch_bytes) : scratch_(AllocateHost(scratch_bytes)) {}
-
-  void Run(int64_t pieces, Body body, const void* closure) override {
-    for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch_.get());
-  }
-
- private:
-  std::shared_ptr<void> scratch_;
-};
 
 struct Operands {
   std::vector<void*> inputs;
@@ -77,18 +64,21 @@ class ProgramBuilder {
         plan_(plan),
         buffers_(buffers),
         host_failures_(host_failures),
-        collective_(CollectiveNodes(plan.graph)) {}
+        collective_(CollectiveNodes(plan.graph)),
+        task_of_(plan.instructions.size()) {}
 
   QueueProgram Build() {
     AddTask(0, kCompute, {}, {});
-    for (size_t i = 0; i < plan_.instructions.size(); ++i) {
-      task_of_.push_back(AddInstruction(static_cast<int>(i)));
+    for (const int index : QueuingOrder(backend_, plan_)) {
+      instruction_of_.resize(tasks_.size(), -1);
+      task_of_[index] = AddInstruction(index);
+      instruction_of_.resize(tasks_.size(), index);
     }
     // The next run must halt everywhere too, even if this one has nothing to commit.
     if (!committed_) AddCommit(AllTasks());
     for (int memory = kHostMemory; memory < device_->memories(); ++memory) AddResults(memory);
     AddTask(0, kCompute, AllTasks(), {});
-    return {Steps(), !nccl_spans_cards_};
+    return {Steps(), !nccl_spans_cards_ && !has_rounds_};
   }
 
  private:
@@ -120,6 +110,7 @@ class ProgramBuilder {
     }
     if (instruction.kind == Instruction::Kind::kCopy) return AddCopy(instruction, after);
     if (instruction.kind == Instruction::Kind::kSum) return AddSum(instruction, after);
+    if (instruction.kind == Instruction::Kind::kExchange) return AddRound(instruction, after);
     if (instruction.memory == kHostMemory) return AddHostKernel(index, after);
 
     DeviceStatus* status = backend_.status(instruction.memory);
@@ -259,6 +250,17 @@ class ProgramBuilder {
                    });
   }
 
+  // The first memory's status goes to the other workers, and takes in theirs.
+  int AddRound(const Instruction& instruction, const std::vector<int>& after) {
+    const int checked = AddCommit(after);
+    committed_ = false;
+    has_rounds_ = true;
+    // What follows must not join a group that was launched before.
+    exchange_.reset();
+    return AddTask(0, kCommunication, {checked},
+                   QueueRound(backend_, plan_, instruction, buffers_));
+  }
+
   int AddEngineCopy(int memory, Lane lane, const std::vector<int>& after,
                     const PerSlot<Piece>& pieces) {
     const auto copy = [device = device_, pieces](Stream stream, int slot) {
@@ -355,6 +357,7 @@ class ProgramBuilder {
       steps[t].stream = {memory, QueueBackend::kFirstPlanStream + index};
       for (const int before : choices[t].waits) steps[t].waits.push_back(*steps[before].signal);
       steps[t].enqueue = std::move(work_[t]);
+      if (t < instruction_of_.size()) steps[t].instruction = instruction_of_[t];
       if (choices[t].signals) steps[t].signal = Event{memory, next_event[memory]++};
     }
     return steps;
@@ -371,10 +374,13 @@ class ProgramBuilder {
   std::vector<Enqueue> work_;
   // For each instruction so far.
   std::vector<int> task_of_;
+  // For each task of an instruction.
+  std::vector<int> instruction_of_;
   // Whether all failures so far reach every memory before it next writes a variable.
   bool committed_ = false;
   bool host_may_fail_ = false;
   bool nccl_spans_cards_ = false;
+  bool has_rounds_ = false;
   std::shared_ptr<PerSlot<std::vector<Transfer>>> exchange_;
   int exchange_task_ = 0;
 };

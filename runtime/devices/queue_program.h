@@ -10,12 +10,16 @@ namespace gr {
 // The earliest failure of a kernel that ran on the host, for each slot.
 using HostFailures = std::array<std::optional<InstructionFailure>, kRunsInFlight>;
 
+using Enqueue = std::function<void(Stream, int slot)>;
+
 struct QueueStep {
   Stream stream;
   std::vector<Event> waits;
   // Unset if the step only joins streams.
-  std::function<void(Stream, int slot)> enqueue;
+  Enqueue enqueue;
   std::optional<Event> signal;
+  // The one that it is a part of, if any.
+  int instruction = -1;
 };
 
 // All of a run but the upload of its feeds: it starts and ends on QueueBackend::kOrigin, and leaves
@@ -23,6 +27,7 @@ struct QueueStep {
 struct QueueProgram {
   std::vector<QueueStep> steps;
   // NCCL warns that one thread can deadlock in launching a graph that holds several of its ranks.
+  // Ranks in other processes would all have to capture together.
   bool can_be_captured = true;
 };
 

@@ -10,6 +10,8 @@
 
 #include "graphrun/graph/error.h"
 #include "graphrun/runtime/devices/queue_program.h"
+#include "graphrun/runtime/distributed/round.h"
+#include "graphrun/runtime/plan/activities.h"
 
 namespace gr {
 namespace {
@@ -40,7 +42,10 @@ class QueueRunner final : public Runner {
       : backend_(backend),
         device_(backend.device()),
         plan_(plan),
-        state_(std::make_unique<State>(backend, plan, std::move(variables))) {}
+        observer_(backend.surroundings().observer),
+        state_(std::make_unique<State>(backend, plan, std::move(variables))) {
+    if (observer_ != nullptr) activities_ = ActivitiesOf(plan);
+  }
 
   QueueRunner(const QueueRunner&) = delete;
   QueueRunner& operator=(const QueueRunner&) = delete;
@@ -61,10 +66,12 @@ class QueueRunner final : public Runner {
       // The first run loads kernels and opens connections, which a capture does not allow. It also
       // spares the capture to a plan that runs only once.
       std::function<void()>& replay = replays_[slot];
-      if (!replay && has_run_ && backend_.options().capture && state_->program.can_be_captured) {
-        replay = device_.Capture(QueueBackend::kOrigin, [&] { Enqueue(slot); });
+      if (!replay && has_run_ && backend_.options().capture && state_->program.can_be_captured &&
+          observer_ == nullptr) {
+        replay = device_.Capture(QueueBackend::kOrigin, [&] { EnqueueAll(slot); });
       }
-      replay ? replay() : Enqueue(slot);
+      if (observer_ != nullptr) return EnqueueAndTime(slot);
+      replay ? replay() : EnqueueAll(slot);
     });
     has_run_ = true;
   }
@@ -123,11 +130,29 @@ class QueueRunner final : public Runner {
     }
   }
 
-  void Enqueue(int slot) {
-    for (const QueueStep& step : state_->program.steps) {
-      for (const Event event : step.waits) device_.Wait(step.stream, event);
-      if (step.enqueue) step.enqueue(step.stream, slot);
-      if (step.signal) device_.Record(step.stream, *step.signal);
+  void EnqueueStep(const QueueStep& step, int slot) {
+    for (const Event event : step.waits) device_.Wait(step.stream, event);
+    if (step.enqueue) step.enqueue(step.stream, slot);
+    if (step.signal) device_.Record(step.stream, *step.signal);
+  }
+
+  void EnqueueAll(int slot) {
+    for (const QueueStep& step : state_->program.steps) EnqueueStep(step, slot);
+  }
+
+  // One step at a time, so that the host's clock can time each instruction.
+  void EnqueueAndTime(int slot) {
+    const std::vector<QueueStep>& steps = state_->program.steps;
+    Activity::Clock::time_point start;
+    for (size_t s = 0; s < steps.size(); ++s) {
+      const int instruction = steps[s].instruction;
+      if (s == 0 || steps[s - 1].instruction != instruction) start = Activity::Clock::now();
+      EnqueueStep(steps[s], slot);
+      backend_.AwaitStream(steps[s].stream);
+      // The last step belongs to no instruction.
+      if (instruction >= 0 && steps[s + 1].instruction != instruction) {
+        Report(*observer_, activities_[instruction], start);
+      }
     }
   }
 
@@ -144,12 +169,18 @@ class QueueRunner final : public Runner {
         earliest = failure;
       }
     }
+    if (!earliest && backend_.surroundings().workers != nullptr &&
+        state_->buffers.StagedStatus(0, slot)->halted != 0) {
+      return InstructionFailure{0, std::make_exception_ptr(PeerFailure())};
+    }
     return earliest;
   }
 
   QueueBackend& backend_;
   QueueDevice& device_;
   const Plan& plan_;
+  Observer* const observer_;
+  std::vector<Activity> activities_;
   std::unique_ptr<State> state_;
   std::array<std::function<void()>, kRunsInFlight> replays_;
   bool has_run_ = false;

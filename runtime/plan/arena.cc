@@ -127,7 +127,7 @@ class ArenaAssigner {
       Lane* lane = &lanes_[{instruction.memory, node.device, node.tower}];
       ForEachArenaBuffer(instruction, [&](const Buffer& buffer) {
         if (buffer.index == std::ssize(blocks_)) {
-          // Only a kSum has outputs in other memories than its own.
+          // Only sums and exchanges have outputs in other memories than its own.
           const bool is_own = buffer.memory == instruction.memory;
           blocks_.push_back(
               {is_own ? lane : &lanes_[{buffer.memory, node.device, node.tower}], buffer.bytes});

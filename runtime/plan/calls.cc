@@ -7,7 +7,6 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/graph/passes.h"
-#include "graphrun/runtime/collectives/lower.h"
 
 namespace gr {
 namespace {
@@ -97,12 +96,8 @@ GraphDef MetricsCall(GraphDef lowered, bool with_updates) {
     if (metric.weight) lowered.outputs.push_back({metric.name, *metric.weight});
   }
   lowered.metrics.clear();
-  if (!with_updates) {
-    lowered.updates.clear();
-    SkipWrites(lowered);
-  }
-  UpdateEveryCopy(lowered);
-  return lowered;
+  if (!with_updates) lowered.updates.clear();
+  return FetchCall(std::move(lowered), with_updates);
 }
 
 void ExposeFetches(GraphDef& tower, const std::vector<std::string>& names) {
@@ -112,8 +107,7 @@ void ExposeFetches(GraphDef& tower, const std::vector<std::string>& names) {
   }
 }
 
-GraphDef FetchCall(GraphDef placed, const std::vector<std::string>& names) {
-  // Looked up first, because lowering leaves only a marker under the name of a collective.
+GraphDef WithFetches(GraphDef placed, const std::vector<std::string>& names) {
   std::vector<OutputDef> fetches;
   for (const std::string& name : names) {
     const std::optional<ValueId> value = Fetchable(placed, name);
@@ -123,9 +117,13 @@ GraphDef FetchCall(GraphDef placed, const std::vector<std::string>& names) {
   placed.outputs = std::move(fetches);
   placed.metrics.clear();
   placed.updates.clear();
-  GraphDef call = LowerCollectives(std::move(placed));
-  UpdateEveryCopy(call);
-  return call;
+  return placed;
+}
+
+GraphDef FetchCall(GraphDef lowered, bool with_writes) {
+  if (!with_writes) SkipWrites(lowered);
+  UpdateEveryCopy(lowered);
+  return lowered;
 }
 
 }  // namespace gr

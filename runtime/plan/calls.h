@@ -14,7 +14,12 @@ GraphDef MetricsCall(GraphDef lowered, bool with_updates);
 // Makes a tower graph's nodes with these names outputs, so that the placer joins and keeps them.
 void ExposeFetches(GraphDef& tower, const std::vector<std::string>& names);
 
-// The outputs become the outputs or nodes with these names. Lowers the collectives.
-GraphDef FetchCall(GraphDef placed, const std::vector<std::string>& names);
+// Leaves the outputs or nodes with these names as the only results. It comes before lowering, which
+// leaves only a marker under the name of a collective.
+GraphDef WithFetches(GraphDef placed, const std::vector<std::string>& names);
+
+// For such a graph, once it is lowered. Unless `with_writes`, they give their variables as they
+// are.
+GraphDef FetchCall(GraphDef lowered, bool with_writes);
 
 }  // namespace gr

@@ -13,6 +13,9 @@
 #include <mutex>
 #include <utility>
 
+#include "graphrun/runtime/distributed/host_round.h"
+#include "graphrun/runtime/plan/activities.h"
+#include "graphrun/runtime/plan/courier.h"
 #include "graphrun/runtime/plan/float_mode.h"
 
 namespace gr {
@@ -20,7 +23,22 @@ namespace {
 
 // Handing work to another thread costs about this much.
 constexpr double kCostlyNanoseconds = 4000;
+// With less work than this beside it, an exchange gains nothing for waking the courier.
+constexpr double kOverlapNanoseconds = 200000;
 constexpr int kNone = -1;
+
+bool HasWorkBeside(const std::vector<Instruction>& instructions, size_t exchange) {
+  std::vector<bool> waits(instructions.size());
+  waits[exchange] = true;
+  double nanoseconds = 0;
+  for (size_t i = exchange + 1; i < instructions.size(); ++i) {
+    waits[i] =
+        std::ranges::any_of(instructions[i].after, [&](int before) { return waits[before]; });
+    if (!waits[i]) nanoseconds += instructions[i].nanoseconds;
+    if (nanoseconds >= kOverlapNanoseconds) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -31,7 +49,13 @@ class ThreadPool::Impl final : public Workers {
       : threads_(std::clamp(threads, 1, tbb::info::default_concurrency())), arena_(threads_) {}
 
   int threads() const { return threads_; }
-  tbb::task_arena& arena() { return arena_; }
+  Courier& courier() { return courier_; }
+
+  // Kernels may be run only from within `work`.
+  template <typename Work>
+  void Enter(const Work& work) {
+    threads_ == 1 ? work() : arena_.execute(work);
+  }
 
   void ReserveScratch(size_t bytes) {
     bytes = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
@@ -86,6 +110,7 @@ class ThreadPool::Impl final : public Workers {
   tbb::task_arena arena_;
   std::shared_ptr<void> scratch_;
   size_t scratch_bytes_ = 0;
+  Courier courier_;
 };
 
 ThreadPool::ThreadPool(int threads) : impl_(std::make_unique<Impl>(threads)) {}
@@ -93,8 +118,12 @@ ThreadPool::~ThreadPool() = default;
 
 class Executor::Impl {
  public:
-  Impl(const Plan& plan, ThreadPool::Impl& pool)
-      : plan_(plan), pool_(pool), tasks_(plan.instructions.size()) {
+  Impl(const Plan& plan, ThreadPool::Impl& pool, const Surroundings& surroundings)
+      : plan_(plan),
+        pool_(pool),
+        observer_(surroundings.observer),
+        tasks_(plan.instructions.size()) {
+    if (observer_ != nullptr) activities_ = ActivitiesOf(plan);
     size_t operands = 0;
     for (int i = 0; i < std::ssize(tasks_); ++i) {
       const Instruction& instruction = plan.instructions[i];
@@ -106,8 +135,16 @@ class Executor::Impl {
       parallel_ |= tasks_[i].costly && pool.threads() > 1;
       for (const int earlier : instruction.after) tasks_[earlier].successors.push_back(i);
       if (instruction.after.empty()) roots_.push_back(i);
+      if (instruction.kind == Instruction::Kind::kCommit) commit_ = i;
+      if (instruction.kind != Instruction::Kind::kExchange) continue;
+      has_exchanges_ = true;
+      tasks_[i].round = std::make_unique<HostRound>(
+          OpContext(plan.graph, plan.graph.nodes[instruction.node]), *surroundings.workers);
+      tasks_[i].overlaps =
+          surroundings.workers->any_thread() && HasWorkBeside(plan.instructions, i);
     }
     addresses_.reserve(operands);
+    in_line_.reserve(has_exchanges_ ? tasks_.size() : 0);
   }
 
   void BindAll(const Addresses& address_of) {
@@ -134,10 +171,10 @@ class Executor::Impl {
 
   std::optional<InstructionFailure> Run() {
     first_failure_ = INT_MAX;
-    if (pool_.threads() == 1) {
-      RunInOrder();
+    if (parallel_ || has_exchanges_) {
+      RunAsReady();
     } else {
-      pool_.arena().execute([&] { parallel_ ? RunInParallel() : RunInOrder(); });
+      pool_.Enter([&] { RunInOrder(); });
     }
     if (first_failure_ == INT_MAX) return std::nullopt;
     return InstructionFailure{first_failure_, error_};
@@ -153,6 +190,9 @@ class Executor::Impl {
     // The next in a thread's list of ready tasks.
     int next_ready = kNone;
     bool costly = false;
+    // Of an exchange.
+    bool overlaps = false;
+    std::unique_ptr<HostRound> round;
   };
 
   // What one thread has unlocked and not yet run.
@@ -166,15 +206,36 @@ class Executor::Impl {
     for (int i = 0; i < std::ssize(tasks_); ++i) Execute(i);
   }
 
-  void RunInParallel() {
-    Ready ready;
-    for (const int root : roots_) Offer(root, ready);
-    Drain(ready);
-    group_.wait();
+  void RunAsReady() {
+    RunFrom([&](Ready& ready) {
+      for (const int root : roots_) Offer(root, ready);
+    });
+    // All that is left waits for an exchange.
+    while (exchange_ != kNone) {
+      tasks_[exchange_].overlaps ? pool_.courier().Await() : Execute(exchange_);
+      RunFrom([&](Ready& ready) { Unlock(std::exchange(exchange_, kNone), ready); });
+    }
+  }
+
+  // Returns when no instruction is ready.
+  template <typename Start>
+  void RunFrom(const Start& start) {
+    pool_.Enter([&] {
+      Ready ready;
+      start(ready);
+      Drain(ready);
+      if (parallel_) group_.wait();
+    });
   }
 
   void Offer(int i, Ready& ready) {
-    if (!tasks_[i].costly) {
+    if (tasks_[i].round) {
+      exchange_ = i;
+      if (tasks_[i].overlaps) pool_.courier().Send(&errand_);
+    } else if (!parallel_) {
+      in_line_.push_back(i);
+      std::ranges::push_heap(in_line_, std::greater());
+    } else if (!tasks_[i].costly) {
       tasks_[i].next_ready = std::exchange(ready.cheap, i);
     } else if (ready.costly == kNone) {
       ready.costly = i;
@@ -186,34 +247,51 @@ class Executor::Impl {
   }
 
   // Cheap tasks go first, because they may unlock work for other threads.
+  int Next(Ready& ready) {
+    if (has_exchanges_ && pool_.courier().Collect()) Unlock(std::exchange(exchange_, kNone), ready);
+    if (ready.cheap != kNone) return std::exchange(ready.cheap, tasks_[ready.cheap].next_ready);
+    if (in_line_.empty()) return std::exchange(ready.costly, kNone);
+    std::ranges::pop_heap(in_line_, std::greater());
+    const int earliest = in_line_.back();
+    in_line_.pop_back();
+    return earliest;
+  }
+
   void Drain(Ready ready) {
     const StepFloatMode mode;
-    while (ready.cheap != kNone || ready.costly != kNone) {
-      const int i = ready.cheap != kNone
-                        ? std::exchange(ready.cheap, tasks_[ready.cheap].next_ready)
-                        : std::exchange(ready.costly, kNone);
+    for (int i = Next(ready); i != kNone; i = Next(ready)) {
       Execute(i);
-      for (const int successor : tasks_[i].successors) {
-        Task& task = tasks_[successor];
-        if (task.waits_for > 1) {
-          if (task.waiting.fetch_sub(1, std::memory_order_acq_rel) > 1) continue;
-          task.waiting.store(task.waits_for, std::memory_order_relaxed);  // For the next run.
-        }
-        Offer(successor, ready);
+      Unlock(i, ready);
+    }
+  }
+
+  void Unlock(int finished, Ready& ready) {
+    for (const int successor : tasks_[finished].successors) {
+      Task& task = tasks_[successor];
+      if (task.waits_for > 1) {
+        if (task.waiting.fetch_sub(1, std::memory_order_acq_rel) > 1) continue;
+        task.waiting.store(task.waits_for, std::memory_order_relaxed);  // For the next run.
       }
+      Offer(successor, ready);
     }
   }
 
   void Execute(int i) {
-    if (i > first_failure_.load(std::memory_order_relaxed)) return;
+    const bool failed = i > first_failure_.load(std::memory_order_relaxed);
+    if (failed && (!tasks_[i].round || i > commit_)) return;
     const Instruction& instruction = plan_.instructions[i];
     const KernelArgs& args = tasks_[i].args;
+    const auto start =
+        observer_ != nullptr ? Activity::Clock::now() : Activity::Clock::time_point();
     try {
       if (instruction.kind == Instruction::Kind::kKernel) {
         instruction.kernel.run(args);
       } else if (instruction.kind == Instruction::Kind::kCopy) {
         std::memcpy(args.outputs[0], args.inputs[0], instruction.inputs[0].bytes);
+      } else if (tasks_[i].round && tasks_[i].round->Run(args.inputs, args.outputs, failed)) {
+        throw PeerFailure();
       }
+      if (observer_ != nullptr) Report(*observer_, activities_[i], start);
     } catch (...) {
       const std::lock_guard lock(failure_mutex_);
       if (i > first_failure_) return;
@@ -224,9 +302,18 @@ class Executor::Impl {
 
   const Plan& plan_;
   ThreadPool::Impl& pool_;
+  Observer* const observer_;
+  std::vector<Activity> activities_;
   std::vector<Task> tasks_;
   std::vector<int> roots_;
+  int commit_ = INT_MAX;
   bool parallel_ = false;
+  bool has_exchanges_ = false;
+  // Unless `parallel_`: a heap of the ready tasks, which run in the plan's order where they can.
+  std::vector<int> in_line_;
+  // The one that is ready or under way. Each exchange waits for the one before.
+  int exchange_ = kNone;
+  const std::function<void()> errand_ = [this] { Execute(exchange_); };
   // What the tasks' args point into. It never grows past its reserve.
   std::vector<void*> addresses_;
   std::vector<std::pair<const Buffer*, void**>> feeds_;
@@ -240,8 +327,8 @@ class Executor::Impl {
   std::exception_ptr error_;
 };
 
-Executor::Executor(const Plan& plan, ThreadPool& pool)
-    : impl_(std::make_unique<Impl>(plan, *pool.impl_)) {}
+Executor::Executor(const Plan& plan, ThreadPool& pool, const Surroundings& surroundings)
+    : impl_(std::make_unique<Impl>(plan, *pool.impl_, surroundings)) {}
 Executor::~Executor() = default;
 void Executor::BindAll(const Addresses& address_of) { impl_->BindAll(address_of); }
 void Executor::BindFeeds(const Addresses& address_of) { impl_->BindFeeds(address_of); }

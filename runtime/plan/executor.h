@@ -9,7 +9,8 @@
 
 namespace gr {
 
-// Threads, each with scratch memory. One executor at a time may run on it.
+// Threads, each with scratch memory, and one more for exchanges. One executor at a time may run on
+// it.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -22,13 +23,15 @@ class ThreadPool {
 };
 
 // A thread goes on with the instructions that it unlocks, and hands one to the pool only if it is
-// costly and the thread already has costly work. No thread ever waits for an instruction.
+// costly and the thread already has costly work. No thread of the pool ever waits for
+// an instruction. An exchange runs on the pool's courier if there is work to overlap it with, and
+// else on the caller's thread once all other work has run out.
 class Executor {
  public:
   using Addresses = std::function<void*(const Buffer&)>;
 
-  // Both must outlive it.
-  Executor(const Plan& plan, ThreadPool& pool);
+  // All must outlive it.
+  Executor(const Plan& plan, ThreadPool& pool, const Surroundings& surroundings);
   ~Executor();
 
   // Looks up the address of every buffer, or only those of the feeds.
@@ -36,7 +39,8 @@ class Executor {
   void BindFeeds(const Addresses& address_of);
 
   // After a failure nothing later in the plan starts. Earlier instructions still run, so the
-  // failure returned is the one that a serial run would meet.
+  // failure returned is the one that a serial run would meet. Exchanges before the commit run all
+  // the same, and tell the other workers, whose runs then end in a PeerFailure.
   std::optional<InstructionFailure> Run();
 
  private:

@@ -8,8 +8,6 @@
 namespace gr {
 namespace {
 
-bool HasRows(const Shape& declared) { return !declared.empty() && declared[0] == kBatch; }
-
 // The shape that `count` elements give an input with at most one open size.
 std::optional<Shape> Unflattened(int64_t count, Shape shape) {
   const auto open = std::find_if(shape.begin(), shape.end(), [](int64_t size) { return size < 0; });
@@ -39,7 +37,8 @@ TensorType Fitted(const InputTypes& inputs, const std::string& name, const Tenso
   Fail("the input '{}' is {}, but was given {}", name, ToString(declared), ToString(given));
 }
 
-// Fits each feed to its input, and returns the number of rows.
+}  // namespace
+
 int64_t FitBatch(const InputTypes& inputs, FeedTypes& batch) {
   const FeedTypes::value_type* first_with_rows = nullptr;
   for (auto& feed : batch) {
@@ -58,7 +57,17 @@ int64_t FitBatch(const InputTypes& inputs, FeedTypes& batch) {
   return first_with_rows == nullptr ? 0 : first_with_rows->second.shape[0];
 }
 
-}  // namespace
+std::vector<Range> Share::Ranges(const Placement& placement) const {
+  std::vector<Range> ranges(placement.micro_batches);
+  for (int m = 0; m < placement.micro_batches && towers.count > 0; ++m) {
+    const Range micro_batch = EvenPiece(rows, placement.micro_batches, m);
+    const Range first = EvenPiece(micro_batch.count, placement.towers, towers.first);
+    const Range last =
+        EvenPiece(micro_batch.count, placement.towers, towers.first + towers.count - 1);
+    ranges[m] = {micro_batch.first + first.first, last.first + last.count - first.first};
+  }
+  return ranges;
+}
 
 InputTypes InputsOf(const GraphDef& graph) {
   InputTypes inputs;
@@ -74,7 +83,8 @@ InputTypes InputsOf(const GraphDef& graph) {
 }
 
 Feeding::Feeding(const InputTypes& inputs, const Placement& placement,
-                 std::vector<FeedTypes> batches, bool per_tower, bool training)
+                 std::vector<FeedTypes> batches, bool per_tower, bool training,
+                 const std::optional<Share>& share)
     : towers_(placement.towers),
       micro_batches_(placement.micro_batches),
       per_tower_(per_tower),
@@ -93,6 +103,20 @@ Feeding::Feeding(const InputTypes& inputs, const Placement& placement,
     }
     first += rows_.back().count;
   }
+  if (!share || std::ranges::none_of(batches_[0], [&](const auto& feed) {
+        return HasRows(inputs.at(feed.first).shape);
+      })) {
+    return;
+  }
+  if (share->rows < 0) Fail("a batch cannot have {} rows", share->rows);
+  share_ = share->Ranges(placement);
+  int64_t expected = 0;
+  for (const Range& range : share_) expected += range.count;
+  if (first != expected) {
+    Fail("this worker's share of a batch of {} rows is {} rows, but it was given {}", share->rows,
+         expected, first);
+  }
+  rows_[0].count = share->rows;
 }
 
 int Feeding::BatchOf(const Node& input) const { return per_tower_ ? std::max(input.tower, 0) : 0; }
@@ -103,6 +127,14 @@ Range Feeding::RowsOf(const Node& input) const {
   if (per_tower_ || input.tower < 0) return micro_batch;
   const Range tower = EvenPiece(micro_batch.count, towers_, input.tower);
   return {micro_batch.first + tower.first, tower.count};
+}
+
+int64_t Feeding::FirstGivenRow(const Node& input) const {
+  int64_t first = RowsOf(input).first;
+  if (share_.empty()) return first;
+  first -= share_[input.micro_batch].first;
+  for (int m = 0; m < input.micro_batch; ++m) first += share_[m].count;
+  return first;
 }
 
 std::optional<Feeding::Source> Feeding::FindFeed(const Node& input, int batch) const {
@@ -117,7 +149,7 @@ std::optional<Feeding::Source> Feeding::SourceOf(const Node& input) const {
   if (!source || input.tower < 0) return source;
   const TensorType& type = batches_[source->batch][source->feed].second;
   const size_t row_bytes = type.shape.elements(1, type.shape.rank()) * SizeOf(type.dtype);
-  source->offset = RowsOf(input).first * row_bytes;
+  source->offset = FirstGivenRow(input) * row_bytes;
   return source;
 }
 

@@ -9,6 +9,16 @@
 
 namespace gr {
 
+class Communicator;
+class Observer;
+
+// Whom the runs of a plan deal with. Either may be null.
+struct Surroundings {
+  // Needed for a plan with exchanges.
+  Communicator* workers = nullptr;
+  Observer* observer = nullptr;
+};
+
 // Memories are numbered as in Placement::devices. In a session on GPUs, this one more holds the
 // values of the ops that fall back to the CPU.
 inline constexpr int kHostMemory = -1;
@@ -34,7 +44,8 @@ struct Instruction {
     kKernel,
     kCopy,  // From inputs[0] to outputs[0], in another memory.
     kSum,   // Gives each outputs[k], in the memory of inputs[k], the sum of all inputs. GPUs only.
-    kCommit,  // Comes after all that may fail, and before every write to a variable. Has no work.
+    kExchange,  // A round with other workers: sends the inputs, and receives the outputs.
+    kCommit,    // Comes after all that may fail, and before every write to a variable. Has no work.
   };
 
   Kind kind = Kind::kKernel;

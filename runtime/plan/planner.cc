@@ -1,10 +1,12 @@
 #include "graphrun/runtime/plan/planner.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
+#include "graphrun/runtime/distributed/round.h"
 #include "graphrun/runtime/plan/arena.h"
 #include "graphrun/runtime/plan/edges.h"
 
@@ -69,6 +71,8 @@ class InstructionWriter {
 
     if (const std::optional<Buffer> source = SourceBuffer(n)) {
       buffers_[n] = {*source};
+    } else if (IsExchange(node)) {
+      WriteExchange(n);
     } else if (const OpContext context(graph_, node); NeedsKernel(context)) {
       const bool on_gpu = node.device >= 0 && graph_.placement->devices[node.device].is_gpu();
       on_gpu&& node.Is("NcclSum") ? WriteSum(n) : WriteKernel(n, context);
@@ -153,8 +157,31 @@ class InstructionWriter {
     for (const Buffer& input : instruction.inputs) {
       instruction.outputs.push_back(NewBlock(input.memory, input.bytes));
     }
-    buffers_[n] = instruction.outputs;
-    done_after_[n] = {static_cast<int>(plan_.instructions.size())};
+    Append(std::move(instruction));
+  }
+
+  void WriteExchange(int n) {
+    const Node& node = graph_.nodes[n];
+    const Round round = RoundOf(node);
+    Instruction instruction{
+        .kind = Instruction::Kind::kExchange, .node = n, .after = done_after_[n]};
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      instruction.inputs.push_back(Reach(node.inputs[i], n, round.sends[i].own_memory));
+    }
+    for (size_t k = 0; k < node.types.size(); ++k) {
+      instruction.outputs.push_back(NewBlock(round.receives[k].own_memory, node.types[k].bytes()));
+    }
+    // It tells the others that all has gone well here.
+    if (round.kind == Round::Kind::kDeciding) {
+      instruction.after.resize(plan_.instructions.size());
+      std::iota(instruction.after.begin(), instruction.after.end(), 0);
+    }
+    Append(std::move(instruction));
+  }
+
+  void Append(Instruction instruction) {
+    buffers_[instruction.node] = instruction.outputs;
+    done_after_[instruction.node] = {static_cast<int>(plan_.instructions.size())};
     plan_.instructions.push_back(std::move(instruction));
   }
 

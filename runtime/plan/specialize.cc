@@ -103,6 +103,7 @@ GraphDef Specialize(GraphDef call, const Specialization& how) {
   CheckComplete(call, unfed);
   CheckChecksComeFirst(call);
   if (enabled(kMerge)) MergeCommonSubexpressions(call);
+  if (how.keep_own_part) how.keep_own_part(call);
   CopyStaleReads(call);
   for (const FusionPass& pass : FusionPasses()) {
     if (how.has_kernel && enabled(pass.name)) pass.run(call, how.has_kernel);

@@ -24,6 +24,8 @@ struct Specialization {
   std::function<bool(const OpContext&)> has_kernel;
   // Names from OptionalPassNames().
   std::vector<std::string> disabled_passes;
+  // In a job of several workers: drops the others' nodes, once all shapes are known.
+  std::function<void(GraphDef&)> keep_own_part;
 };
 
 std::vector<std::string> OptionalPassNames();

@@ -4,11 +4,13 @@
 #include <cstring>
 #include <deque>
 #include <random>
+#include <thread>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/gpu_support.h"
 #include "graphrun/runtime/devices/postings.h"
 #include "graphrun/runtime/devices/queue_backend.h"
+#include "tests/gpu/fabric.h"
 
 namespace gr::testing {
 namespace {
@@ -24,6 +26,8 @@ struct Job {
   double urgency = 0;
   bool captured = false;
   bool done = false;
+  // If set, the job also waits for other workers to finish this.
+  std::shared_ptr<const Fabric::Group> group;
 };
 using JobPtr = std::shared_ptr<Job>;
 using Key = std::pair<int, int>;
@@ -76,7 +80,11 @@ class DelayedDevice final : public QueueDevice {
   bool HasHappened(Event event) override {
     const JobPtr& recorded = events_.at({event.memory, event.index});
     Require(!recorded->captured, "the host does not wait for a captured event");
-    for (int i = 0; i < 1000 && !recorded->done; ++i) RunOne();
+    for (int i = 0; i < 1000 && !recorded->done; ++i) {
+      if (RunOne()) continue;
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      break;
+    }
     return recorded->done;
   }
 
@@ -141,14 +149,8 @@ class DelayedDevice final : public QueueDevice {
     for (const auto& [memory, piece] : given) {
       Require(MemoryOf(piece.to) == memory && MemoryOf(piece.from) == memory, "a term is local");
     }
-    Queue(stream, [summands = std::vector(given.begin(), given.end()), dtype] {
-      Tensor sum(dtype, {static_cast<int64_t>(summands[0].piece.bytes / SizeOf(dtype))});
-      for (const Summand& summand : summands) {
-        const Tensor term = Tensor::View(sum.type(), summand.piece.from);
-        for (int64_t i = 0; i < sum.elements(); ++i) sum.Set(i, sum.At(i) + term.At(i));
-      }
-      for (const Summand& summand : summands) std::memcpy(summand.piece.to, sum.raw(), sum.bytes());
-    });
+    Queue(stream,
+          [summands = std::vector(given.begin(), given.end()), dtype] { AddUp(summands, dtype); });
   }
 
   // Matches sends and receives as NCCL does: by the two ranks and by order alone.
@@ -170,6 +172,35 @@ class DelayedDevice final : public QueueDevice {
       Queue(stream, Carry({receive.data, waiting.front().data, receive.bytes}));
       waiting.pop_front();
     }
+  }
+
+  std::string IdentityOf(int memory) const override { return std::to_string(CardOf(memory)); }
+  std::string NewJobId() override { return Fabric::NewId(); }
+  void JoinJob(const std::string& id, int size, const std::vector<int>& ranks) override {
+    fabric_ = Fabric::Join(id, size);
+    job_ranks_ = ranks;
+  }
+
+  void ExchangeInJob(Stream stream, std::span<const Posting> given) override {
+    ++log_.job_exchanges;
+    for (const Posting& posting : given) {
+      Require(job_ranks_.at(MemoryOf(posting.data).value()) == posting.rank,
+              "a rank posts its own data");
+    }
+    QueueInJob(stream, [this, postings = std::vector(given.begin(), given.end())](auto group) {
+      fabric_->Post(postings, group, options_.broken_link);
+    });
+  }
+
+  void SumInJob(Stream stream, std::span<const Summand> given, DType dtype) override {
+    ++log_.job_sums;
+    std::set<int> ranks;
+    for (const Summand& summand : given) ranks.insert(job_ranks_.at(summand.memory));
+    Require(ranks == std::set(job_ranks_.begin(), job_ranks_.end()), "every rank has a term");
+    QueueInJob(stream,
+               [this, terms = std::vector(given.begin(), given.end()), ranks, dtype](auto group) {
+                 fabric_->Sum(terms, static_cast<int>(ranks.size()), dtype, group);
+               });
   }
 
   std::function<void()> Capture(Stream origin, const std::function<void()>& enqueue) override {
@@ -199,7 +230,10 @@ class DelayedDevice final : public QueueDevice {
     };
   }
 
-  void Abandon() noexcept override { log_.abandoned = true; }
+  void Abandon() noexcept override {
+    log_.abandoned = true;
+    if (fabric_) fabric_->Abort();
+  }
 
  private:
   class Serial final : public Workers {
@@ -244,11 +278,13 @@ class DelayedDevice final : public QueueDevice {
     return [piece] { std::memcpy(piece.to, piece.from, piece.bytes); };
   }
 
-  JobPtr Queue(Stream stream, std::function<void()> work, const JobPtr& awaited = nullptr) {
+  JobPtr Queue(Stream stream, std::function<void()> work, const JobPtr& awaited = nullptr,
+               std::shared_ptr<const Fabric::Group> group = nullptr) {
     const Key key = {stream.memory, stream.index};
     double& urgency = urgencies_[key];
     if (urgency == 0 || Chance() < 0.05) urgency = Chance();
     auto job = std::make_shared<Job>(Job{std::move(work), {}, urgency, capture_.has_value()});
+    job->group = std::move(group);
     if (tails_.contains(key)) job->after.push_back(tails_[key]);
     if (awaited) job->after.push_back(awaited);
     tails_[key] = job;
@@ -262,17 +298,28 @@ class DelayedDevice final : public QueueDevice {
     return job;
   }
 
-  void RunOne() {
+  // The stream goes on once the other workers have done their part.
+  void QueueInJob(Stream stream, const std::function<void(std::shared_ptr<Fabric::Group>)>& post) {
+    Require(!capture_, "work with other workers is not captured");
+    const auto group = std::make_shared<Fabric::Group>();
+    Queue(stream, [post, group] { post(group); });
+    Queue(stream, {}, nullptr, group);
+  }
+
+  // False if no job is ready.
+  bool RunOne() {
     auto best = pending_.end();
     for (auto job = pending_.begin(); job != pending_.end() && !log_.frozen; ++job) {
       if (best != pending_.end() && (*job)->urgency <= (*best)->urgency) continue;
+      if ((*job)->group && (*job)->group->unfinished > 0) continue;
       if (std::ranges::all_of((*job)->after, &Job::done)) best = job;
     }
-    if (best == pending_.end()) return;
+    if (best == pending_.end()) return false;
     const JobPtr job = *best;
     pending_.erase(best);
     if (job->work) job->work();
     *job = {.done = true};
+    return true;
   }
 
   DelayedDeviceOptions options_;
@@ -281,6 +328,8 @@ class DelayedDevice final : public QueueDevice {
   std::shared_ptr<std::map<const char*, Block>> blocks_ =
       std::make_shared<std::map<const char*, Block>>();
   std::vector<InstructionFailure> failures_;
+  std::shared_ptr<Fabric> fabric_;
+  std::vector<int> job_ranks_;
 
   std::vector<JobPtr> pending_;
   std::map<Key, JobPtr> tails_;

@@ -19,6 +19,8 @@ struct DeviceLog {
   int exchanges = 0;
   int transfers = 0;
   int sums = 0;
+  int job_exchanges = 0;
+  int job_sums = 0;
   int replays = 0;
   bool abandoned = false;
   // Set by the test: from now on no work gets done.
@@ -26,11 +28,12 @@ struct DeviceLog {
 };
 
 struct DelayedDeviceOptions {
-  // The card of each memory.
+  // The card of each memory. The workers of a job see the same cards.
   std::vector<int> cards = {0};
   uint64_t seed = 0;
   bool peer_access = true;
   // Whatever goes from the first card to the second by peer copy or NCCL arrives as zeros.
+  // Between workers, the numbers are ranks.
   std::optional<std::pair<int, int>> broken_link;
   // To show that the tests notice a missing dependency.
   bool ignores_waits = false;

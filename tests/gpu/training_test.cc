@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
+#include <latch>
 
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/graph/graph_file.h"
@@ -13,6 +14,7 @@
 #include "graphrun/ops/ops.h"
 #include "graphrun/runtime/devices/fallback.h"
 #include "graphrun/runtime/session.h"
+#include "tests/distributed/workers.h"
 #include "tests/gpu/delayed_device.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -275,8 +277,147 @@ TEST_P(Training, FallsBackToTheCpu) {
   }
 }
 
+// Workers are threads, and each has a session of its own.
+class Job : public Training {
+ protected:
+  using Work = std::function<void(Session, int rank, DeviceLog&)>;
+
+  bool HasCards(size_t count) const { return !GetParam() || FindGpus().gpus.size() >= count; }
+
+  // `cards` has, for each worker, the card of each memory.
+  void Run(const Graph& graph, const std::vector<std::vector<int>>& cards, SessionOptions options,
+           const Work& work) {
+    options.gpu.timeout_seconds = 60;
+    ++device_.seed;
+    OnWorkers(static_cast<int>(cards.size()), options, [&](SessionOptions own, int rank) {
+      std::vector<std::string> ids;
+      for (const int card : cards[rank]) {
+        ids.push_back(std::to_string(GetParam() ? FindGpus().gpus[card].id : card));
+      }
+      own.devices = "gpu:" + Join(ids, ",");
+      const DelayedDeviceOptions device = {.cards = cards[rank], .seed = device_.seed * 8 + rank};
+      Session session(graph, own, GetParam() ? nullptr : MakeDelayedBackend(device, own.gpu));
+      own.communicator.reset();
+      work(std::move(session), rank, *device.log);
+    });
+  }
+
+  void ExpectSameBits(const std::vector<std::vector<int>>& cards, const SessionOptions& options,
+                      bool by_nccl) {
+    const Graph graph = SmallModel();
+    const TensorMap expected =
+        Trained(Open(graph, 1, {.towers = options.towers, .micro_batches = options.micro_batches}));
+    Run(graph, cards, options, [&](Session session, int rank, DeviceLog& log) {
+      EXPECT_TRUE(Trained(std::move(session)) == expected) << "worker " << rank;
+      // The first is the check of the links.
+      EXPECT_TRUE(GetParam() || (by_nccl ? log.job_exchanges > 8 : log.job_exchanges == 0));
+    });
+  }
+
+  // The last tower meets the bad row, in a step that has another behind it.
+  void ExpectHarmlessFailure(const std::vector<std::vector<int>>& cards, const Feeds& bad,
+                             std::initializer_list<const char*> message) {
+    const Graph graph = SmallModel(true);
+    const TensorMap expected = Trained(Open(graph, 1, {.towers = 4}));
+    Run(graph, cards, {.towers = 4}, [&](Session session, int rank, DeviceLog&) {
+      const Feeds good = Batch(3);
+      session.StartTrain(bad);
+      session.StartTrain(good);
+      EXPECT_TRUE(Refuses<RunError>([&] { session.FinishTrain(); }, message));
+      EXPECT_TRUE(Trained(std::move(session)) == expected) << "worker " << rank;
+    });
+  }
+
+  void ExpectHarmlessFailures(const std::vector<std::vector<int>>& cards) {
+    const std::string last = fmt::format("worker {}", cards.size() - 1);
+    Feeds bad = Batch(9);
+    bad[1].value.Set(12, 77);
+    ExpectHarmlessFailure(cards, bad, {"step 1", last.c_str(), "77"});
+    bad = Batch(9);
+    bad[0].value.Set(900, 51);
+    ExpectHarmlessFailure(cards, bad, {last.c_str(), "51 is too large"});
+    for (int64_t i = 12 * 72; i < 13 * 72; ++i) bad[0].value.Set(i, NAN);
+    ExpectHarmlessFailure(cards, bad, {last.c_str(), "tower 3", "NaN"});
+  }
+};
+
+TEST_P(Job, SharesOneCardThroughTheHost) {
+  ExpectSameBits({{0}, {0}}, {.towers = 4}, false);
+  ExpectSameBits({{0, 0}, {0, 0}, {0, 0}}, {.towers = 5, .placer = {.shard_optimizer = true}},
+                 false);
+  ExpectHarmlessFailures({{0}, {0}});
+  ExpectHarmlessFailures({{0, 0}, {0, 0}});
+}
+
+TEST_P(Job, HasTheSameBitsThroughNccl) {
+  if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
+  ExpectSameBits({{0}, {1}}, {.towers = 3}, true);
+  ExpectSameBits({{0, 0}, {1, 1}}, {.towers = 4, .placer = {.shard_optimizer = true}}, true);
+  ExpectSameBits({{0}, {1}}, {.towers = 3, .gpu = {.links = GpuLinks::kHost}}, false);
+  if (!HasCards(5)) return;
+  ExpectSameBits({{0}, {1}, {2}}, {.towers = 4, .placer = {.routing = Routing::kHierarchical}},
+                 true);
+  ExpectSameBits({{1, 0}, {2, 2}, {3, 4}},
+                 {.towers = 3, .devices_per_split = 2, .micro_batches = 2}, true);
+}
+
+TEST_P(Job, FailsHarmlesslyThroughNccl) {
+  if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
+  ExpectHarmlessFailures({{0}, {1}});
+  if (HasCards(4)) ExpectHarmlessFailures({{0, 1}, {2, 3}});
+}
+
+TEST_P(Job, NcclsOwnSumAgreesWithinRounding) {
+  if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
+  const Graph graph = SmallModel();
+  const TensorMap expected = Trained(Open(graph, 1, {.towers = 6}));
+  Run(graph, {{0, 0}, {1, 1}}, {.towers = 6, .placer = {.routing = Routing::kNccl}},
+      [&](Session session, int, DeviceLog& log) {
+        ExpectWithinRounding(Trained(std::move(session)), expected);
+        EXPECT_TRUE(GetParam() || log.job_sums >= 8);
+      });
+}
+
+TEST_P(Job, AbortsNcclWhenAWorkerFails) {
+  if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
+  std::latch both_stepped(2);
+  Run(SmallModel(), {{0}, {1}}, {}, [&](Session session, int rank, DeviceLog& log) {
+    session.Train(Batch(0));
+    both_stepped.arrive_and_wait();
+    if (rank == 1) return session.options().communicator->Abort("its disk is gone");
+    EXPECT_TRUE(Refuses<RunError>([&] { session.Train(Batch(1)); }, {"worker 1", "disk is gone"}));
+    EXPECT_TRUE(GetParam() || log.abandoned);
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(OnGpu, Training, ::testing::Values(true));
 INSTANTIATE_TEST_SUITE_P(OnTestDevice, Training, ::testing::Values(false));
+INSTANTIATE_TEST_SUITE_P(OnGpu, Job, ::testing::Values(true));
+INSTANTIATE_TEST_SUITE_P(OnTestDevice, Job, ::testing::Values(false));
+
+TEST(JobOnTestDevice, FindsABrokenLinkBetweenWorkers) {
+  OnWorkers(2, {.devices = "gpu:0"}, [](const SessionOptions& options, int rank) {
+    const auto start = [&] {
+      Session(SmallModel(), options,
+              MakeDelayedBackend({.cards = {rank}, .broken_link = {{0, 1}}}));
+    };
+    EXPECT_TRUE(Refuses<RunError>(start, {"of worker 0 to GPU 1 of worker 1", "is broken"}));
+  });
+}
+
+TEST(JobOnTestDevice, GivesUpOnAFrozenCardAtTheDeadline) {
+  std::latch both_open(2);
+  OnWorkers(2, {.devices = "gpu:0"}, [&](const SessionOptions& options, int rank) {
+    const DelayedDeviceOptions device = {.cards = {rank}};
+    Session session(SmallModel(), options,
+                    MakeDelayedBackend(device, {.timeout_seconds = rank == 0 ? 2.0 : 60.0}));
+    session.Train(Batch(0));
+    both_open.arrive_and_wait();
+    device.log->frozen = rank == 1;
+    EXPECT_TRUE(Refuses<RunError>([&] { session.Train(Batch(1)); }, {"within 2 s"}));
+    EXPECT_TRUE(device.log->abandoned);
+  });
+}
 
 TEST(OnGpu, RefusesAPlanBeyondItsMemory) {
   if (FindGpus().gpus.empty()) GTEST_SKIP() << FindGpus().why_none;

@@ -1,11 +1,12 @@
 // Random models, batches and layouts: one answer for any number of towers, and the same bits for
-// any layout of that number.
+// any layout of that number, in one process or on several workers.
 #include <fmt/core.h>
 
 #include <cmath>
 #include <random>
 
 #include "graphrun/placer/report.h"
+#include "tests/distributed/workers.h"
 #include "tests/placer/support.h"
 
 namespace gr::testing {
@@ -102,10 +103,10 @@ Feeds RandomBatch(Dice& dice, DType dtype) {
   return {{"x", Wavy({rows, kWidth}, dice.From(0, 99), dtype)}, {"labels", labels}, {"mask", mask}};
 }
 
-SessionOptions RandomLayout(Dice& dice, int towers, int micro_batches) {
+SessionOptions RandomLayout(Dice& dice, int towers, int micro_batches, int workers = 1) {
   const int stages = dice.From(1, 3);
   return {.towers = towers,
-          .devices = Cpus(stages * dice.From(1, towers + 1)),
+          .devices = Cpus(stages * dice.From(1, towers / workers + 1)),
           .threads = dice.From(1, 3),
           .devices_per_split = stages,
           .micro_batches = micro_batches,
@@ -128,7 +129,7 @@ std::string Describe(const SessionOptions& o) {
       o.placer.packs, o.placer.shard_optimizer, o.placer.recompute, o.placer.separate_cpu_memories);
 }
 
-// The metrics of each step, then the weights and an evaluation.
+// The metrics of each step, then an evaluation and, on the chief, all variables.
 TensorMap Outcome(const Graph& graph, const SessionOptions& options,
                   const std::vector<Feeds>& batches) {
   Session session(graph, options);
@@ -136,12 +137,13 @@ TensorMap Outcome(const Graph& graph, const SessionOptions& options,
   EXPECT_THAT(PlacementWarnings(session.placed()), ::testing::IsEmpty());
   TensorMap outcome;
   for (const Feeds& batch : batches) {
-    for (const auto& [name, metric] : session.Train(batch)) {
+    for (const auto& [name, metric] :
+         session.Train(OwnShare(session, batch), batch[0].value.shape()[0])) {
       outcome[fmt::format("{} at step {}", name, session.step())] =
           Tensor::Of<double>({2}, {metric.value, metric.weight});
     }
   }
-  outcome.merge(session.Weights());
+  outcome.merge(session.State().variables);
   outcome.merge(session.Run(batches[0]));
   return outcome;
 }
@@ -150,6 +152,7 @@ class RandomGraph : public ::testing::TestWithParam<int> {};
 
 TEST_P(RandomGraph, OneAnswerAndTheSameBits) {
   Dice dice(GetParam());
+  Dice worker_dice(1000 + GetParam());
   const DType dtype = dice.Toss() ? kFloat32 : kFloat64;
   const Model model = RandomModel(dice, dtype);
   const std::vector<Feeds> batches = {RandomBatch(dice, dtype), RandomBatch(dice, dtype),
@@ -176,6 +179,14 @@ TEST_P(RandomGraph, OneAnswerAndTheSameBits) {
         ASSERT_TRUE(value == expected.at(name)) << name;
       }
     }
+    const int workers = worker_dice.From(2, 4);
+    const SessionOptions job = RandomLayout(worker_dice, towers, micro_batches, workers);
+    OnWorkers(workers, job, [&](const SessionOptions& options, int rank) {
+      SCOPED_TRACE(fmt::format("worker {} of {}, {}", rank, workers, Describe(options)));
+      const TensorMap outcome = Outcome(model.graph, options, batches);
+      EXPECT_TRUE(rank == 0 ? outcome.size() == expected.size() : outcome.contains("y"));
+      for (const auto& [name, value] : outcome) ASSERT_TRUE(value == expected.at(name)) << name;
+    });
   }
 }
 

@@ -95,6 +95,7 @@ class CudaDevice final : public QueueDevice {
     }
     cudaGetLastError();
     for (const auto& [members, world] : worlds_) world.ExpectHealthy();
+    if (job_) job_->ExpectHealthy();
     return false;
   }
 
@@ -170,6 +171,39 @@ class CudaDevice final : public QueueDevice {
     WorldOf(cards).Sum(Get(stream), CardOf(stream.memory), pieces, dtype);
   }
 
+  std::string IdentityOf(int memory) const override {
+    cudaDeviceProp properties = {};
+    Expect(cudaGetDeviceProperties(&properties, CardOf(memory)), "identifying a GPU");
+    return {properties.uuid.bytes, sizeof(properties.uuid.bytes)};
+  }
+
+  std::string NewJobId() override {
+    const OnCard on(CardOf(0));
+    const ncclUniqueId id = NcclWorld::NewId();
+    return {id.internal, sizeof(id.internal)};
+  }
+
+  void JoinJob(const std::string& bytes, int size, const std::vector<int>& ranks) override {
+    ncclUniqueId id = {};
+    bytes.copy(id.internal, sizeof(id.internal));
+    std::map<int, int> members;
+    for (int memory = 0; memory < memories(); ++memory) members[ranks[memory]] = CardOf(memory);
+    job_ranks_ = ranks;
+    job_ = std::make_unique<NcclWorld>(id, size, members, timeout_seconds_);
+  }
+
+  void ExchangeInJob(Stream stream, std::span<const Posting> postings) override {
+    const OnCard on(CardOf(stream.memory));
+    job_->Exchange(Get(stream), CardOf(stream.memory), postings);
+  }
+
+  void SumInJob(Stream stream, std::span<const Summand> summands, DType dtype) override {
+    const OnCard on(CardOf(stream.memory));
+    std::map<int, std::vector<Piece>> pieces;
+    for (const auto& [memory, piece] : summands) pieces[job_ranks_[memory]].push_back(piece);
+    job_->Sum(Get(stream), CardOf(stream.memory), pieces, dtype);
+  }
+
   std::function<void()> Capture(Stream origin, const std::function<void()>& enqueue) override {
     constexpr const char* kDoing = "capturing a graph, which --no-gpu-capture avoids";
     const int card = CardOf(origin.memory);
@@ -205,6 +239,7 @@ class CudaDevice final : public QueueDevice {
     // To destroy a cuBLAS or cuDNN handle waits for the GPU, so they stay until the process ends.
     [[maybe_unused]] const auto* kept = new (std::nothrow) auto(std::move(makers_));
     for (auto& [members, world] : worlds_) world.Abort();
+    if (job_) job_->Abort();
   }
 
  private:
@@ -269,6 +304,9 @@ class CudaDevice final : public QueueDevice {
   std::map<std::pair<int, int>, bool> peers_;
   // By the card of each rank.
   std::map<std::map<int, int>, NcclWorld> worlds_;
+  // All cards of all workers, and the rank of each memory among them.
+  std::unique_ptr<NcclWorld> job_;
+  std::vector<int> job_ranks_;
   std::shared_ptr<bool> abandoned_ = std::make_shared<bool>(false);
 };
 

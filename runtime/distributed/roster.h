@@ -1,0 +1,39 @@
+// Which worker has which devices and towers of a placed graph. Not part of the public API.
+#pragma once
+
+#include "graphrun/placer/placer.h"
+
+namespace gr {
+
+// All workers have equally many devices and memories, which follow each other in the placement.
+class Roster {
+ public:
+  // One worker stands in for all the machines of any placement. With more, the graph must be
+  // placed for that many; throws unless their devices are alike.
+  Roster(const GraphDef& placed, int rank, int workers);
+
+  int rank() const { return rank_; }
+  int workers() const { return workers_; }
+  bool alone() const { return workers_ == 1; }
+
+  int WorkerOf(int device) const { return device / devices_each_; }
+  // The device's number, and its memory's, within its worker.
+  int IndexOf(int device) const { return device % devices_each_; }
+  int MemoryOf(int device) const { return placement_.devices[IndexOf(device)].memory; }
+  int Device(int worker, int index) const { return worker * devices_each_ + index; }
+
+  Range TowersOf(int worker) const { return EvenPiece(placement_.towers, workers_, worker); }
+  // With this worker's devices alone.
+  const Placement& own_placement() const { return placement_; }
+
+ private:
+  int rank_;
+  int workers_;
+  int devices_each_;
+  Placement placement_;
+};
+
+// How many machines the devices lie on.
+int CountWorkers(const Placement& placement);
+
+}  // namespace gr
