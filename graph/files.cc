@@ -36,17 +36,6 @@ class Descriptor {
   int fd_;
 };
 
-bool WriteAll(const Descriptor& file, const std::vector<std::string_view>& parts) {
-  for (std::string_view part : parts) {
-    while (!part.empty()) {
-      const ssize_t written = write(file.get(), part.data(), part.size());
-      if (written < 0 && errno != EINTR) return false;
-      part.remove_prefix(std::max<ssize_t>(written, 0));
-    }
-  }
-  return true;
-}
-
 // The file behind a symbolic link, so that the link itself survives.
 fs::path Target(const std::string& path) {
   std::error_code missing;
@@ -93,29 +82,56 @@ void CheckWritable(const std::string& path) {
   }
 }
 
-void ReplaceFile(const std::string& path, const std::vector<std::string_view>& parts) {
+FileReplacement::FileReplacement(const std::string& path) : path_(path) {
   CheckWritable(path);
   if (IsSpecial(path)) {
-    const Descriptor file(path, O_WRONLY);
-    if (file.is_open() && WriteAll(file, parts)) return;
-    Fail<RunError>("{}: cannot write: {}", path, LastCause());
+    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  } else {
+    static std::atomic<int> next_number = 0;
+    target_ = Target(path);
+    side_ = Folder(target_) / fmt::format(".graphrun-{}-{}.part", getpid(), next_number++);
+    descriptor_ = open(side_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (struct stat old{}; descriptor_ >= 0 && stat(target_.c_str(), &old) == 0) {
+      fchmod(descriptor_, old.st_mode & 0777);
+    }
   }
+  Check(descriptor_ >= 0);
+}
 
-  static std::atomic<int> next_number = 0;
-  const fs::path target = Target(path);
-  const fs::path side =
-      Folder(target) / fmt::format(".graphrun-{}-{}.part", getpid(), next_number++);
-  const Descriptor file(side, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW);
-  if (struct stat old{}; file.is_open() && stat(target.c_str(), &old) == 0) {
-    fchmod(file.get(), old.st_mode & 0777);
+FileReplacement::~FileReplacement() {
+  close(descriptor_);
+  if (!side_.empty()) unlink(side_.c_str());
+}
+
+void FileReplacement::Write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    Check(written >= 0 || errno == EINTR);
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+    position_ += std::max<ssize_t>(written, 0);
   }
-  if (!file.is_open() || !WriteAll(file, parts) || fsync(file.get()) != 0 ||
-      rename(side.c_str(), target.c_str()) != 0) {
-    const std::string cause = LastCause();
-    unlink(side.c_str());
-    Fail<RunError>("{}: cannot write: {}", path, cause);
-  }
-  if (const Descriptor folder(Folder(target), O_RDONLY); folder.is_open()) fsync(folder.get());
+}
+
+void FileReplacement::MoveTo(int64_t position) {
+  Check(position == position_ || lseek(descriptor_, position, SEEK_SET) >= 0);
+  position_ = position;
+}
+
+void FileReplacement::Commit() {
+  if (side_.empty()) return;
+  Check(fsync(descriptor_) == 0 && rename(side_.c_str(), target_.c_str()) == 0);
+  side_.clear();
+  if (const Descriptor folder(Folder(target_), O_RDONLY); folder.is_open()) fsync(folder.get());
+}
+
+void FileReplacement::Check(bool succeeded) const {
+  if (!succeeded) Fail<RunError>("{}: cannot write: {}", path_, LastCause());
+}
+
+void ReplaceFile(const std::string& path, const std::vector<std::string_view>& parts) {
+  FileReplacement file(path);
+  for (const std::string_view part : parts) file.Write(part);
+  file.Commit();
 }
 
 std::string Extension(const std::string& path) {

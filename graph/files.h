@@ -1,6 +1,7 @@
 // Whole-file reading and writing. Not part of the public API.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,29 @@ std::string ReadFile(const std::string& path);
 
 // Writes the parts to the side, syncs and renames, so that a failure leaves `path` as it was.
 void ReplaceFile(const std::string& path, const std::vector<std::string_view>& parts);
+
+// The same piece by piece. Without Commit(), `path` stays as it was.
+class FileReplacement {
+ public:
+  explicit FileReplacement(const std::string& path);
+  FileReplacement(const FileReplacement&) = delete;
+  FileReplacement& operator=(const FileReplacement&) = delete;
+  ~FileReplacement();
+
+  void Write(std::string_view bytes);
+  void MoveTo(int64_t position);
+  void Commit();
+
+ private:
+  void Check(bool succeeded) const;
+
+  std::string path_;
+  std::string target_;
+  // Empty for a pipe or a device, which is written directly.
+  std::string side_;
+  int descriptor_ = -1;
+  int64_t position_ = 0;
+};
 
 // Throws the InputError that ReplaceFile would for a bad path, so that a long run can fail first.
 void CheckWritable(const std::string& path);

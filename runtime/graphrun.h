@@ -24,6 +24,7 @@
 #include "graphrun/runtime/train/bench.h"
 #include "graphrun/runtime/train/drift.h"
 #include "graphrun/runtime/train/fit.h"
+#include "graphrun/runtime/train/predict.h"
 #include "graphrun/runtime/train/progress.h"
 #include "graphrun/runtime/workers/agree.h"
 #include "graphrun/runtime/workers/communicator.h"

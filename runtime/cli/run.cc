@@ -6,8 +6,8 @@
 #include "graphrun/runtime/cli/common_flags.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
-#include "graphrun/runtime/data/examples.h"
-#include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/data/classes.h"
+#include "graphrun/runtime/train/predict.h"
 
 namespace gr::cli {
 namespace {
@@ -24,51 +24,119 @@ std::string FirstElements(const Tensor& array) {
   return Join(parts, " ");
 }
 
+struct FedModel {
+  Model model;
+  // Only if the model was made for these.
+  std::optional<Dataset> data;
+};
+
+// Imports an ONNX model for the feeds alone: those that decide shapes become constants.
+FedModel ImportForFeeds(const Options& options) {
+  const Dataset all = LoadData(options.feeds);
+  TensorMap feeds;
+  for (const auto& [name, array] : all.arrays()) {
+    if (!array.source) feeds[name] = array.values;
+  }
+  FedModel fed = {LoadModel(options, feeds), Dataset()};
+  for (const auto& [name, array] : all.arrays()) {
+    if (std::ranges::count(fed.model.onnx->inputs(), name) > 0) fed.data->Add(name, array);
+  }
+  return fed;
+}
+
+// ONNX's own tensors are one case for one model, with no rows to cut into batches.
+FedModel LoadForFeeds(const Options& options) {
+  if (Extension(options.file) != ".onnx" || options.feeds.empty()) return {LoadModel(options)};
+  const auto is_onnx_tensor = [](const std::string& feed) { return Extension(feed) == ".pb"; };
+  if (std::ranges::any_of(options.feeds, is_onnx_tensor)) return ImportForFeeds(options);
+  try {
+    return {LoadModel(options)};
+  } catch (const InputError&) {
+    return ImportForFeeds(options);
+  }
+}
+
+Dataset OpenFeeds(const Options& options, const ClassNames& classes) {
+  DataOptions reading = options.sources.reading;
+  reading.classes = classes;
+  try {
+    return OpenData(options.feeds, reading);
+  } catch (const InputError&) {
+    if (reading.classes.erase("labels") == 0) throw;
+    // Images to predict may lie in folders that are named after no class, and then have no labels.
+    const Dataset all = OpenData(options.feeds, reading);
+    Dataset unlabelled;
+    for (const auto& [name, array] : all.arrays()) {
+      if (name == "labels" && array.table) throw;
+      if (name != "labels") unlabelled.Add(name, array);
+    }
+    return unlabelled;
+  }
+}
+
+void PrintResults(const TensorMap& results) {
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [name, array] : results) {
+    rows.push_back({name, ToString(array.type()), FirstElements(array)});
+  }
+  PrintTable(rows);
+}
+
+void PrintSummary(const PredictionSummary& summary) {
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [name, type] : summary.types) rows.push_back({name, ToString(type)});
+  PrintTable(rows);
+}
+
 }  // namespace
 
 void DeclareRun(Flags& flags, Options& options) {
   AddGraph(flags, options);
-  flags
-      .List("--feed NAME=FILE...", options.feeds,
-            "An IDX or .npy file for an input; or, without\nNAME=, a .safetensors file for several")
+  flags.Group("Data");
+  flags.List("--feed SRC...", options.feeds, "The inputs, as NAME=FILE or any other SRC")
       .TakesMany();
   flags.List("--fetch NAME...", options.fetches, "Outputs or nodes to compute [all outputs]")
       .TakesMany();
-  flags.Text("--out FILE", options.out, "A .safetensors file, or .npy for one array [print]");
+  flags.Text("--out FILE", options.out, ".safetensors, .csv, .tsv, or .npy for one array [print]");
+  flags.Number<int64_t>("--batch N", options.batch, 1,
+                        "Rows at a time [the graph's, or 128; all, if the\ngraph may mix rows]");
+  AddReading(flags, options);
   flags.Group("Model");
   AddStart(flags, options);
   AddLayout(flags, options);
+  AddWorkerFlags(flags, options);
+  AddObserveFlags(flags, options);
   AddEngine(flags, options);
 }
 
 void RunCommand(const Options& options) {
-  CheckOutput(options.out, {".safetensors", ".npy"});
-  const Graph graph = LoadModel(options);
-  const size_t count =
-      options.fetches.empty() ? graph.def().outputs.size() : options.fetches.size();
-  if (count == 0) Fail("{}: the graph has no outputs; name a node with --fetch", options.file);
-  const bool as_npy = Extension(options.out) == ".npy";
-  if (as_npy && count > 1) {
-    Fail("{}: a .npy file holds one array, not {}; pick one with --fetch", options.out, count);
+  const bool chief = options.workers.chief;
+  if (chief) CheckOutput(options.out, {".safetensors", ".npy", ".csv", ".tsv"});
+  const auto [model, own_data] = LoadForFeeds(options);
+  if (options.fetches.empty() && model.graph.def().outputs.empty()) {
+    Fail("{}: the graph has no outputs; name a node with --fetch", options.file);
   }
-  Session session = OpenSession(graph, options);
-  const Examples examples = MatchInputs(LoadData(options.feeds), session.inputs(), {});
+  Session session = OpenSession(model.graph, options);
+  const ClassNames classes = ModelClasses(options, session.inputs());
+  const Dataset data = own_data ? *own_data : OpenFeeds(options, classes);
+  DescribeData(data, options);
+  PredictOptions predict = {.fetches = options.fetches, .batch = options.batch};
+  if (classes.contains("labels")) {
+    predict.classes = classes.at("labels");
+  } else if (classes.size() == 1) {
+    predict.classes = classes.begin()->second;
+  }
+  if (!predict.classes.empty()) Note("classes: {}", ListClasses(predict.classes));
 
   Note("running {}", DescribeLayout(session));
-  WarnOfInitialWeights(options, graph);
-  const TensorMap results = session.Run(examples.Slice(0, examples.rows), options.fetches);
-  std::vector<std::vector<std::string>> rows;
-  for (const auto& [name, array] : results) {
-    rows.push_back({name, ToString(array.type()), options.out.empty() ? FirstElements(array) : ""});
-  }
-  PrintTable(rows);
-  if (options.out.empty()) return;
-  if (as_npy) {
-    WriteNpy(results.begin()->second, options.out);
+  WarnOfInitialWeights(options, model.graph);
+  if (options.out.empty()) {
+    PrintResults(Predict(session, data, predict));
   } else {
-    WriteSafetensors(results, options.out);
+    PrintSummary(PredictToFile(session, data, options.out, predict));
+    Note("saved {}", options.out);
   }
-  Note("saved {}", options.out);
+  if (chief) ReportObservations(options);
 }
 
 }  // namespace gr::cli

@@ -1,47 +1,197 @@
 #include "graphrun/runtime/cli/sources.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
-#include "graphrun/runtime/cli/flags.h"
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/messages.h"
 #include "graphrun/runtime/cli/options.h"
-#include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/data/classes.h"
+#include "graphrun/runtime/data/row_source.h"
+#include "graphrun/runtime/data/tables/columns.h"
 
 namespace gr::cli {
 namespace {
 
-constexpr const char* kSources = R"(
-SRC is one of:
-  FILE.safetensors   arrays named after the graph's inputs
-  INPUT=FILE         one IDX or .npy file, gzipped or not
-  FOLDER             an MNIST-style folder, for 'images' and 'labels':
-                     --data takes its training set, --eval-data its test set)";
+namespace fs = std::filesystem;
+using InputTypes = std::map<std::string, TensorType>;
+
+// "labels", unless the graph has just one other input that can be meant.
+std::string LabelInput(const InputTypes& inputs) {
+  std::vector<std::string> candidates;
+  for (const auto& [name, type] : inputs) {
+    if (!IsFloat(type.dtype) && type.shape.rank() == 1) candidates.push_back(name);
+  }
+  return !inputs.contains("labels") && candidates.size() == 1 ? candidates[0] : "labels";
+}
+
+std::vector<std::string> ParseClasses(const std::string& list) {
+  std::vector<std::string> names;
+  if (std::error_code ignored; fs::is_regular_file(list, ignored)) {
+    const std::string text = DecodeText(ReadFile(list));
+    RecordReader reader(text, '\0');
+    for (Record line; reader.Next(line);) names.push_back(line.cells[0]);
+  } else {
+    names = SplitPicks(list);
+  }
+  if (names.size() < 2 || std::ranges::count(names, "") > 0) {
+    Fail(
+        "--classes: expected two or more names, separated by commas, or a file that has one to a "
+        "line; got '{}'",
+        list);
+  }
+  return names;
+}
+
+ClassNames GivenClasses(const Options& options, const InputTypes& inputs) {
+  ClassNames classes;
+  for (const std::string& text : options.sources.classes) {
+    const size_t equals = text.find('=');
+    if (equals != std::string::npos && inputs.contains(text.substr(0, equals))) {
+      classes[text.substr(0, equals)] = ParseClasses(text.substr(equals + 1));
+    } else {
+      classes[LabelInput(inputs)] = ParseClasses(text);
+    }
+  }
+  return classes;
+}
+
+ClassNames KeptClasses(const Options& options) {
+  if (options.weights.empty()) {
+    return options.model.new_head > 0 ? ClassNames() : LoadClasses(options.file);
+  }
+  ClassNames classes = LoadClasses(options.weights);
+  // A checkpoint's lie in its run folder.
+  const fs::path weights = fs::absolute(options.weights);
+  if (classes.empty() && weights.filename().string().starts_with("checkpoint-")) {
+    classes = LoadClasses(weights.parent_path());
+  }
+  return classes;
+}
+
+Dataset Open(const Options& options, const std::vector<std::string>& sources, DataSplit split,
+             const ClassNames& classes) {
+  DataOptions reading = options.sources.reading;
+  reading.classes = classes;
+  return OpenData(sources, reading, split);
+}
+
+// How many classes the graph's cross-entropy tells apart, or 0 if that is not plain.
+int64_t ClassesOfLoss(const GraphDef& graph) {
+  std::set<int64_t> counts;
+  for (const Node& node : graph.nodes) {
+    if (node.Is("SoftmaxCrossEntropy")) counts.insert(graph.type(node.inputs[0]).shape.back());
+  }
+  return counts.size() == 1 ? std::max<int64_t>(*counts.begin(), 0) : 0;
+}
+
+// Classes that a source numbered by itself are the model's only if it holds them all.
+void CheckClassCount(const Dataset& data, const Session& session, const ClassNames& known,
+                     bool needs_all) {
+  const std::string input = LabelInput(session.inputs());
+  const auto array = data.arrays().find(input);
+  const int64_t expected = ClassesOfLoss(session.placed());
+  if (array == data.arrays().end() || array->second.classes.empty() || expected == 0) return;
+  const int64_t found = std::ssize(array->second.classes);
+  const std::string facts =
+      fmt::format("{}: it has {} ({}), but the model has {}", array->second.file,
+                  Count(found, "class", "es"), ListClasses(array->second.classes), expected);
+  if (found > expected) throw InputError(facts);
+  if (found < expected && needs_all && !known.contains(input)) {
+    Fail("{}; list those that it was trained on, in order, with --classes", facts);
+  }
+}
+
+bool AreAmong(const std::vector<std::string>& names, const std::vector<std::string>& all) {
+  const KnownClasses known(all);
+  return std::ranges::all_of(names, [&](const std::string& name) { return !!known.Find(name); });
+}
+
+// Training goes on with the model's numbers for its classes, unless the data has other classes.
+Dataset OpenToTrain(const Options& options, const Session& session) {
+  ClassNames classes = GivenClasses(options, session.inputs());
+  Dataset data = Open(options, options.data, DataSplit::kTrain, classes);
+  const ClassNames own = data.classes();
+  bool renumber = false;
+  for (const auto& [input, names] : KeptClasses(options)) {
+    if (!own.contains(input) || own.at(input) == names || !AreAmong(own.at(input), names)) continue;
+    renumber |= classes.emplace(input, names).second;
+  }
+  return renumber ? Open(options, options.data, DataSplit::kTrain, classes) : data;
+}
+
+void NoteFiles(const Dataset& data) {
+  std::set<std::pair<std::string, std::string>> told;
+  for (const auto& [name, array] : data.arrays()) {
+    if (!array.note.empty() && told.emplace(array.file, array.note).second) {
+      Note("{}: {}", array.file, array.note);
+    }
+  }
+}
+
+void NoteClasses(const Dataset& data) {
+  for (const auto& [name, classes] : data.classes()) {
+    Note("classes of '{}': {}", name, ListClasses(classes));
+  }
+}
 
 }  // namespace
 
-void AddData(Flags& flags, Options& options, const std::string& help) {
-  flags.Group("Data");
-  flags.List("--data SRC", options.data, help + "; repeatable");
-  flags.Footer(kSources);
+ClassNames ModelClasses(const Options& options, const InputTypes& inputs) {
+  ClassNames classes = GivenClasses(options, inputs);
+  classes.merge(KeptClasses(options));
+  return classes;
 }
 
-void AddTrainingData(Flags& flags, Options& options) {
-  flags.Number("--eval-fraction X", options.sources.eval_fraction, 0.0,
-               "Evaluate on this share of --data, and train on the rest");
+void DescribeData(const Dataset& data, const Options& options) {
+  NoteFiles(data);
+  const ImageOptions& images = options.sources.reading.images;
+  const bool has_images = std::ranges::any_of(data.arrays(), [](const auto& entry) {
+    return entry.second.source && !entry.second.source->RowName(0).empty();
+  });
+  if (!has_images && images != ImageOptions()) {
+    Fail("the flags for images work on a folder of JPEG or PNG files, but the data has none");
+  }
+  if (has_images && images.mean.empty() && images.deviation.empty() &&
+      Extension(options.file) == ".onnx") {
+    Note(
+        "note: pixels are 0 to 255; for 0 to 1 add --image-std 1, or give the model's own "
+        "--image-mean and --image-std");
+  }
 }
 
-Dataset OpenSources(const Options& /*options*/, const Session& /*session*/,
+Dataset OpenSources(const Options& options, const Session& session,
                     const std::vector<std::string>& sources, DataSplit split) {
-  return LoadData(sources, split);
+  const ClassNames known = ModelClasses(options, session.inputs());
+  Dataset data = Open(options, sources, split, known);
+  const bool is_trained = !options.weights.empty() || Extension(options.file) == ".onnx";
+  CheckClassCount(data, session, known, is_trained);
+  DescribeData(data, options);
+  NoteClasses(data);
+  return data;
 }
 
 TrainingData OpenTrainingData(const Options& options, const Session& session) {
+  const double fraction = options.sources.eval_fraction;
+  if (fraction > 0 && !options.eval_data.empty())
+    Fail("give --eval-data or --eval-fraction, not both");
   ExpectData(session, options.data);
-  const Dataset data = OpenSources(options, session, options.data);
-  if (options.sources.eval_fraction == 0) {
-    return {data, OpenSources(options, session, EvalSources(options), DataSplit::kTest)};
+  const Dataset data = OpenToTrain(options, session);
+  CheckClassCount(data, session, {}, /*needs_all=*/false);
+  DescribeData(data, options);
+  NoteClasses(data);
+  if (fraction > 0) {
+    auto [train, eval] = data.HoldOut(fraction, session.options().seed);
+    return {std::move(train), std::move(eval)};
   }
-  auto [train, eval] = data.HoldOut(options.sources.eval_fraction, session.options().seed);
-  return {std::move(train), std::move(eval)};
+  ClassNames classes = data.classes();
+  classes.merge(GivenClasses(options, session.inputs()));
+  Dataset eval = Open(options, EvalSources(options), DataSplit::kTest, classes);
+  CheckClassCount(eval, session, classes, /*needs_all=*/true);
+  NoteFiles(eval);
+  return {data, std::move(eval)};
 }
 
 std::vector<std::string> EvalSources(const Options& options) {

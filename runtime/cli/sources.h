@@ -13,15 +13,26 @@ class Flags;
 struct Options;
 
 struct SourceFlags {
+  // Without the classes, whose input may be known only from the graph.
+  DataOptions reading;
+  std::vector<std::string> classes;
   double eval_fraction = 0;
 };
 
+// --data, and the flags of AddReading().
 void AddData(Flags& flags, Options& options, const std::string& help);
-
+// How tables and images are read.
+void AddReading(Flags& flags, Options& options);
 // After AddData(), for train.
 void AddTrainingData(Flags& flags, Options& options);
 
-// Opens the sources as the flags say, and tells the user how they were understood.
+// Those of --classes, or else those kept beside the weights or the model.
+ClassNames ModelClasses(const Options& options, const std::map<std::string, TensorType>& inputs);
+
+// Tells the user how the files were understood. Throws if flags for images meet no images.
+void DescribeData(const Dataset& data, const Options& options);
+
+// Opens sources for a model that is trained already, and describes them.
 Dataset OpenSources(const Options& options, const Session& session,
                     const std::vector<std::string>& sources, DataSplit split = DataSplit::kTrain);
 

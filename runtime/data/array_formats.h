@@ -1,16 +1,48 @@
-// The formats behind ReadArray(). Not part of the public API.
+// The formats of files of arrays. Not part of the public API.
 #pragma once
 
-#include "graphrun/graph/tensor.h"
-#include "graphrun/runtime/data/input_file.h"
+#include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/data/elements.h"
 
 namespace gr {
 
-inline constexpr unsigned char kIdxFirstByte = 0;
-inline constexpr unsigned char kNpyFirstByte = 0x93;
+struct ArrayHeader {
+  Encoding encoding;
+  Shape shape;
+  // The first axis varies fastest.
+  bool fortran_order = false;
 
+  int64_t bytes() const { return shape.elements() * encoding.bytes; }
+};
+
+using NamedArrays = std::map<std::string, Dataset::Array>;
+
+// The options with which no array stays in its file.
+DataOptions AllInMemory();
+
+// Errors of these name the file.
+Dataset::Array OpenArray(const std::string& path, const DataOptions& options);
+NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options);
+NamedArrays OpenNpz(const std::string& path, const DataOptions& options);
+
+// Of an IDX or .npy file.
+ArrayHeader ReadArrayHeader(ByteStream& file);
+// The rest of the file.
+Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header, const DataOptions& options);
 // Both start after the first byte, which told the format.
-Tensor ReadIdx(InputFile& file);
-Tensor ReadNpy(InputFile& file);
+ArrayHeader ReadIdxHeader(ByteStream& file);
+ArrayHeader ReadNpyHeader(ByteStream& file);
+
+// All that comes before the elements.
+std::string NpyHeader(const TensorType& type);
+
+struct SafetensorsLayout {
+  std::string header;
+  // The arrays follow in this order.
+  std::vector<std::string> order;
+};
+// `path` is for messages.
+SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& types,
+                                    const std::string& path);
 
 }  // namespace gr

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graphrun/graph/tensor.h"
+#include "graphrun/runtime/data/data_options.h"
 
 namespace gr {
 
@@ -48,6 +49,9 @@ class Dataset {
   const std::map<std::string, Array>& arrays() const { return arrays_; }
   bool empty() const { return arrays_.empty(); }
 
+  // Of the arrays that have class names.
+  ClassNames classes() const;
+
   // Two data sets: the rows to train on, and `fraction` of the rows, for evaluation. Which rows
   // those are depends on the seed and the number of rows alone. The arrays of both stay whole.
   std::pair<Dataset, Dataset> HoldOut(double fraction, uint64_t seed) const;
@@ -64,16 +68,30 @@ class Dataset {
 // every value of an array of up to 1 GiB; of a larger one, 64 MiB of evenly spaced rows.
 std::string Fingerprint(const Dataset& data);
 
-// The two halves of a folder laid out as MNIST's.
+// The two halves of a folder that has a test set.
 enum class DataSplit : uint8_t { kTrain, kTest };
 
 // Joins the arrays of the sources. Each is one of:
-//   FILE.safetensors  its arrays, under their own names;
-//   INPUT=FILE        an IDX or .npy file, gzipped or not;
-//   FOLDER            an MNIST-style folder, whose `split` gives "images" and "labels".
+//   FILE.safetensors, FILE.npz  its arrays, under their own names;
+//   INPUT=FILE                  an IDX or .npy file, gzipped or not, or an ONNX tensor (.pb);
+//   INPUT=FILE.csv[:COLUMNS]    columns of a table, by default all;
+//   FOLDER                      MNIST's files, or a folder of images for each class; its `split`
+//                               gives "images" and "labels";
+//   INPUT=FOLDER                the same, with another name for the images.
+// Images and large arrays stay in their files, and are read batch by batch.
+Dataset OpenData(const std::vector<std::string>& sources, const DataOptions& options = {},
+                 DataSplit split = DataSplit::kTrain);
+
+// The same, with the `values` of every array in memory, whatever its size. Images have none.
 Dataset LoadData(const std::vector<std::string>& sources, DataSplit split = DataSplit::kTrain);
 
-// Whether the source is an MNIST-style folder that has a test set.
+// Whether the source is a folder that has a test set.
 bool HasTestSet(const std::string& source);
+
+// Keeps class names beside a model's file, as MODEL.classes.json, or in a folder, as classes.json.
+// With no names, it removes any that were kept there.
+void SaveClasses(const ClassNames& classes, const std::string& model);
+// Empty if none are kept there.
+ClassNames LoadClasses(const std::string& model);
 
 }  // namespace gr

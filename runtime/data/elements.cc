@@ -15,10 +15,10 @@ static_assert(std::endian::native == std::endian::little, "tensors are written a
 using Kind = Encoding::Kind;
 
 float FromFloat16(uint16_t bits) {
-  const int exponent = (bits >> 10) & 0x1f;
-  const int fraction = bits & 0x3ff;
-  float size = std::ldexp(static_cast<float>(fraction + 0x400), exponent - 25);
-  if (exponent == 0) size = std::ldexp(static_cast<float>(fraction), -24);
+  const uint32_t exponent = (bits >> 10) & 0x1f;
+  const uint32_t fraction = bits & 0x3ff;
+  auto size = std::bit_cast<float>((exponent + 127 - 15) << 23 | fraction << 13);
+  if (exponent == 0) size = static_cast<float>(fraction) * 0x1p-24F;
   if (exponent == 0x1f) size = fraction == 0 ? INFINITY : NAN;
   return (bits & 0x8000) != 0 ? -size : size;
 }
@@ -36,11 +36,9 @@ To Widen(From value) {
 }
 
 template <typename From, typename To, To (*kConvert)(From) = Widen<From, To>>
-Tensor Decode(const Tensor& stored, const Shape& shape) {
-  Tensor result(DTypeOf<To>(), shape);
+void Decode(const Tensor& stored, Tensor& to) {
   const auto* from = static_cast<const From*>(stored.raw());
-  std::transform(from, from + result.elements(), result.data<To>(), kConvert);
-  return result;
+  std::transform(from, from + to.elements(), to.data<To>(), kConvert);
 }
 
 struct Decoder {
@@ -48,7 +46,7 @@ struct Decoder {
   int bytes;
   DType dtype;
   // Null where the stored bytes are the tensor's.
-  Tensor (*decode)(const Tensor& stored, const Shape& shape) = nullptr;
+  void (*decode)(const Tensor& stored, Tensor& to) = nullptr;
 };
 
 constexpr Decoder kDecoders[] = {
@@ -91,20 +89,30 @@ Encoding EncodingOf(DType dtype) {
 
 bool IsReadable(Encoding encoding) { return FindDecoder(encoding) != nullptr; }
 
-Tensor ReadElements(InputFile& file, Encoding encoding, const Shape& shape, std::string_view what) {
-  if (shape.rank() > kMaxRank)
-    Fail("{} has {} axes; the limit is {}", what, shape.rank(), kMaxRank);
-  const Decoder& decoder = *FindDecoder(encoding);
-  const int64_t bytes = shape.elements() * encoding.bytes;
-  const std::string part = fmt::format("{} of shape {}", what, ToString(shape));
-  file.ExpectAtLeast(bytes, part);
+DType DTypeFor(Encoding encoding) { return FindDecoder(encoding)->dtype; }
 
-  Tensor stored = decoder.decode ? Tensor(kUInt8, {bytes}) : Tensor(decoder.dtype, shape);
-  file.Read(stored.raw(), bytes, part);
+void DecodeElements(Encoding encoding, const std::function<void(char*)>& read, Tensor& to) {
+  const Decoder& decoder = *FindDecoder(encoding);
+  const int64_t bytes = to.elements() * encoding.bytes;
+  Tensor stored = decoder.decode ? Tensor(kUInt8, {bytes}) : to;
+  read(static_cast<char*>(stored.raw()));
   if (encoding.big_endian && encoding.bytes > 1) {
     ReverseEach(static_cast<char*>(stored.raw()), bytes, encoding.bytes);
   }
-  return decoder.decode ? decoder.decode(stored, shape) : stored;
+  if (decoder.decode) decoder.decode(stored, to);
+}
+
+Tensor ReadElements(ByteStream& file, Encoding encoding, const Shape& shape,
+                    std::string_view what) {
+  if (shape.rank() > kMaxRank)
+    Fail("{} has {} axes; the limit is {}", what, shape.rank(), kMaxRank);
+  const int64_t bytes = shape.elements() * encoding.bytes;
+  const std::string part = fmt::format("{} of shape {}", what, ToString(shape));
+  file.ExpectAtLeast(bytes, part);
+  Tensor result(DTypeFor(encoding), shape);
+  DecodeElements(
+      encoding, [&](char* to) { file.Read(to, bytes, part); }, result);
+  return result;
 }
 
 std::string_view BytesOf(const Tensor& tensor) {

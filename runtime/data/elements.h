@@ -1,10 +1,11 @@
 // Turns the bytes of an array in a file into a tensor. Not part of the public API.
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 #include "graphrun/graph/tensor.h"
-#include "graphrun/runtime/data/input_file.h"
+#include "graphrun/runtime/data/byte_stream.h"
 
 namespace gr {
 
@@ -28,9 +29,14 @@ struct Encoding {
 
 Encoding EncodingOf(DType dtype);
 bool IsReadable(Encoding encoding);
+// The smallest element type that holds every value.
+DType DTypeFor(Encoding encoding);
 
-// The tensor has the smallest element type that holds every value. `what` names it in messages.
-Tensor ReadElements(InputFile& file, Encoding encoding, const Shape& shape, std::string_view what);
+// Fills `to`, of DTypeFor(encoding). `read` must put all of its stored bytes at the given place.
+void DecodeElements(Encoding encoding, const std::function<void(char*)>& read, Tensor& to);
+
+// `what` names the array in messages.
+Tensor ReadElements(ByteStream& file, Encoding encoding, const Shape& shape, std::string_view what);
 
 std::string_view BytesOf(const Tensor& tensor);
 

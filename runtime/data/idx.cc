@@ -20,7 +20,7 @@ Encoding EncodingOfCode(unsigned char code) {
 
 }  // namespace
 
-Tensor ReadIdx(InputFile& file) {
+ArrayHeader ReadIdxHeader(ByteStream& file) {
   unsigned char start[3];
   file.Read(start, sizeof start, "the header");
   const auto [zero, code, rank] = start;
@@ -35,7 +35,7 @@ Tensor ReadIdx(InputFile& file) {
     for (const unsigned char digit : digits) size = size * 256 + digit;
     shape.push_back(size);
   }
-  return ReadElements(file, encoding, shape, "the array");
+  return {encoding, shape};
 }
 
 }  // namespace gr

@@ -1,45 +1,30 @@
-// Reads a file from start to end, straight into the caller's memory. Not part of the public API.
+// A file as a stream of bytes. Not part of the public API.
 #pragma once
 
-#include <cstddef>
-#include <limits>
-#include <optional>
-#include <string>
-#include <string_view>
+#include "graphrun/runtime/data/byte_stream.h"
 
 struct gzFile_s;
 
 namespace gr {
 
-// Its errors give the cause, and leave it to the caller to name the file.
-class InputFile {
+class InputFile : public ByteStream {
  public:
   enum class Gzip : bool { kNever, kIfMarked };
 
   InputFile(const std::string& path, Gzip gzip);
-  InputFile(const InputFile&) = delete;
-  InputFile& operator=(const InputFile&) = delete;
-  ~InputFile();
+  ~InputFile() override;
 
-  // The next byte, or nothing at the end of the file.
-  std::optional<unsigned char> ReadByte();
-  // `what` names the part of the file, such as "the header".
-  void Read(void* to, size_t bytes, std::string_view what);
-  std::string ReadString(size_t bytes, std::string_view what);
-
-  // Throws if the file is too small to hold that much more, so that a damaged header cannot make
-  // the caller allocate without bound.
-  void ExpectAtLeast(size_t bytes, std::string_view what) const;
-  // Also verifies a gzipped file's checksum.
-  void ExpectEnd();
+  // Whether it is neither compressed nor a pipe, so that position() is a place in the file.
+  bool is_plain() const { return is_plain_; }
+  // For a plain file that was opened with kNever.
+  void Skip(size_t bytes, std::string_view what);
 
  private:
-  size_t ReadUpTo(char* to, size_t bytes);
-  size_t ReadOnce(char* to, size_t bytes);
+  size_t ReadOnce(char* to, size_t bytes) override;
 
   int descriptor_ = -1;
   gzFile_s* gzip_ = nullptr;
-  size_t most_bytes_left_ = std::numeric_limits<size_t>::max();
+  bool is_plain_ = false;
 };
 
 }  // namespace gr

@@ -5,7 +5,7 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/examples.h"
 #include "graphrun/runtime/data/shuffle.h"
-#include "graphrun/runtime/data/table_origin.h"
+#include "graphrun/runtime/data/tables/origin.h"
 
 namespace gr {
 namespace {

@@ -2,7 +2,6 @@
 // The header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
@@ -63,32 +62,9 @@ Shape ParseSizes(std::string_view text) {
   return shape;
 }
 
-// `stored` has the right shape, but its first axis varies fastest.
-Tensor ToRowMajor(const Tensor& stored) {
-  const Shape& shape = stored.shape();
-  const size_t size = SizeOf(stored.dtype());
-  Tensor result(stored.type());
-  std::vector<int64_t> strides;
-  for (int axis = 1; axis <= shape.rank(); ++axis) {
-    strides.push_back(shape.elements(axis, shape.rank()));
-  }
-  const auto* from = static_cast<const char*>(stored.raw());
-  auto* to = static_cast<char*>(result.raw());
-  for (int64_t index = 0, count = stored.elements(); index < count; ++index) {
-    int64_t place = 0;
-    int64_t rest = index;
-    for (int axis = 0; axis < shape.rank(); ++axis) {
-      place += rest % shape[axis] * strides[axis];
-      rest /= shape[axis];
-    }
-    std::memcpy(to + place * size, from + index * size, size);
-  }
-  return result;
-}
-
 }  // namespace
 
-Tensor ReadNpy(InputFile& file) {
+ArrayHeader ReadNpyHeader(ByteStream& file) {
   if (file.ReadString(kMagic.size() - 1, "the header") != kMagic.substr(1)) {
     Fail("expected a .npy file, but it does not start as one");
   }
@@ -104,14 +80,13 @@ Tensor ReadNpy(InputFile& file) {
 
   const Encoding encoding = ParseEncoding(ValueOf(header, "descr"));
   const bool fortran_order = ParseFortranOrder(ValueOf(header, "fortran_order"));
-  Tensor stored = ReadElements(file, encoding, ParseSizes(ValueOf(header, "shape")), "the array");
-  return fortran_order ? ToRowMajor(stored) : stored;
+  return {encoding, ParseSizes(ValueOf(header, "shape")), fortran_order};
 }
 
-void WriteNpy(const Tensor& array, const std::string& path) {
-  const Encoding encoding = EncodingOf(array.dtype());
+std::string NpyHeader(const TensorType& type) {
+  const Encoding encoding = EncodingOf(type.dtype);
   std::vector<std::string> sizes;
-  for (const int64_t size : array.shape()) sizes.push_back(std::to_string(size));
+  for (const int64_t size : type.shape) sizes.push_back(std::to_string(size));
   std::string header =
       fmt::format("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   encoding.bytes == 1 ? '|' : '<', static_cast<char>(encoding.kind), encoding.bytes,
@@ -123,7 +98,11 @@ void WriteNpy(const Tensor& array, const std::string& path) {
   header += '\n';
   start[2] = static_cast<char>(header.size() % 256);
   start[3] = static_cast<char>(header.size() / 256);
-  ReplaceFile(path, {kMagic, {start, sizeof start}, header, BytesOf(array)});
+  return std::string(kMagic) + std::string(start, sizeof start) + header;
+}
+
+void WriteNpy(const Tensor& array, const std::string& path) {
+  ReplaceFile(path, {NpyHeader(array.type()), BytesOf(array)});
 }
 
 }  // namespace gr

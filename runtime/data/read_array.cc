@@ -1,35 +1,70 @@
-#include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/array_formats.h"
+#include "graphrun/runtime/data/file_rows.h"
+#include "graphrun/runtime/data/input_file.h"
 #include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr {
 namespace {
 
-[[noreturn]] void RefuseFormat(const std::string& extension) {
-  if (extension == ".npz") {
-    Fail("this version cannot read .npz files; unzip it and give each .npy file as INPUT=FILE");
-  }
-  if (extension == ".csv" || extension == ".tsv") {
-    Fail("this version cannot read tables; save each input as a .npy file");
-  }
-  Fail("expected an IDX or .npy file, but it starts as neither does");
+constexpr unsigned char kIdxFirstByte = 0;
+constexpr unsigned char kNpyFirstByte = 0x93;
+
+// `stored` has the right shape, but its first axis varies fastest.
+Tensor ToRowMajor(const Tensor& stored) {
+  const Shape& shape = stored.shape();
+  if (shape.rank() < 2 || stored.elements() == 0) return stored;
+  Tensor result(stored.type());
+  const std::vector<int64_t> columns = FortranColumns(shape);
+  VisitDType(stored.dtype(), [&]<typename T>(T) {
+    const T* from = stored.data<T>();
+    T* to = result.data<T>();
+    for (int64_t row = 0; row < shape[0]; ++row) {
+      for (const int64_t column : columns) *to++ = from[column * shape[0] + row];
+    }
+  });
+  return result;
 }
 
 }  // namespace
 
-Tensor ReadArray(const std::string& path) {
+DataOptions AllInMemory() {
+  return {.most_bytes_in_memory = INT64_MAX, .most_unpacked_bytes = INT64_MAX};
+}
+
+ArrayHeader ReadArrayHeader(ByteStream& file) {
+  const std::optional<unsigned char> first = file.ReadByte();
+  if (!first) Fail("the file is empty; expected an IDX or .npy file");
+  if (*first == kIdxFirstByte) return ReadIdxHeader(file);
+  if (*first == kNpyFirstByte) return ReadNpyHeader(file);
+  Fail("expected an IDX or .npy file, but it starts as neither does");
+}
+
+Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header, const DataOptions& options) {
+  file.ExpectAtLeast(header.bytes(), "the array of shape " + ToString(header.shape));
+  ExpectWithinLimit(header.bytes(), options.most_unpacked_bytes);
+  const Tensor stored = ReadElements(file, header.encoding, header.shape, "the array");
+  file.ExpectEnd();
+  return header.fortran_order ? ToRowMajor(stored) : stored;
+}
+
+Dataset::Array OpenArray(const std::string& path, const DataOptions& options) {
   try {
     InputFile file(path, InputFile::Gzip::kIfMarked);
-    const std::optional<unsigned char> first = file.ReadByte();
-    if (!first) Fail("the file is empty; expected an IDX or .npy file");
-    if (*first != kIdxFirstByte && *first != kNpyFirstByte) RefuseFormat(Extension(path));
-    Tensor array = *first == kIdxFirstByte ? ReadIdx(file) : ReadNpy(file);
-    file.ExpectEnd();
-    return array;
+    const ArrayHeader header = ReadArrayHeader(file);
+    if (!file.is_plain() || !StaysInFile(header, options)) {
+      return {ReadArrayValues(file, header, options), path};
+    }
+    const auto offset = static_cast<int64_t>(file.position());
+    const auto shared = std::make_shared<RandomAccessFile>(path);
+    file.ExpectAtLeast(header.bytes(), "the array of shape " + ToString(header.shape));
+    if (shared->size() > offset + header.bytes()) Fail("the file is longer than its header says");
+    return {.file = path, .source = RowsInFile(shared, offset, header)};
   } catch (const Error&) {
     RethrowAt(path, std::current_exception());
   }
 }
+
+Tensor ReadArray(const std::string& path) { return OpenArray(path, AllInMemory()).values; }
 
 }  // namespace gr

@@ -5,7 +5,9 @@
 
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
-#include "graphrun/runtime/data/elements.h"
+#include "graphrun/runtime/data/array_formats.h"
+#include "graphrun/runtime/data/file_rows.h"
+#include "graphrun/runtime/data/input_file.h"
 #include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr {
@@ -116,10 +118,11 @@ std::string QuotedName(const std::string& name, const std::string& path) {
 
 }  // namespace
 
-TensorMap ReadSafetensors(const std::string& path) {
+NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options) {
   try {
     InputFile file(path, InputFile::Gzip::kNever);
-    TensorMap arrays;
+    std::shared_ptr<const RandomAccessFile> shared;
+    NamedArrays arrays;
     int64_t position = 0;
     for (const Entry& entry : ReadHeader(file)) {
       const std::string what = fmt::format("array '{}'", entry.name);
@@ -127,7 +130,15 @@ TensorMap ReadSafetensors(const std::string& path) {
         Fail("{} starts at offset {}; expected {}, with no gap or overlap", what, entry.begin,
              position);
       }
-      arrays[entry.name] = ReadElements(file, entry.encoding, entry.shape, what);
+      const ArrayHeader header = {entry.encoding, entry.shape};
+      Dataset::Array& array = arrays[entry.name];
+      if (file.is_plain() && StaysInFile(header, options)) {
+        if (!shared) shared = std::make_shared<RandomAccessFile>(path);
+        array.source = RowsInFile(shared, file.position(), header);
+        file.Skip(header.bytes(), what);
+      } else {
+        array.values = ReadElements(file, entry.encoding, entry.shape, what);
+      }
       position = entry.end;
     }
     file.ExpectEnd();
@@ -137,26 +148,42 @@ TensorMap ReadSafetensors(const std::string& path) {
   }
 }
 
-void WriteSafetensors(const TensorMap& arrays, const std::string& path) {
+TensorMap ReadSafetensors(const std::string& path) {
+  TensorMap arrays;
+  for (auto& [name, array] : OpenSafetensors(path, AllInMemory())) arrays[name] = array.values;
+  return arrays;
+}
+
+SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& types,
+                                    const std::string& path) {
+  SafetensorsLayout layout;
   std::vector<std::string> entries;
-  std::vector<std::string_view> data;
   size_t position = 0;
   // With the widest elements first, every array is aligned for readers that map the file.
   for (const size_t element_bytes : {8, 4, 1}) {
-    for (const auto& [name, array] : arrays) {
-      if (SizeOf(array.dtype()) != element_bytes) continue;
+    for (const auto& [name, type] : types) {
+      if (SizeOf(type.dtype) != element_bytes) continue;
       entries.push_back(fmt::format(R"({}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
-                                    QuotedName(name, path), NameOf(array.dtype()),
-                                    ToString(array.shape()), position, position + array.bytes()));
-      data.push_back(BytesOf(array));
-      position += array.bytes();
+                                    QuotedName(name, path), NameOf(type.dtype),
+                                    ToString(type.shape), position, position + type.bytes()));
+      layout.order.push_back(name);
+      position += type.bytes();
     }
   }
   std::string header = "{" + Join(entries, ",") + "}";
   while (header.size() % 8 != 0) header += ' ';
   const uint64_t length = header.size();
-  data.insert(data.begin(), {{reinterpret_cast<const char*>(&length), sizeof length}, header});
-  ReplaceFile(path, data);
+  layout.header = std::string(reinterpret_cast<const char*>(&length), sizeof length) + header;
+  return layout;
+}
+
+void WriteSafetensors(const TensorMap& arrays, const std::string& path) {
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, array] : arrays) types[name] = array.type();
+  const SafetensorsLayout layout = LayOutSafetensors(types, path);
+  std::vector<std::string_view> parts = {layout.header};
+  for (const std::string& name : layout.order) parts.push_back(BytesOf(arrays.at(name)));
+  ReplaceFile(path, parts);
 }
 
 }  // namespace gr

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <numeric>
+
 #include "graphrun/runtime/data/prefetcher.h"
 #include "graphrun/runtime/data/shuffle.h"
 #include "tests/support/errors.h"
@@ -84,7 +86,7 @@ Examples NumberedRows(int64_t rows, int64_t width) {
 }
 
 std::vector<int64_t> RowNumbers(const Feeds& batch) {
-  const Tensor& values = batch.at(0).value;
+  const Tensor& values = batch.back().value;
   const int64_t width = values.shape()[1];
   std::vector<int64_t> numbers;
   for (int64_t row = 1; row <= values.shape()[0]; ++row) {
@@ -129,6 +131,60 @@ TEST(Prefetcher, StartsAnywhereAndCanLeaveOutShortBatches) {
 TEST(Prefetcher, LimitsTheBatchToTheRows) {
   Prefetcher batches(NumberedRows(2, 1), {.batch = INT64_MAX, .shuffle = false});
   EXPECT_THAT(RowNumbers(batches.Next()), ElementsAre(0, 1));
+}
+
+TEST(Prefetcher, GathersOnlyItsOwnPartsOfEachBatch) {
+  const auto parts = [](int64_t rows) {
+    return rows == 6 ? std::vector<Range>{{1, 2}, {5, 1}} : std::vector<Range>{};
+  };
+  Prefetcher batches(NumberedRows(8, 1), {.batch = 6, .seed = 3, .own_parts = parts});
+  for (int epoch = 0; epoch < 2; ++epoch) {
+    const std::vector<int64_t> order = ShuffledRows(8, 3, epoch);
+    EXPECT_THAT(RowNumbers(batches.Next()), ElementsAre(order[1], order[2], order[5]));
+    EXPECT_EQ(batches.global_rows(), 6);
+    EXPECT_THAT(RowNumbers(batches.Next()), ElementsAre());
+    EXPECT_EQ(batches.global_rows(), 2);
+  }
+}
+
+std::vector<int64_t> RowsIn(const Dataset& data) {
+  const Examples examples =
+      MatchInputs(data, {{"x", {kInt64, {kBatch, 1}}}, {"w", {kFloat32, {3}}}}, {});
+  EXPECT_EQ(examples.whole.at(0).value.elements(), 3);
+  Prefetcher batches(examples, {.batch = 1000, .shuffle = false});
+  std::vector<int64_t> rows = RowNumbers(batches.Next());
+  EXPECT_EQ(RowNumbers(examples.Slice(0, examples.rows)), rows);
+  return rows;
+}
+
+TEST(HoldOut, PartsTheRowsByTheSeedAlone) {
+  Tensor numbers(kInt64, {50});
+  std::iota(numbers.data<int64_t>(), numbers.data<int64_t>() + 50, 0);
+  const Dataset data({{"x", numbers}, {"w", Tensor(kFloat32, {3})}});
+  const auto [train, held] = data.HoldOut(0.2, 7);
+  std::vector<int64_t> all = RowsIn(held);
+  EXPECT_EQ(all.size(), 10);
+  EXPECT_EQ(RowsIn(data.HoldOut(0.2, 7).second), all);
+  EXPECT_NE(RowsIn(data.HoldOut(0.2, 8).second), all);
+  const auto [inner_train, inner_held] = train.HoldOut(0.5, 7);
+  for (const Dataset& part : {inner_train, inner_held}) {
+    for (const int64_t row : RowsIn(part)) all.push_back(row);
+  }
+  std::ranges::sort(all);
+  EXPECT_EQ(Tensor::Of({50}, all), numbers);
+  EXPECT_TRUE(Refuses([&] { RowsIn(data.HoldOut(0.001, 0).first); }, {"none for evaluation"}));
+  EXPECT_TRUE(Refuses([&] { data.HoldOut(1, 0); }, {"less than 1"}));
+}
+
+// Checkpoints store it. The checksum is the published CRC-32 of "123456789".
+TEST(Fingerprint, HasAKnownAnswerAndLeavesOutTheFile) {
+  Dataset data;
+  data.Add("x", {Tensor::Of<uint8_t>({9}, {49, 50, 51, 52, 53, 54, 55, 56, 57}), "any.npy"});
+  data.Add("unused", {Tensor(), "", true});
+  const Examples examples =
+      MatchInputs(data.HoldOut(0.25, 3).first, {{"x", {kUInt8, {kBatch}}}}, {});
+  EXPECT_EQ(Fingerprint(examples.used),
+            "x uint8[9] #cbf43926; without the 0.25 held out by seed 3");
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/data/examples.h"
 #include "graphrun/runtime/data/tensor_files.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -34,6 +34,51 @@ std::string Npy(const std::string& type, const std::string& shape, const std::st
 std::string Safetensors(const std::string& header, const std::string& data) {
   const uint64_t length = header.size();
   return std::string(reinterpret_cast<const char*>(&length), 8) + header + data;
+}
+
+std::string Bytes(uint64_t number, size_t count) {
+  return {reinterpret_cast<const char*>(&number), count};
+}
+
+std::string Deflated(const std::string& bytes) {
+  uLongf size = compressBound(bytes.size());
+  std::string packed(size, '\0');
+  compress(reinterpret_cast<Bytef*>(packed.data()), &size,
+           reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  // Without zlib's own header and checksum.
+  return packed.substr(2, size - 6);
+}
+
+std::string Zip(const std::map<std::string, std::string>& members, bool deflate, bool zip64) {
+  std::string body;
+  std::string directory;
+  const auto narrow = [&](uint64_t number) { return Bytes(zip64 ? 0xffffffff : number, 4); };
+  for (const auto& [name, bytes] : members) {
+    const std::string packed = deflate ? Deflated(bytes) : bytes;
+    const std::string extra = !zip64 ? ""
+                                     : Bytes(1, 2) + Bytes(24, 2) + Bytes(bytes.size(), 8) +
+                                           Bytes(packed.size(), 8) + Bytes(body.size(), 8);
+    const uLong checksum = crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+    const std::string shared = Bytes(45, 4) + Bytes(deflate ? 8 : 0, 6) + Bytes(checksum, 4) +
+                               narrow(packed.size()) + narrow(bytes.size()) + Bytes(name.size(), 2);
+    directory += "PK\1\2" + Bytes(45, 2) + shared + Bytes(extra.size(), 8) + Bytes(0, 4) +
+                 narrow(body.size()) + name + extra;
+    body += "PK\3\4" + shared + Bytes(0, 2) + name + packed;
+  }
+  std::string end;
+  if (zip64) {
+    end = "PK\6\6" + Bytes(44, 8) + Bytes(45, 4) + Bytes(0, 8) + Bytes(members.size(), 8) +
+          Bytes(members.size(), 8) + Bytes(directory.size(), 8) + Bytes(body.size(), 8) + "PK\6\7" +
+          Bytes(0, 4) + Bytes(body.size() + directory.size(), 8) + Bytes(1, 4);
+  }
+  return body + directory + end + "PK\5\6" + Bytes(0, 4) + Bytes(members.size(), 2) +
+         Bytes(members.size(), 2) + narrow(directory.size()) + narrow(body.size()) + Bytes(0, 2);
+}
+
+const DataOptions kLeaveInFiles = {.most_bytes_in_memory = 0};
+
+Tensor RowsOf(const Dataset& data, const std::string& type, const std::vector<int64_t>& rows) {
+  return MatchInputs(data, {{"x", ParseTensorType(type)}}, {"x"}).Gather(rows).at(0).value;
 }
 
 class DataFiles : public ::testing::Test {
@@ -205,8 +250,8 @@ TEST_F(DataFiles, AWrongSourceGetsAdvice) {
   EXPECT_TRUE(refuses({"=" + idx}, "expected INPUT=FILE"));
   EXPECT_TRUE(refuses({"x=" + idx, "x=" + idx}, "'x' is given twice"));
   EXPECT_TRUE(refuses({dir_.Path("absent")}, "No such file"));
-  EXPECT_TRUE(refuses({dir_.Write("a.npz", "PK")}, "cannot read .npz"));
-  EXPECT_TRUE(refuses({"x=" + dir_.Write("a.csv", "1,2")}, "cannot read tables"));
+  EXPECT_TRUE(refuses({dir_.Write("a.npz", "PK")}, "expected a zip archive"));
+  EXPECT_TRUE(refuses({dir_.Write("a.csv", "1,2")}, ":COLUMNS"));
   EXPECT_TRUE(refuses({dir_.Path()}, "train-images-idx3-ubyte"));
 }
 
@@ -217,6 +262,125 @@ TEST_F(DataFiles, AnMnistFolderMayHaveEitherSpellingAndNoTestSet) {
   EXPECT_EQ(data.arrays().at("images").values, Array(kIdx));
   EXPECT_EQ(data.arrays().at("labels").values, Array(kIdx));
   EXPECT_FALSE(HasTestSet(dir_.Path()));
+}
+
+TEST_F(DataFiles, RowsAreReadFromTheFileInAnyEncodingAndOrder) {
+  // int16 [100,2,3], big-endian, whose element [r,i,j] is 6r + 3i + j - 300.
+  for (const bool fortran : {false, true}) {
+    std::string elements;
+    for (int at = 0; at < 600; ++at) {
+      const int value = (fortran ? at % 100 * 6 + at / 100 % 2 * 3 + at / 200 : at) - 300;
+      elements += {static_cast<char>(value >> 8), static_cast<char>(value)};
+    }
+    const std::string file = Npy("{'descr': '>i2', 'fortran_order': "s +
+                                     (fortran ? "True" : "False") + ", 'shape': (100, 2, 3), }",
+                                 elements);
+    for (const std::string& source :
+         {"x=" + Put("x.npy", file), Put("x.npz", Zip({{"x.npy", file}}, false, false))}) {
+      const Dataset data = OpenData({source}, kLeaveInFiles);
+      EXPECT_EQ(data.arrays().at("x").values.elements(), 0);
+      std::vector<int64_t> run(70);
+      std::iota(run.begin(), run.end(), 30);
+      for (const std::vector<int64_t>& rows : {{99, 0, 7, 8, 7}, run}) {
+        std::vector<float> expected;
+        for (const int64_t row : rows) {
+          for (int k = 0; k < 6; ++k) expected.push_back(static_cast<float>(6 * row + k - 300));
+        }
+        EXPECT_EQ(RowsOf(data, "float32[batch,6]", rows),
+                  Tensor::Of({std::ssize(rows), 6}, expected));
+      }
+      EXPECT_EQ(Fingerprint(data), Fingerprint(LoadData({source})));
+      EXPECT_TRUE(Refuses(
+          [&] {
+            RowsOf(data, "uint8[batch,6]", {60, 3});
+          },
+          {"x.np", "row 3", "-282"}));
+    }
+  }
+}
+
+TEST_F(DataFiles, LargeSafetensorsStayInTheirFile) {
+  const std::string path = dir_.Path("a.safetensors");
+  WriteSafetensors({{"a", Tensor(kInt64, {9})}, {"x", Tensor::Of<float>({3}, {5, 6, 7})}}, path);
+  const Dataset data = OpenData({path}, kLeaveInFiles);
+  EXPECT_EQ(data.arrays().at("x").values.elements(), 0);
+  EXPECT_EQ(RowsOf(data, "float32[batch]", {2, 0}), Tensor::Of<float>({2}, {7, 5}));
+}
+
+TEST_F(DataFiles, AFileThatIsCutShortWhileInUseIsAnError) {
+  for (const char* order : {"False", "True"}) {
+    const std::string file =
+        Npy("{'descr': '|u1', 'fortran_order': "s + order + ", 'shape': (9000, 2), }",
+            std::string(18000, '\7'));
+    // By many pages, and by less than one.
+    for (const size_t size : {size_t{200}, file.size() - 1}) {
+      const std::string path = Put("x.npy", file);
+      const Dataset data = OpenData({"x=" + path}, kLeaveInFiles);
+      EXPECT_EQ(RowsOf(data, "uint8[batch,2]", {8999}), Tensor::Of<uint8_t>({1, 2}, {7, 7}));
+      std::filesystem::resize_file(path, size);
+      EXPECT_TRUE(Refuses([&] { RowsOf(data, "uint8[batch,2]", {8999}); }, {"x.npy", "cut short"}));
+      EXPECT_TRUE(Refuses([&] { OpenData({"x=" + path}, kLeaveInFiles); }, {"x.npy", "cut off"}));
+    }
+  }
+}
+
+TEST_F(DataFiles, AnArrayMayBeFarLargerThanMemory) {
+  // 256 GiB, nearly all of it a hole in the file.
+  const std::string path = Put("x.npy", Npy("<f2", "(134217728, 1024)", "\0\x3c"s));
+  std::filesystem::resize_file(path, 128 + (uint64_t{1} << 38));
+  const Dataset data = OpenData({"x=" + path});
+  const Tensor rows = RowsOf(data, "float32[batch,1024]", {134217727, 0});
+  EXPECT_EQ(rows.At(0), 0);
+  EXPECT_EQ(rows.At(1024), 1);
+  const std::string before = Fingerprint(data);
+  std::fstream(path, std::ios::in | std::ios::out | std::ios::ate).seekp(-1, std::ios::end).put(1);
+  EXPECT_NE(Fingerprint(data), before);
+}
+
+TEST_F(DataFiles, NpzIsReadStoredOrCompressedAndAsZip64) {
+  const std::map<std::string, std::string> members = {
+      {"x.npy", Npy("|u1", "(2,)", "\5\6")},
+      {"y.npy", Npy("<i4", "()", "\7\0\0\0"s)},
+      {"names.npy", Npy("<U1", "(1,)", "a\0\0\0"s)}};
+  for (const bool deflate : {false, true}) {
+    for (const bool zip64 : {false, true}) {
+      const std::string path = Put("a.npz", Zip(members, deflate, zip64));
+      const Dataset data = OpenData({path, "z=" + path + ":y"});
+      EXPECT_EQ(RowsOf(OpenData({path}), "uint8[batch]", {1, 0}), Tensor::Of<uint8_t>({2}, {6, 5}));
+      EXPECT_EQ(data.arrays().at("z").values, Tensor::Scalar(7, kInt32));
+      EXPECT_TRUE(Refuses([&] { RowsOf(OpenData({"x=" + path + ":names"}), "int64[batch]", {0}); },
+                          {"a.npz", "'<U1'"}));
+    }
+  }
+}
+
+TEST_F(DataFiles, ADamagedNpzIsRefusedOrGivesTheSameValues) {
+  for (const bool deflate : {false, true}) {
+    const std::string file = Zip({{"x.npy", Npy("|u1", "(2,)", "\5\6")}}, deflate, deflate);
+    const auto read = [&](const std::string& bytes) {
+      return RowsOf(OpenData({Put("a.npz", bytes)}, kLeaveInFiles), "uint8[batch]", {0, 1});
+    };
+    for (size_t at = 0; at < file.size(); ++at) {
+      EXPECT_TRUE(Refuses([&] { read(file.substr(0, at)); }, {"a.npz"})) << at;
+      std::string changed = file;
+      changed[at] ^= at % 2 == 0 ? '\x01' : '\xf0';
+      try {
+        EXPECT_EQ(read(changed), Tensor::Of<uint8_t>({2}, {5, 6})) << at;
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+      }
+    }
+  }
+}
+
+TEST_F(DataFiles, WhatUnpacksBeyondTheLimitIsRefused) {
+  const std::string array = Npy("|u1", "(5000,)", std::string(5000, '1'));
+  for (const std::string& path :
+       {Put("a.npz", Zip({{"x.npy", array}}, true, false)), Put("a.npy.gz", Gzipped(array)),
+        Put("a.csv.gz", Gzipped(std::string(5000, '\n') + "1\n"))}) {
+    EXPECT_NO_THROW(OpenData({"x=" + path}));
+    EXPECT_TRUE(Refuses([&] { OpenData({"x=" + path}, {.most_unpacked_bytes = 4096}); },
+                        {path.c_str(), "limit of 4"}));
+  }
 }
 
 TEST(FashionMnist, TestSetHasTheValuesThatNumPyReads) {

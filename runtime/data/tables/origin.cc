@@ -1,4 +1,4 @@
-#include "graphrun/runtime/data/table_origin.h"
+#include "graphrun/runtime/data/tables/origin.h"
 
 #include <cmath>
 #include <limits>

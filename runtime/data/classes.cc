@@ -1,0 +1,95 @@
+#include "graphrun/runtime/data/classes.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/dataset.h"
+
+namespace gr {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr int kVersion = 1;
+
+std::string ClassesFile(const std::string& model) {
+  std::error_code ignored;
+  return fs::is_directory(model, ignored) ? model + "/classes.json" : model + ".classes.json";
+}
+
+}  // namespace
+
+std::string Folded(std::string_view text) {
+  std::string folded(text);
+  for (size_t at = 0; at < text.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    // In UTF-8, the capitals from À to Þ have × among them.
+    const bool accented = at > 0 && text[at - 1] == '\xc3' && byte < 0x9f && byte != 0x97;
+    if ((byte >= 'A' && byte <= 'Z') || accented) folded[at] = static_cast<char>(byte | 0x20);
+  }
+  return folded;
+}
+
+std::string ListClasses(const std::vector<std::string>& names) {
+  constexpr size_t kMostShown = 20;
+  std::vector<std::string> parts;
+  for (size_t number = 0; number < std::min(names.size(), kMostShown); ++number) {
+    parts.push_back(fmt::format("{} {}", number, names[number]));
+  }
+  if (names.size() > kMostShown) {
+    parts.push_back(fmt::format("and {} more", names.size() - kMostShown));
+  }
+  return Join(parts);
+}
+
+KnownClasses::KnownClasses(const std::vector<std::string>& names) : names_(names) {
+  for (int64_t number = 0; number < std::ssize(names); ++number) {
+    if (!exact_.emplace(names[number], number).second) {
+      Fail("the class '{}' is listed twice", names[number]);
+    }
+    const auto [entry, is_new] = folded_.emplace(Folded(names[number]), number);
+    if (!is_new) entry->second.reset();
+  }
+}
+
+std::optional<int64_t> KnownClasses::Find(const std::string& name) const {
+  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
+  const auto found = folded_.find(Folded(name));
+  return found == folded_.end() ? std::nullopt : found->second;
+}
+
+int64_t KnownClasses::NumberOf(const std::string& name) const {
+  if (const std::optional<int64_t> number = Find(name)) return *number;
+  Fail("'{}' is none of the classes ({}); --classes sets them", name, ListClasses(names_));
+}
+
+void SaveClasses(const ClassNames& classes, const std::string& model) {
+  const std::string path = ClassesFile(model);
+  if (classes.empty()) {
+    std::error_code absent;
+    fs::remove(path, absent);
+    return;
+  }
+  const Json content = {{"version", kVersion}, {"classes", classes}};
+  ReplaceFile(path, {content.dump(2, ' ', false, Json::error_handler_t::replace), "\n"});
+}
+
+ClassNames LoadClasses(const std::string& model) {
+  const std::string path = ClassesFile(model);
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
+  try {
+    const Json content = Json::parse(ReadFile(path));
+    const int version = content.at("version").get<int>();
+    if (version != kVersion) Fail("{}: its version is {}; expected {}", path, version, kVersion);
+    return content.at("classes").get<ClassNames>();
+  } catch (const Json::exception&) {
+    Fail(R"({}: expected JSON such as {{"version": 1, "classes": {{"labels": ["cat", "dog"]}}}})",
+         path);
+  }
+}
+
+}  // namespace gr

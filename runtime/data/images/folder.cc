@@ -1,0 +1,134 @@
+#include "graphrun/runtime/data/images/folder.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "graphrun/graph/files.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/classes.h"
+
+namespace gr {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Also ends a loop of links.
+constexpr int kDeepestFolder = 16;
+
+bool IsImage(const std::string& name) {
+  const std::string ending = Extension(name);
+  return ending == ".jpg" || ending == ".jpeg" || ending == ".jpe" || ending == ".jfif" ||
+         ending == ".png";
+}
+
+// What file managers and archivers leave behind.
+bool IsHidden(const std::string& name) {
+  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "Thumbs.db" ||
+         name == "desktop.ini";
+}
+
+// "" if there is none.
+std::string SplitFolder(const std::string& folder, DataSplit split) {
+  const std::vector<std::string> names =
+      split == DataSplit::kTrain ? std::vector<std::string>{"train", "training"}
+                                 : std::vector<std::string>{"val", "valid", "validation", "test"};
+  for (const std::string& name : names) {
+    const fs::path path = fs::path(folder) / name;
+    if (std::error_code ignored; fs::is_directory(path, ignored)) return path;
+  }
+  return "";
+}
+
+// Paths within the folder, sorted, so that the order of the rows does not depend on the file
+// system.
+struct Listing {
+  std::vector<std::string> images;
+  std::vector<std::string> others;
+};
+
+void List(const fs::path& folder, const std::string& prefix, int depth, Listing& listing) {
+  if (depth > kDeepestFolder)
+    Fail("{}: folders lie more than {} deep", folder.string(), kDeepestFolder);
+  std::vector<std::pair<std::string, bool>> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::error_code dangling;
+    entries.emplace_back(entry->path().filename(), entry->is_directory(dangling));
+  }
+  if (error) Fail("{}: cannot read: {}", folder.string(), error.message());
+  std::ranges::sort(entries);
+  for (const auto& [name, is_folder] : entries) {
+    if (IsHidden(name)) continue;
+    if (is_folder) {
+      List(folder / name, prefix + name + '/', depth + 1, listing);
+    } else {
+      (IsImage(name) ? listing.images : listing.others).push_back(prefix + name);
+    }
+  }
+}
+
+// "" for an image that lies in no folder.
+std::string ClassOf(const std::string& image) {
+  const size_t slash = image.find('/');
+  return slash == std::string::npos ? "" : image.substr(0, slash);
+}
+
+Dataset::Array Labels(const std::string& folder, const std::vector<std::string>& images,
+                      const ClassNames& given) {
+  Dataset::Array labels = {Tensor(kInt64, {std::ssize(images)}), folder};
+  if (given.contains("labels")) {
+    labels.classes = given.at("labels");
+  } else {
+    for (const std::string& image : images) {
+      if (labels.classes.empty() || labels.classes.back() != ClassOf(image)) {
+        labels.classes.push_back(ClassOf(image));
+      }
+    }
+  }
+  try {
+    const KnownClasses known(labels.classes);
+    std::ranges::transform(images, labels.values.data<int64_t>(), [&](const std::string& image) {
+      return known.NumberOf(ClassOf(image));
+    });
+  } catch (const Error&) {
+    RethrowAt(folder, std::current_exception());
+  }
+  return labels;
+}
+
+}  // namespace
+
+bool HasTestImages(const std::string& folder) {
+  return !SplitFolder(folder, DataSplit::kTrain).empty() &&
+         !SplitFolder(folder, DataSplit::kTest).empty();
+}
+
+NamedArrays OpenImageFolder(const std::string& folder, const DataOptions& options,
+                            DataSplit split) {
+  const std::string root = HasTestImages(folder) ? SplitFolder(folder, split) : folder;
+  Listing listing;
+  List(root, "", 0, listing);
+  if (listing.images.empty()) return {};
+
+  NamedArrays arrays;
+  const auto has_class = [](const std::string& image) { return !ClassOf(image).empty(); };
+  if (std::ranges::any_of(listing.images, has_class)) {
+    const auto loose = std::ranges::stable_partition(listing.images, has_class);
+    listing.others.insert(listing.others.begin(), loose.begin(), loose.end());
+    listing.images.erase(loose.begin(), loose.end());
+    arrays["labels"] = Labels(root, listing.images, options.classes);
+  }
+  const auto plural = [](const auto& list) { return list.size() == 1 ? "" : "s"; };
+  std::string note = fmt::format("{} image{}", listing.images.size(), plural(listing.images));
+  if (!listing.others.empty()) {
+    note += fmt::format("; passed over {} file{} not JPEG or PNG, or in no class's folder: {}{}",
+                        listing.others.size(), plural(listing.others), listing.others[0],
+                        listing.others.size() > 1 ? ", ..." : "");
+  }
+  arrays["images"] = {
+      .file = root, .note = note, .source = ImageRows(root, std::move(listing.images), options)};
+  return arrays;
+}
+
+}  // namespace gr

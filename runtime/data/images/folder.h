@@ -1,0 +1,20 @@
+// Folders of images. Not part of the public API.
+#pragma once
+
+#include "graphrun/runtime/data/array_formats.h"
+
+namespace gr {
+
+// Gives "images", and "labels" if they lie in a folder for each class; or nothing if there are no
+// images. It only lists the files. Errors name the folder.
+NamedArrays OpenImageFolder(const std::string& folder, const DataOptions& options, DataSplit split);
+
+// Whether it has a folder "train", and one such as "val" or "test".
+bool HasTestImages(const std::string& folder);
+
+// The rows of these files, which `folder` is the start of. It takes its shape from the input.
+std::shared_ptr<const RowSource> ImageRows(const std::string& folder,
+                                           std::vector<std::string> files,
+                                           const DataOptions& options);
+
+}  // namespace gr

@@ -1,0 +1,96 @@
+#include "graphrun/runtime/data/tables/columns.h"
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/classes.h"
+
+namespace gr {
+namespace {
+
+// By its name, in any letter case; else by its number, or as "last".
+std::optional<int64_t> FindColumn(const std::string& text, const TableLayout& layout) {
+  if (text.empty()) return std::nullopt;
+  for (const bool exact : {true, false}) {
+    std::vector<int64_t> found;
+    for (int64_t column = 0; column < std::ssize(layout.names); ++column) {
+      const std::string& name = layout.names[column];
+      if (exact ? name == text : Folded(name) == Folded(text)) found.push_back(column);
+    }
+    if (found.size() == 1) return found[0];
+    if (found.size() > 1) {
+      Fail("columns {} and {} are both named '{}'; pick one by its number", found[0] + 1,
+           found[1] + 1, text);
+    }
+  }
+  if (text == "last") return layout.width - 1;
+  int64_t number = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || stop != text.data() + text.size()) return std::nullopt;
+  if (number < 1 || number > layout.width) {
+    Fail("there is no column {}; they count from 1 to {}", number, layout.width);
+  }
+  return number - 1;
+}
+
+// The first and the last column. Names may hold hyphens, so each is tried in turn.
+std::pair<int64_t, int64_t> FindRange(const std::string& pick, const TableLayout& layout) {
+  if (const std::optional<int64_t> only = FindColumn(pick, layout)) return {*only, *only};
+  for (const std::string_view dash : {"..", "-"}) {
+    for (size_t at = pick.find(dash); at != std::string::npos; at = pick.find(dash, at + 1)) {
+      const std::optional<int64_t> first = FindColumn(pick.substr(0, at), layout);
+      if (!first) continue;
+      const std::string rest = pick.substr(at + dash.size());
+      const std::optional<int64_t> last =
+          rest.empty() ? layout.width - 1 : FindColumn(rest, layout);
+      if (last && *last < *first) Fail("the range of columns '{}' runs backwards", pick);
+      if (last) return {*first, *last};
+    }
+  }
+  if (layout.names.empty()) {
+    Fail("there is no column '{}', as no header was found; pick by number, or give --header", pick);
+  }
+  constexpr size_t kMostShown = 30;
+  std::vector<std::string> shown = layout.names;
+  if (shown.size() > kMostShown) {
+    shown.resize(kMostShown);
+    shown.back() = "...";
+  }
+  Fail("there is no column '{}'; the header in row {} has {}{}", pick, layout.header_line,
+       Join(shown), Suggestion(pick, layout.names));
+}
+
+}  // namespace
+
+std::vector<std::string> SplitPicks(const std::string& list) {
+  Record record;
+  if (!RecordReader(list, ',').Next(record)) return {};
+  return record.cells;
+}
+
+std::vector<int64_t> PickColumns(const std::vector<std::string>& picks, const TableLayout& layout) {
+  std::vector<int64_t> columns;
+  if (picks.empty() || picks[0].starts_with('^')) {
+    columns.resize(layout.width);
+    std::iota(columns.begin(), columns.end(), 0);
+  }
+  for (const std::string& pick : picks) {
+    const bool leaves_out = pick.starts_with('^');
+    const std::pair<int64_t, int64_t> range = FindRange(pick.substr(leaves_out ? 1 : 0), layout);
+    const auto is_within = [&](int64_t at) { return at >= range.first && at <= range.second; };
+    if (leaves_out) {
+      std::erase_if(columns, is_within);
+      continue;
+    }
+    if (const auto twice = std::ranges::find_if(columns, is_within); twice != columns.end()) {
+      Fail("column {} is picked twice", layout.Describe(*twice));
+    }
+    for (int64_t column = range.first; column <= range.second; ++column) columns.push_back(column);
+  }
+  if (columns.empty()) Fail("no column is left");
+  return columns;
+}
+
+}  // namespace gr

@@ -1,0 +1,44 @@
+// Splits the text of a table into rows and cells. Not part of the public API.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gr {
+
+// In UTF-8, whether the bytes are that, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252.
+std::string DecodeText(std::string bytes);
+
+struct Record {
+  // Where it starts, counted from 1.
+  int64_t line = 0;
+  // Without their quotes, and without the blanks around them.
+  std::vector<std::string> cells;
+
+  // The number of cells, less the empty ones at the end.
+  int64_t filled() const;
+};
+
+class RecordReader {
+ public:
+  // A space as the separator stands for any run of blanks.
+  RecordReader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
+
+  // Passes over blank rows. Returns false at the end.
+  bool Next(Record& record);
+  int64_t blank_rows() const { return blank_rows_; }
+
+ private:
+  // Returns whether the record has another cell.
+  bool ReadCell(std::string& cell);
+  void ReadQuoted(std::string& cell);
+
+  std::string_view rest_;
+  char separator_;
+  int64_t line_ = 1;
+  int64_t blank_rows_ = 0;
+};
+
+}  // namespace gr
