@@ -1,14 +1,44 @@
 // graphrun convert
+#include "graphrun/graph/files.h"
 #include "graphrun/graph/graph_file.h"
+#include "graphrun/ops/model_weights.h"
 #include "graphrun/runtime/cli/commands.h"
+#include "graphrun/runtime/cli/common_flags.h"
+#include "graphrun/runtime/cli/setup.h"
+#include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr::cli {
+namespace {
 
-void DeclareConvert(Flags& flags, Options& options) {
-  flags.Argument("IN", options.file, "A .pbtxt or .pb file");
-  flags.Argument("OUT", options.out, "The file to write; its ending picks the form");
+Graph WithGivenWeights(const Graph& graph, const std::string& path) {
+  if (path.empty()) return graph;
+  const TensorMap weights = ReadSafetensors(path);
+  try {
+    return WithInitialWeights(graph, weights);
+  } catch (const Error&) {
+    RethrowAt(path, std::current_exception());
+  }
 }
 
-void ConvertCommand(const Options& options) { Save(LoadModel(options).graph, options.out); }
+}  // namespace
+
+void DeclareConvert(Flags& flags, Options& options) {
+  flags.Argument("IN", options.file, "A .pbtxt, .pb or .onnx file");
+  flags.Argument("OUT", options.out, "The file to write; its ending picks the form");
+  AddStart(flags, options);
+  AddHead(flags, options);
+}
+
+void ConvertCommand(const Options& options) {
+  CheckOutput(options.out, {".pb", ".pbtxt", ".onnx"});
+  const Model model = LoadModel(options);
+  const Graph graph = WithGivenWeights(model.graph, options.weights);
+  if (Extension(options.out) != ".onnx") {
+    Save(graph, options.out);
+    return;
+  }
+  SaveModel(model, InitialWeights(graph, options.session.seed), options.out);
+  WarnOfInitialWeights(options, graph);
+}
 
 }  // namespace gr::cli

@@ -5,6 +5,7 @@
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/ops/onnx/summary.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/inspect_data.h"
 #include "graphrun/runtime/cli/output.h"
@@ -48,16 +49,14 @@ void PrintVariables(const GraphDef& graph) {
   if (internal > 0) Print("  and {} for optimizers and metrics", Count(internal, "variable"));
 }
 
-void PrintOps(const GraphDef& graph) {
+void PrintCounts(const std::string& title, const std::map<std::string, int>& counts) {
   constexpr size_t kPerLine = 4;
-  std::map<std::string, int> counts;
-  for (const Node& node : graph.nodes) ++counts[std::string(node.op->name)];
   Table rows;
   for (const auto& [op, count] : counts) {
     if (rows.empty() || rows.back().size() == kPerLine) rows.emplace_back();
     rows.back().push_back(fmt::format("{:3} {}", count, op));
   }
-  PrintSection("ops", rows);
+  PrintSection(title, rows);
 }
 
 void InspectGraph(const std::string& path) {
@@ -95,20 +94,63 @@ void InspectGraph(const std::string& path) {
   if (batch > 0) defaults.push_back({"batch", std::to_string(batch)});
   if (rate > 0) defaults.push_back({"rate", fmt::format("{}", rate)});
   PrintSection("defaults", defaults);
-  PrintOps(graph);
+  std::map<std::string, int> ops;
+  for (const Node& node : graph.nodes) ++ops[node.op->name];
+  PrintCounts("ops", ops);
+}
+
+void PrintValues(const std::string& title, const OnnxModel& model,
+                 const std::vector<std::string>& names) {
+  Table rows;
+  for (const std::string& name : names) rows.push_back({name, ToString(model.Get(name).type())});
+  PrintSection(title, rows);
+}
+
+void PrintInitializers(const std::string& title, const OnnxModel& model,
+                       OnnxInitializer::Kind kind) {
+  Table rows;
+  int64_t values = 0;
+  for (const OnnxInitializer& initializer : model.initializers()) {
+    if (initializer.kind != kind) continue;
+    rows.push_back({initializer.name, ToString(initializer.type)});
+    values += initializer.type.shape.elements();
+  }
+  PrintSection(fmt::format("{}: {}", title, Count(values, "value")), rows);
+}
+
+void InspectOnnx(const std::string& path) {
+  using Kind = OnnxInitializer::Kind;
+  const OnnxModel model = ImportOnnx(path);
+  const OnnxSummary summary = Summarize(model);
+  Print("{}: an ONNX model of {}, opset {}{}{}", path, Count(summary.nodes, "node"), summary.opset,
+        summary.producer.empty() ? "" : ", written by ", summary.producer);
+  PrintValues("inputs", model, model.inputs());
+  PrintValues("outputs", model, model.outputs());
+  PrintInitializers("variables, which training updates", model, Kind::kTrainable);
+  PrintInitializers("statistics, which batch norm updates", model, Kind::kStatistic);
+  PrintInitializers("variables that stay as they are", model, Kind::kFrozen);
+  PrintInitializers("constants", model, Kind::kConstant);
+  PrintCounts("operators", summary.operators);
+  try {
+    model.ExpectFreeBatch();
+  } catch (const InputError& fixed) {
+    Note("note: {}", fixed.what());
+  }
 }
 
 }  // namespace
 
 void DeclareInspect(Flags& flags, Options& options) {
-  flags.Argument("FILE", options.file, "A graph, a .safetensors, .npy or IDX file, or a folder");
+  flags.Argument("FILE", options.file, "A graph, an ONNX model, weights, a checkpoint or data");
 }
 
 void InspectCommand(const Options& options) {
   const std::string& path = options.file;
   const std::string extension = Extension(path);
-  if (extension == ".pbtxt" || extension == ".pb" || extension == ".onnx") {
+  if (extension == ".pbtxt" || extension == ".pb") {
     InspectGraph(path);
+  } else if (extension == ".onnx") {
+    InspectOnnx(path);
   } else {
     InspectData(path);
   }

@@ -2,46 +2,102 @@
 
 #include <algorithm>
 
+#include "graphrun/graph/files.h"
 #include "graphrun/graph/graph_file.h"
-#include "graphrun/runtime/cli/flags.h"
-#include "graphrun/runtime/cli/options.h"
+#include "graphrun/graph/messages.h"
+#include "graphrun/ops/onnx/export.h"
+#include "graphrun/ops/onnx/training.h"
+#include "graphrun/runtime/cli/model_training.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
 #include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr::cli {
+namespace {
 
-void AddGraph(Flags& flags, Options& options) {
-  flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not");
+Model Import(const Options& options, const TensorMap& feeds) {
+  const ModelFlags& flags = options.model;
+  const OnnxImportOptions how = {.frozen = flags.freeze, .trained = flags.unfreeze, .feeds = feeds};
+  const NewHead head = {flags.new_head, flags.head, options.session.seed};
+  const OnnxModel onnx = flags.new_head > 0 ? ImportOnnxWithNewHead(options.file, head, how)
+                                            : ImportOnnx(options.file, how);
+  if (!flags.loss.empty()) onnx.ExpectFreeBatch();
+  return {onnx.graph(), onnx};
 }
 
-void AddLoss(Flags&, Options&) {}
-void AddTraining(Flags&, Options&) {}
-
-Model LoadModel(const Options& options, const TensorMap&) { return {Load(options.file)}; }
-
-void SaveModel(const Model&, const TensorMap& weights, const std::string& path) {
-  WriteSafetensors(weights, path);
+Model Read(const Options& options, const TensorMap& feeds) {
+  const std::string ending = Extension(options.file);
+  if (ending == ".onnx") return Import(options, feeds);
+  if (ending != ".pb" && ending != ".pbtxt") {
+    Fail("{}: expected a graph file that ends in .pb or .pbtxt, or an .onnx file", options.file);
+  }
+  const ModelFlags& flags = options.model;
+  if (flags.new_head > 0) Fail("--new-head needs an .onnx file, not {}", options.file);
+  if (!flags.freeze.empty()) Fail("--freeze needs an .onnx file, not {}", options.file);
+  if (!flags.unfreeze.empty()) Fail("--unfreeze needs an .onnx file, not {}", options.file);
+  return {Load(options.file)};
 }
 
-Model LoadTrainable(const Options& options) {
-  CheckOutput(options.save, {".safetensors"});
-  Model model = LoadModel(options);
-  if (model.graph.def().updates.empty()) {
-    Fail("{}: the graph cannot be trained: it has no optimizer, nor any other update",
-         options.file);
+Model Prepare(const Options& options, const TensorMap& feeds, bool to_train) {
+  Model model = Read(options, feeds);
+  try {
+    AddLossAndOptimizer(model.graph, options, to_train);
+  } catch (const Error&) {
+    RethrowAt(options.file, std::current_exception());
   }
   return model;
 }
 
+}  // namespace
+
+Model LoadModel(const Options& options, const TensorMap& feeds) {
+  return Prepare(options, feeds, /*to_train=*/false);
+}
+
+Model LoadTrainable(const Options& options) {
+  CheckOutput(options.save, {".safetensors", ".onnx"});
+  Model model = Prepare(options, {}, /*to_train=*/true);
+  const GraphDef& graph = model.graph.def();
+  const char* remedy = graph.metrics.empty() ? "--loss cross-entropy or --loss mse" : "--optimizer";
+  if (model.onnx && options.model.loss.empty()) {
+    Fail("{}: an ONNX model has no loss and no optimizer; add {}", options.file, remedy);
+  }
+  if (graph.updates.empty()) {
+    Fail("{}: the graph cannot be trained: it has no optimizer, nor any other update; add {}",
+         options.file, remedy);
+  }
+  if (graph.metrics.empty() && !graph.outputs.empty() && !HasOptimizer(model.graph)) {
+    Note("warning: the graph has no loss and no optimizer; to train its weights, add {}", remedy);
+  }
+  if (!model.onnx && Extension(options.save) == ".onnx") {
+    try {
+      CheckOnnxExport(model.graph);
+    } catch (const Error&) {
+      RethrowAt(options.save, std::current_exception());
+    }
+  }
+  return model;
+}
+
+void SaveModel(const Model& model, const TensorMap& weights, const std::string& path) {
+  if (Extension(path) != ".onnx") {
+    WriteSafetensors(weights, path);
+  } else if (model.onnx) {
+    SaveOnnx(*model.onnx, weights, path);
+  } else {
+    ExportOnnx(model.graph, weights, path);
+  }
+}
+
 void WarnOfInitialWeights(const Options& options, const Graph& graph) {
+  if (!options.weights.empty()) return;
   const auto starts_at_random = [](const Value& variable) {
     return InitializerOf(variable.node()).kind != "constant";
   };
-  const std::vector<Value> variables = graph.Variables();
-  if (options.weights.empty() &&
-      std::any_of(variables.begin(), variables.end(), starts_at_random)) {
+  if (std::ranges::any_of(graph.Variables(), starts_at_random)) {
     Note("warning: without --weights, the variables have their random initial values");
+  } else if (options.model.new_head > 0) {
+    Note("warning: without --weights, the new head has its random initial values");
   }
 }
 

@@ -33,8 +33,9 @@ struct ModelFlags {
   std::string warmup;
 };
 
-// GRAPH, and the flags that change an ONNX model's head.
+// GRAPH, and AddHead's flags.
 void AddGraph(Flags& flags, Options& options);
+void AddHead(Flags& flags, Options& options);
 // These start a group of flags: the loss alone, or the loss and the optimizer.
 void AddLoss(Flags& flags, Options& options);
 void AddTraining(Flags& flags, Options& options);

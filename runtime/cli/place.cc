@@ -31,6 +31,7 @@ void DeclarePlace(Flags& flags, Options& options) {
   AddGraph(flags, options);
   flags.Text("--out FILE", options.out, "The placed graph (.pbtxt, .pb) or a picture (.dot, .svg)");
   AddBatch(flags, options);
+  AddTraining(flags, options);
   AddLayout(flags, options);
   flags.Value("--cluster FILE", "Place for this cluster, not for --devices",
               [&](const std::string& path) { options.session.placer.cluster = LoadCluster(path); });
@@ -40,7 +41,9 @@ void DeclarePlace(Flags& flags, Options& options) {
 
 void PlaceCommand(const Options& options) {
   CheckOutput(options.out, {".pbtxt", ".pb", ".dot", ".svg"});
-  const GraphDef placed = PlaceFor(LoadModel(options), options.session);
+  // With a loss, it is the training step that is of interest.
+  const Model model = options.model.loss.empty() ? LoadModel(options) : LoadTrainable(options);
+  const GraphDef placed = PlaceFor(model.graph, options.session);
   const int64_t batch = GlobalBatch(options, placed);
   const std::string report = PlacementReport(placed, batch, PlannedMemory(placed, batch));
   PrintLine(report.substr(0, report.find_last_not_of('\n') + 1));

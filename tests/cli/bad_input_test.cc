@@ -103,7 +103,7 @@ TEST_F(BadInput, ANanLossNamesStepAndNodeAndLeavesTheOutputFile) {
 }
 
 TEST_F(BadInput, ABadOutputPathFailsBeforeTraining) {
-  for (const std::string path : {"absent/w.safetensors", "w.onnx"}) {
+  for (const std::string path : {"absent/w.safetensors", "w.h5"}) {
     const Outcome outcome = Run(kTrain + "--json --save " += path);
     EXPECT_EQ(outcome.status, 2);
     EXPECT_THAT(outcome.err, HasSubstr(path));

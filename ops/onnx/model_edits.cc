@@ -1,0 +1,47 @@
+#include "graphrun/ops/onnx/model_edits.h"
+
+#include <algorithm>
+
+namespace gr {
+
+std::map<std::string, int> CountReads(const onnx_proto::GraphProto& graph) {
+  std::map<std::string, int> reads;
+  for (const auto& node : graph.node()) {
+    for (const std::string& input : node.input()) ++reads[input];
+  }
+  for (const auto& output : graph.output()) ++reads[output.name()];
+  // The name of an input that is left out.
+  reads.erase("");
+  return reads;
+}
+
+void RemoveUnread(onnx_proto::GraphProto& graph, std::set<std::string> values) {
+  std::map<std::string, int> reads = CountReads(graph);
+  const auto is_unread = [&](const std::string& name) { return reads[name] <= 0; };
+  const auto is_named = [&](const std::string& name) { return values.contains(name); };
+
+  std::set<const onnx_proto::NodeProto*> dead_nodes;
+  std::set<std::string> gone;
+  for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
+    if (std::ranges::none_of(node->output(), is_named)) continue;
+    if (!std::ranges::all_of(node->output(), is_unread)) continue;
+    dead_nodes.insert(&*node);
+    gone.insert(node->output().begin(), node->output().end());
+    for (const std::string& input : node->input()) {
+      --reads[input];
+      if (!input.empty()) values.insert(input);
+    }
+  }
+  for (const auto& tensor : graph.initializer()) {
+    if (is_named(tensor.name()) && is_unread(tensor.name())) gone.insert(tensor.name());
+  }
+
+  const auto is_gone = [&](const auto& message) { return gone.contains(message.name()); };
+  EraseIf(*graph.mutable_node(), [&](const auto& node) { return dead_nodes.contains(&node); });
+  EraseIf(*graph.mutable_initializer(), is_gone);
+  // An initialiser may be listed as an input too.
+  EraseIf(*graph.mutable_input(), is_gone);
+  EraseIf(*graph.mutable_value_info(), is_gone);
+}
+
+}  // namespace gr

@@ -1,0 +1,64 @@
+// Declares the flags of ModelFlags.
+#include <algorithm>
+
+#include "graphrun/runtime/cli/flags.h"
+#include "graphrun/runtime/cli/options.h"
+
+namespace gr::cli {
+namespace {
+
+void AddChoice(Flags& flags, const std::string& flag, std::string& field,
+               const std::vector<std::string>& words, const std::string& help) {
+  flags.Value(flag + " NAME", help, [&field, flag, words](const std::string& text) {
+    if (std::ranges::find(words, text) == words.end()) {
+      Fail("{}: expected {}, got '{}'{}", flag, Join(words, " or "), text, Suggestion(text, words));
+    }
+    field = text;
+  });
+}
+
+}  // namespace
+
+void AddGraph(Flags& flags, Options& options) {
+  flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not, or an .onnx file");
+  AddHead(flags, options);
+}
+
+void AddHead(Flags& flags, Options& options) {
+  flags.Number<int64_t>("--new-head CLASSES", options.model.new_head, 1,
+                        "Give an ONNX model a fresh last layer");
+  flags.Text("--head OUTPUT", options.model.head, "The output for that and for a loss [the first]");
+}
+
+void AddLoss(Flags& flags, Options& options) {
+  ModelFlags& model = options.model;
+  flags.Group("For a model without a loss");
+  AddChoice(flags, "--loss", model.loss, {"cross-entropy", "mse"},
+            "cross-entropy or mse, against the input 'labels'");
+  flags.Number<int64_t>("--class-axis N", model.class_axis, -kMaxRank,
+                        "Of the logits [the last; for images, 1]");
+  flags.Number<int64_t>("--ignore-label N", model.ignore_label, INT64_MIN,
+                        "A label that marks padding");
+}
+
+void AddTraining(Flags& flags, Options& options) {
+  AddLoss(flags, options);
+  ModelFlags& model = options.model;
+  flags.Group("For a model without an optimizer");
+  AddChoice(flags, "--optimizer", model.optimizer, {"sgd", "adam", "adamw"},
+            "sgd (at the rate 0.01), adam or adamw (0.001) [adam]");
+  flags.Number("--momentum X", model.momentum, 0.0, "For sgd [0]");
+  flags.Switch("--nesterov", model.nesterov, "Nesterov's form of that");
+  flags.Number("--weight-decay X", model.weight_decay, 0.0, "For sgd [0] and adamw [0.01]");
+  flags.Number("--clip-norm X", model.clip_norm, 0.0, "Limit the gradients' global norm");
+  flags.Number("--clip-value X", model.clip_value, 0.0, "Limit each element of the gradients");
+  flags.Text("--schedule HOW", model.schedule,
+             "cosine:LENGTH or step:LENGTH:FACTOR; a LENGTH\nis such as 500steps or 10epochs");
+  flags.Text("--warmup LENGTH", model.warmup, "Raise the rate evenly at the start");
+  flags.List("--freeze PATTERN", model.freeze,
+             "Leave these ONNX initialisers alone, statistics\ntoo, as in 'layer1' or '*.bn?'; "
+             "repeatable");
+  flags.List("--unfreeze PATTERN", model.unfreeze, "Train these all the same, scalars too");
+}
+
+}  // namespace gr::cli
