@@ -42,7 +42,13 @@ template <ScalarOp kOp, typename T>
     }
   } else {
     std::copy_n(rows, width, out);
+    const StepLoop wide = std::is_same_v<T, float> && width >= 32 ? Vectors().step(kOp) : nullptr;
     for (int64_t r = 1; r < count; ++r) {
+      if (wide != nullptr) {
+        const void* operands[] = {out, rows + r * stride};
+        wide(operands, out, width);
+        continue;
+      }
       for (int64_t i = 0; i < width; ++i) {
         out[i] = scalar::Compute(kOp, out[i], rows[r * stride + i]);
       }

@@ -62,8 +62,8 @@ StepLoop LoopAmong(ScalarOp op) {
 
 StepLoop Step(ScalarOp op) {
   using Op = ScalarOp;
-  return LoopAmong<Op::kNeg, Op::kAbs, Op::kRelu, Op::kSqrt, Op::kExp, Op::kTanh, Op::kSigmoid,
-                   Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMaximum, Op::kMinimum,
+  return LoopAmong<Op::kIdentity, Op::kNeg, Op::kAbs, Op::kRelu, Op::kSqrt, Op::kExp, Op::kTanh,
+                   Op::kSigmoid, Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMaximum, Op::kMinimum,
                    Op::kReluGrad>(op);
 }
 

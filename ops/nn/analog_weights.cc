@@ -113,9 +113,10 @@ Value TiledKernel::Modified(const WeightModifier& modifier) const {
   if (modifier.pdrop > 0) {
     copy = Where(DrawForStep("RandomUniform", kernel_) < modifier.pdrop, 0, copy);
   }
-  Value active = graph.Step() > 0;
-  if (!modifier.enable_during_test) active = And(active, graph.Training());
-  return kernel_ + StopGradient((copy - kernel_) * Cast(active, kernel_.dtype()));
+  Value change = (copy - kernel_) * Cast(graph.Step() > 0, kernel_.dtype());
+  // The condition is a constant in each plan, so that evaluation draws nothing.
+  if (!modifier.enable_during_test) change = Where(graph.Training(), change, ZerosLike(kernel_));
+  return kernel_ + StopGradient(change);
 }
 
 Value TiledKernel::Disturbed(const WeightModifier& modifier) const {

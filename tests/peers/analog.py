@@ -1,6 +1,6 @@
 """Compares the analog layers with IBM's aihwkit, on the CPU. Not run by CI.
 
-Usage: analog.py [--build FOLDER] [--data FOLDER] [--epochs N] [--weights FILE] PART...
+Its parts:
 
     layers    outputs, gradients and three training steps of one layer without noise
     accuracy  test accuracy of analog_mlp after some epochs from the same weights
@@ -143,6 +143,7 @@ class Comparison:
             self.train("--save", weights)
         count = self.options.programmings
         flags = ["--weights", weights.resolve(), "--drift", "--programmings", count, "--json"]
+        flags += ["--drift-times", self.options.drift_times]
         points = self.graphrun("eval", ANALOG_MLP, "--eval-data", self.options.data, *flags)
         model, test = network(load_file(weights)).eval(), self.images("t10k")
         scores: list[list[float]] = [[] for _ in points]
@@ -247,6 +248,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--programmings", type=int, default=10)
+    parser.add_argument("--drift-times", default="1s,1min,1h,1d,30d,1y")
     parser.add_argument("--weights", type=Path, help="trained weights, for drift and speed")
     options = parser.parse_args()
     options.data = options.data.resolve()

@@ -57,7 +57,7 @@ void AddSettings(Cases& cases, DType dtype) {
 
 void AddSizes(Cases& cases, DType dtype) {
   const Numbers scales = {1, 0.5, 2};
-  // Ties, and lines that need from one to four attempts.
+  // Ties, and lines that need several attempts.
   cases.push_back(Product(Plus(kExactLevels, Tiles(40, 50)), Coarse(dtype, {7, 101}),
                           Coarse(dtype, {101, 99}), 3, scales));
   const Attrs noisy = Plus(kNoRounding, {{"inp_noise", 0.02}});
