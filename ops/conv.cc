@@ -108,6 +108,7 @@ OpDef GradKernelOp() {
 OpDef Grouped(OpDef op) {
   op.name = "Grouped" + op.name;
   op.summary += ", by groups of channels";
+  std::erase_if(op.attrs, [](const AttrDef& attr) { return attr.name == "winograd"; });
   op.attrs.push_back({"groups", int64_t{1}, kRequired});
   return op;
 }
@@ -129,7 +130,7 @@ const OpFamily kFamily({
                        "made by fusion",
             .min_inputs = 2,
             .max_inputs = 3,
-            .attrs = {ActivationAttr(), {"winograd", false}},
+            .attrs = {ActivationAttr()},
             .infer = InferFused},
            true),
     GradientOp("ConvPoolGradInput",

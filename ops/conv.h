@@ -1,12 +1,12 @@
 // Convolution (without flipping the kernel) of floats. Images are [batch, height, width, channels]
 // and kernels [height, width, in, out]. An input called `like` lends only its type.
 //
-// All these ops have the attributes strides = [1, 1], dilations = [1, 1], padding = "valid" (or
-// another kind of Padding) and pads = [] ([top, left, bottom, right], for the kinds that take
-// them).
+// All these ops have the attributes strides = [1, 1], dilations = [1, 1], padding = "valid" (see
+// Padding) and pads = []. Those that are not grouped also have winograd = false, by which fusion
+// allows that algorithm.
 //
 //   Conv(x, kernel)
-//   ConvGradInput(gradient, kernel, like x)
+//   ConvGradInput(gradient, kernel, like x)          Also the transposed convolution.
 //   ConvGradKernel(gradient, x, like kernel)         Zeros if the batch is empty.
 //
 // GroupedConv, GroupedConvGradInput and GroupedConvGradKernel also have the attribute groups: int.
@@ -19,9 +19,9 @@
 //
 //   FusedConv{activation = "Identity"}(x, kernel, bias)
 //       activation(Conv(x, kernel) + bias)
-//   ConvPool{activation = "Identity", winograd = false, pool_...}(x, kernel, [bias]) -> (y, choice)
+//   ConvPool{activation = "Identity", pool_...}(x, kernel, [bias]) -> (y, choice)
 //       (pooled, choice) = MaxPool(Conv(x, kernel) + bias), and y = activation(pooled).
-//       `winograd` allows that algorithm, whose rounding may break a tie in favour of any cell.
+//       Winograd's rounding may break a tie in favour of any cell.
 //   ConvPoolGradInput{pool_...}(gradient, choice, kernel, like x)
 //   ConvPoolGradKernel{pool_...}(gradient, choice, x, like kernel)
 //       ConvGradInput and ConvGradKernel of MaxPoolGrad(gradient, choice).

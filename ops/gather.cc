@@ -25,6 +25,9 @@ TensorType GatheredType(const OpContext& context) {
     Fail("the indices must be integers, but are {}", ToString(indices));
   }
   const int axis = source.Axis(context.attrs().GetInt("axis"));
+  if (source[axis] == 0 && indices.shape.elements() > 0) {
+    Fail("axis {} of {} is empty, so no index is in range", axis, ToString(source));
+  }
   Shape shape = source;
   if (!PicksElements(context)) {
     shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(), indices.shape.end());

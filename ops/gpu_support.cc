@@ -45,14 +45,20 @@ const std::set<std::string>& GpuOps() {
         "MatMul", "FusedMatMul", "MatMulActivationGrad", "ReluConvPoolGradInput", "Conv",
         "FusedConv", "ConvGradInput", "ConvGradKernel", "ConvPool", "ConvPoolGradInput",
         "ConvPoolGradKernel", "AveragePool", "AveragePoolGrad", "MaxPool", "MaxPoolGrad",
+        "BatchMatMul", "GroupedConv", "GroupedConvGradInput", "GroupedConvGradKernel",
+        // Norms.
+        "ChannelMoments", "LayerNorm", "LayerNormGrad", "LayerNormGradScale", "RescaleGradScale",
+        // Gathers.
+        "Gather", "GatherElements", "GatherElementsGrad", "GatherGrad",
         // Analog tiles.
         "AnalogMatMul",
         // Shapes.
         "Concat", "ConcatGrad", "ExpandDims", "Reshape", "ReshapeLike", "Slice", "SliceGrad",
-        "Squeeze", "StopGradient", "Transpose", "Zeros", "ZerosLike",
+        "Squeeze", "StopGradient", "Transpose", "Zeros", "ZerosLike", "SizedZeros", "Iota",
         // Reductions and random numbers.
-        "ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "ReduceSum", "SumLike", "TreeReduce",
-        "LogSoftmax", "Softmax", "SoftmaxCrossEntropy", "Dropout", "RandomNormal", "RandomUniform"};
+        "ArgMax", "ArgMin", "CumSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceSum",
+        "SumLike", "TreeReduce", "LogSoftmax", "Softmax", "SoftmaxCrossEntropy", "Dropout",
+        "RandomNormal", "RandomUniform"};
     for (const std::string& op : ElementwiseOps()) names.insert(op);
     return names;
   }();

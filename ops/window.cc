@@ -129,7 +129,8 @@ std::vector<AttrDef> ConvAttrDefs() {
   return {{"strides", Ints{1, 1}},
           {"dilations", Ints{1, 1}},
           {"padding", std::string("valid")},
-          {"pads", Ints{}}};
+          {"pads", Ints{}},
+          {"winograd", false}};
 }
 
 std::vector<AttrDef> PoolAttrDefs(const std::string& prefix) {

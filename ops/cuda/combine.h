@@ -1,4 +1,4 @@
-// The three ways in which reductions combine two values.
+// The ways in which reductions combine two values.
 #pragma once
 
 #include <limits>
@@ -8,10 +8,12 @@
 
 namespace gr::cuda {
 
-// `op` is kAdd, kMaximum or kMinimum. Naming each keeps the other ops' code out of the kernel.
+// `op` is kAdd, kMul, kMaximum or kMinimum. Naming each keeps the other ops' code out of the
+// kernel.
 template <typename T>
 GR_DEVICE T Combine(ScalarOp op, T a, T b) {
   if (op == ScalarOp::kAdd) return scalar::Compute(ScalarOp::kAdd, a, b);
+  if (op == ScalarOp::kMul) return scalar::Compute(ScalarOp::kMul, a, b);
   if (op == ScalarOp::kMaximum) return scalar::Compute(ScalarOp::kMaximum, a, b);
   return scalar::Compute(ScalarOp::kMinimum, a, b);
 }
@@ -21,6 +23,7 @@ template <typename T>
 constexpr T NeutralOf(ScalarOp op) {
   using Limits = std::numeric_limits<T>;
   if (op == ScalarOp::kAdd) return 0;
+  if (op == ScalarOp::kMul) return 1;
   if constexpr (Limits::has_infinity) {
     return op == ScalarOp::kMaximum ? -Limits::infinity() : Limits::infinity();
   }

@@ -28,11 +28,15 @@ using Factories = std::map<std::string, Factory>;
 const Factories& AllFactories();
 
 Factories AnalogFactories();
+Factories BatchMatMulFactories();
 Factories CheckFactories();
 Factories ConvFactories();
 Factories ElementwiseFactories();
+Factories GatherFactories();
+Factories GroupedConvFactories();
 Factories MatMulFactories();
 Factories MoveFactories();
+Factories NormFactories();
 Factories PoolFactories();
 Factories RandomFactories();
 Factories ReduceFactories();
@@ -85,6 +89,9 @@ void CopyBytes(const KernelArgs& args, void* to, const void* from, size_t bytes)
 void FillBytes(const KernelArgs& args, void* to, uint8_t value, size_t bytes);
 // () -> zeros.
 Kernel MakeZeros(size_t bytes);
+// `first`, which needs no scratch and gives `parts` float tensors of type `each`, and then their
+// sum.
+Kernel ThenAddParts(const Kernel& first, int parts, const TensorType& each);
 // (x) -> x transposed.
 Kernel MakeTranspose(const TransposeGeometry& geometry, DType dtype);
 

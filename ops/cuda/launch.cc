@@ -12,9 +12,10 @@ const Factories& AllFactories() {
   static const Factories factories = [] {
     Factories all;
     for (const auto family :
-         {AnalogFactories, CheckFactories, ConvFactories, ElementwiseFactories, MatMulFactories,
-          MoveFactories, PoolFactories, RandomFactories, ReduceFactories, SoftmaxFactories,
-          TreeReduceFactories, UpdateFactories}) {
+         {AnalogFactories, BatchMatMulFactories, CheckFactories, ConvFactories,
+          ElementwiseFactories, GatherFactories, GroupedConvFactories, MatMulFactories,
+          MoveFactories, NormFactories, PoolFactories, RandomFactories, ReduceFactories,
+          SoftmaxFactories, TreeReduceFactories, UpdateFactories}) {
       all.merge(family());
     }
     return all;
@@ -35,6 +36,8 @@ std::exception_ptr ErrorOf(const Status& status, const OpContext& context) {
     switch (static_cast<Fault>(status.check)) {
       case Fault::kLabel:
         FailLabel(status.integer, context.input(0).shape.back());
+      case Fault::kIndex:
+        FailIndex(status.integer, GatherGeometryOf(context).source.size);
       case Fault::kWeight:
         FailWeight(status.real);
       case Fault::kNumerics:

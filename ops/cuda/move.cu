@@ -152,7 +152,7 @@ Factories MoveFactories() {
           {"Squeeze", MakeCopy},     {"StopGradient", MakeCopy},   {"ReadVariable", MakeCopy},
           {"Zeros", MakeZerosNode},  {"ZerosLike", MakeZerosNode}, {"Slice", MakeSlice},
           {"ConcatGrad", MakeSlice}, {"SliceGrad", MakeSliceGrad}, {"Transpose", MakeTransposeNode},
-          {"Concat", MakeConcat}};
+          {"Concat", MakeConcat},    {"SizedZeros", MakeZerosNode}};
 }
 
 }  // namespace gr::cuda

@@ -177,11 +177,29 @@ Kernel MakeArg(const OpContext& context, Device& /*device*/) {
 
 }  // namespace
 
+Kernel ThenAddParts(const Kernel& first, int parts, const TensorType& each) {
+  if (parts == 1) return first;
+  const Kernel sum = VisitFloat(each.dtype, [&](auto zero) {
+    return MakeReduction<decltype(zero)>({2, {parts, each.shape.elements()}, {true, false}},
+                                         ScalarOp::kAdd);
+  });
+  ScratchLayout layout;
+  layout.Add(sum.scratch_bytes);
+  const size_t offset = layout.Add(parts * each.bytes());
+  return {[=](const KernelArgs& args) {
+            void* const all = ScratchAt(args, offset);
+            first.run({args.inputs, &all, nullptr, nullptr, args.device});
+            RunPart(sum, args, {all}, {args.outputs[0]});
+          },
+          layout.bytes()};
+}
+
 Factories ReduceFactories() {
   return {{"ReduceSum", MakeReduce<ScalarOp::kAdd>},
           {"SumLike", MakeReduce<ScalarOp::kAdd>},
           {"ReduceMax", MakeReduce<ScalarOp::kMaximum>},
           {"ReduceMin", MakeReduce<ScalarOp::kMinimum>},
+          {"ReduceProd", MakeReduce<ScalarOp::kMul>},
           {"ArgMax", MakeArg<true>},
           {"ArgMin", MakeArg<false>}};
 }

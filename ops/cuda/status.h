@@ -6,7 +6,7 @@
 namespace gr::cuda {
 
 // The values of Status::check.
-enum class Fault : uint8_t { kLabel, kWeight, kNumerics, kCondition };
+enum class Fault : uint8_t { kLabel, kWeight, kNumerics, kCondition, kIndex };
 
 class Reporter {
  public:

@@ -82,6 +82,33 @@ void AddMatMuls(Cases& cases) {
   }
 }
 
+void AddBatchMatMuls(Cases& cases) {
+  // The sizes are m, k and n.
+  const auto add = [&](DType dtype, const Shape& of_a, const Shape& of_b, const Ints& sizes) {
+    for (const bool flip_a : {false, true}) {
+      for (const bool flip_b : {false, true}) {
+        Shape a = of_a;
+        Shape b = of_b;
+        a.insert(a.end(), {sizes[flip_a ? 1 : 0], sizes[flip_a ? 0 : 1]});
+        b.insert(b.end(), {sizes[flip_b ? 2 : 1], sizes[flip_b ? 1 : 2]});
+        const Attrs attrs = {{"transpose_a", flip_a}, {"transpose_b", flip_b}};
+        cases.push_back({"BatchMatMul", attrs, {Any(dtype, a), Any(dtype, b)}, kOfTensor});
+      }
+    }
+  };
+  for (const DType dtype : kFloats) {
+    add(dtype, {2}, {2}, {3, 5, 4});
+    add(dtype, {2, 1}, {3}, {2, 3, 1});
+    add(dtype, {}, {2, 2}, {1, 4, 3});
+    add(dtype, {}, {}, {2, 1, 3});
+    add(dtype, {0}, {1}, {2, 3, 4});
+    add(dtype, {2}, {2}, {2, 0, 4});
+  }
+  add(kFloat32, {3, 3}, {3, 1}, {24, 16, 32});
+  add(kFloat32, {3}, {3}, {67, 35, 9});
+  add(kFloat32, {2}, {1}, {261, 130, 131});
+}
+
 struct Window {
   Ints size;
   Ints strides = {1, 1};
@@ -132,6 +159,39 @@ void AddConv(Cases& cases, DType dtype, const Convolution& conv, size_t turn) {
   cases.push_back({"FusedConv", WithActivation(attrs, turn), {x, kernel, bias}, kOfTensor});
 }
 
+void AddGroupedConv(Cases& cases, DType dtype, const Convolution& conv, int64_t groups) {
+  Attrs attrs = conv.attrs();
+  attrs.Set("groups", groups);
+  Shape shape = conv.kernel();
+  shape[2] /= groups;
+  const CaseInput x = Any(dtype, conv.image);
+  const CaseInput kernel = Any(dtype, shape);
+  cases.push_back({"GroupedConv", attrs, {x, kernel}, kOfTensor});
+  const CaseInput gradient = Any(dtype, ResultShape(cases.back()));
+  cases.push_back({"GroupedConvGradInput", attrs, {gradient, kernel, x}, kOfTensor});
+  cases.push_back({"GroupedConvGradKernel", attrs, {gradient, x, kernel}, kOfTensor});
+}
+
+void AddGroupedConvs(Cases& cases) {
+  for (const DType dtype : kFloats) {
+    // Depthwise.
+    AddGroupedConv(cases, dtype, {{2, 5, 6, 3}, 3, {{3, 3}, {1, 1}, "same"}}, 3);
+    AddGroupedConv(cases, dtype, {{1, 6, 7, 19}, 19, {{3, 2}, {2, 3}, "same_lower"}}, 19);
+    AddGroupedConv(cases, dtype, {{2, 9, 8, 2}, 2, {{3, 3}, {2, 3}, "same"}, {2, 2}}, 2);
+    AddGroupedConv(cases, dtype, {{1, 2, 3, 2}, 2, {{5, 1}, {1, 2}, "explicit", {6, 2, 0, 1}}}, 2);
+    AddGroupedConv(cases, dtype, {{0, 4, 4, 2}, 2, {{3, 3}}}, 2);
+    // Wider groups.
+    AddGroupedConv(cases, dtype, {{2, 5, 4, 3}, 6, {{3, 2}}}, 3);
+    AddGroupedConv(cases, dtype, {{2, 6, 5, 6}, 4, {{2, 3}, {2, 1}, "same"}, {2, 1}}, 2);
+    AddGroupedConv(cases, dtype, {{2, 4, 4, 4}, 2, {{1, 1}, {2, 2}}}, 2);
+    AddGroupedConv(cases, dtype, {{1, 4, 4, 2}, 3, {{2, 2}}}, 1);
+  }
+  AddGroupedConv(cases, kFloat32, {{7, 15, 14, 75}, 75, {{3, 3}, {1, 1}, "same"}}, 75);
+  AddGroupedConv(cases, kFloat32, {{19, 13, 13, 32}, 32, {{3, 3}, {1, 1}, "same"}}, 8);
+  AddGroupedConv(cases, kFloat32, {{3, 9, 9, 32}, 64, {{3, 3}, {2, 2}, "same"}}, 2);
+  AddGroupedConv(cases, kFloat32, {{3, 8, 7, 48}, 24, {{1, 1}}}, 3);
+}
+
 void AddConvPool(Cases& cases, DType dtype, const Convolution& conv, const Window& pool,
                  size_t turn) {
   Attrs attrs = conv.attrs();
@@ -172,6 +232,7 @@ void AddConvs(Cases& cases) {
       {{2, 5, 6, 2}, 3, {{3, 3}, {1, 2}, "explicit", {2, 0, 1, 3}}},
       {{1, 3, 3, 2}, 17, {{5, 5}, {1, 1}, "same"}},
       {{0, 6, 6, 2}, 3, {{3, 3}}},
+      {{2, 7, 6, 2}, 3, {{2, 3}, {1, 2}, "same_lower"}},
   };
   const std::vector<Convolution> large = {
       {{19, 28, 28, 1}, 32, {{3, 3}}},
@@ -201,6 +262,7 @@ void AddConvs(Cases& cases) {
     AddConv(cases, dtype, {{3, 4, 5, 2}, 3, {{4, 5}}}, turn);
   }
   for (const Convolution& conv : large) add(kFloat32, conv);
+  AddConvPool(cases, kFloat32, {{2, 9, 12, 3}, 16, {{3, 3}}}, {{2, 2}, {2, 2}, "ceil", Ints(4)}, 0);
 
   const CaseInput broken = With(Coarse(kFloat32, {2, 8, 8, 2}), {{37, kNan}});
   const std::vector<CaseInput> inputs = {broken, Coarse(kFloat32, {3, 3, 2, 16}),
@@ -241,6 +303,10 @@ void AddPools(Cases& cases) {
     AddPool(cases, dtype, {1, 8, 8, 1}, {{2, 1}, {3, 2}});
     AddPool(cases, dtype, {2, 5, 5, 2}, {{3, 2}, {1, 2}, "explicit", {2, 1, 1, 0}});
     AddPool(cases, dtype, {1, 17, 18, 2}, {{17, 18}, {1, 1}});
+    AddPool(cases, dtype, {1, 5, 6, 2}, {{2, 3}, {1, 2}, "same_lower"});
+    // An overhang, and a window that would start in the padding.
+    AddPool(cases, dtype, {2, 6, 5, 9}, {{3, 2}, {2, 2}, "ceil", {0, 1, 0, 1}});
+    AddPool(cases, dtype, {1, 2, 6, 1}, {{3, 1}, {2, 3}, "ceil", {0, 0, 0, 0}});
     AddPool(cases, dtype, {0, 4, 4, 2}, {{2, 2}, {2, 2}});
   }
   AddPool(cases, kFloat32, {9, 26, 26, 32}, {{2, 2}, {2, 2}});
@@ -251,7 +317,9 @@ void AddPools(Cases& cases) {
 
 void AddProductCases(Cases& cases) {
   AddMatMuls(cases);
+  AddBatchMatMuls(cases);
   AddConvs(cases);
+  AddGroupedConvs(cases);
   AddPools(cases);
 }
 

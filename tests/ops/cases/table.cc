@@ -96,7 +96,7 @@ const std::vector<OpCase>& OpCases() {
   static const Cases cases = [] {
     Cases all;
     for (const auto add : {AddElementwiseCases, AddShapeCases, AddReductionCases, AddProductCases,
-                           AddStateCases, AddAnalogCases}) {
+                           AddGatherCases, AddNormCases, AddStateCases, AddAnalogCases}) {
       add(all);
     }
     return all;

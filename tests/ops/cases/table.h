@@ -47,6 +47,8 @@ void AddElementwiseCases(Cases& cases);
 void AddShapeCases(Cases& cases);
 void AddReductionCases(Cases& cases);
 void AddProductCases(Cases& cases);
+void AddGatherCases(Cases& cases);
+void AddNormCases(Cases& cases);
 void AddStateCases(Cases& cases);
 
 }  // namespace gr::testing

@@ -56,8 +56,8 @@ namespace {
 const Formula& FormulaOf(const std::string& op) {
   static const Formulas formulas = [] {
     Formulas all;
-    for (const auto add : {AddElementwise, AddShapes, AddReductions, AddProducts, AddRandom,
-                           AddUpdatesAndChecks, AddAnalog}) {
+    for (const auto add : {AddElementwise, AddShapes, AddReductions, AddProducts, AddGathers,
+                           AddNorms, AddRandom, AddUpdatesAndChecks, AddAnalog}) {
       add(all);
     }
     return all;

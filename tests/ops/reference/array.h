@@ -53,6 +53,8 @@ void AddElementwise(Formulas& formulas);
 void AddShapes(Formulas& formulas);
 void AddReductions(Formulas& formulas);
 void AddProducts(Formulas& formulas);
+void AddGathers(Formulas& formulas);
+void AddNorms(Formulas& formulas);
 void AddRandom(Formulas& formulas);
 void AddUpdatesAndChecks(Formulas& formulas);
 

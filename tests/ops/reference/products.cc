@@ -28,6 +28,32 @@ Array MatMul(const Attrs& attrs, const Array& a, const Array& b) {
   return y;
 }
 
+Array BatchMatMul(const Attrs& attrs, const Array& a, const Array& b) {
+  const bool flip_a = attrs.GetBool("transpose_a");
+  const bool flip_b = attrs.GetBool("transpose_b");
+  const auto size = [](const Array& x, int back) {
+    return back <= x.shape.rank() ? x.shape[x.shape.rank() - back] : 1;
+  };
+  Shape shape = {size(a, flip_a ? 1 : 2), size(b, flip_b ? 2 : 1)};
+  for (int back = 3; back <= std::max(a.shape.rank(), b.shape.rank()); ++back) {
+    shape.insert(shape.begin(), size(a, back) == 1 ? size(b, back) : size(a, back));
+  }
+  Array y(a.dtype, shape);
+  const size_t last = shape.size() - 1;
+  ForEachIndex(shape, [&](const Ints& at) {
+    Ints left = at;
+    Ints right = at;
+    left[last - !flip_a] = at[last - 1];
+    right[last - flip_b] = at[last];
+    Number& sum = y[at];
+    for (int64_t term = 0; term < size(a, flip_a ? 2 : 1); ++term) {
+      left[last - flip_a] = right[last - !flip_b] = term;
+      sum += a[left] * b[right];
+    }
+  });
+  return y;
+}
+
 // One cell of one window that lies inside the image. The pixels are numbered over the whole batch.
 struct Tap {
   int64_t in_pixel;
@@ -48,15 +74,20 @@ Windows Slide(const Attrs& attrs, const std::string& prefix, const Shape& image,
   const Ints& strides = attrs.GetInts(prefix + "strides");
   const std::string& padding = attrs.GetString(prefix + "padding");
   Windows windows{image};
-  Ints pads = padding == "explicit" ? attrs.GetInts(prefix + "pads") : Ints(4);
+  Ints pads = padding == "explicit" || padding == "ceil" ? attrs.GetInts(prefix + "pads") : Ints(4);
   for (int axis = 0; axis < 2; ++axis) {
     const int64_t in = image[axis + 1];
     const int64_t stride = strides[axis];
     const int64_t extent = (window[axis] - 1) * dilations[axis] + 1;
     int64_t& out = windows.out[axis + 1];
-    if (padding == "same") {
+    if (padding == "same" || padding == "same_lower") {
       out = (in + stride - 1) / stride;
-      pads[axis] = std::max<int64_t>(0, (out - 1) * stride + extent - in) / 2;
+      pads[axis] = std::max<int64_t>(0, (out - 1) * stride + extent - in);
+      pads[axis] = padding == "same" ? pads[axis] / 2 : pads[axis] - pads[axis] / 2;
+    } else if (padding == "ceil") {
+      const auto room = static_cast<double>(in + pads[axis] + pads[axis + 2] - extent);
+      out = static_cast<int64_t>(std::ceil(room / static_cast<double>(stride))) + 1;
+      if ((out - 1) * stride >= in + pads[axis]) --out;
     } else {
       out = (in + pads[axis] + pads[axis + 2] - extent + stride) / stride;
     }
@@ -87,11 +118,12 @@ template <typename Visit>
 void ForEachProduct(const Attrs& attrs, const Shape& image, const Shape& kernel, Visit visit) {
   const int64_t ins = kernel[2];
   const int64_t outs = kernel[3];
+  const int64_t group_outs = outs / (attrs.Find("groups") ? attrs.GetInt("groups") : 1);
   for (const Tap& tap : ConvWindows(attrs, image, kernel).taps) {
     for (int64_t in = 0; in < ins; ++in) {
       for (int64_t out = 0; out < outs; ++out) {
-        visit(tap.in_pixel * ins + in, (tap.cell * ins + in) * outs + out,
-              tap.out_pixel * outs + out);
+        visit(tap.in_pixel * image[3] + out / group_outs * ins + in,
+              (tap.cell * ins + in) * outs + out, tap.out_pixel * outs + out);
       }
     }
   }
@@ -214,6 +246,12 @@ void AddProducts(Formulas& formulas) {
   };
   formulas["ConvGradKernel"] = [](const Attrs& attrs, const Arrays& in) {
     return Arrays{ConvGradKernel(attrs, in[0], in[1], in[2].shape)};
+  };
+  for (const std::string op : {"Conv", "ConvGradInput", "ConvGradKernel"}) {
+    formulas["Grouped" + op] = formulas[op];
+  }
+  formulas["BatchMatMul"] = [](const Attrs& attrs, const Arrays& in) {
+    return Arrays{BatchMatMul(attrs, in[0], in[1])};
   };
   formulas["MaxPool"] = [](const Attrs& attrs, const Arrays& in) {
     return MaxPool(PoolWindows(attrs, "", in[0].shape), in[0]);

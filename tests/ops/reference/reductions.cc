@@ -14,6 +14,7 @@ constexpr Number kInfinity = std::numeric_limits<Number>::infinity();
 // What `op` gives over no elements.
 Number Neutral(const std::string& op, DType dtype) {
   if (op == "Add") return 0;
+  if (op == "Mul") return 1;
   const bool lowest = op == "Maximum";
   if (IsFloat(dtype)) return lowest ? -kInfinity : kInfinity;
   return VisitDType(dtype, [&](auto zero) -> Number {
@@ -124,6 +125,7 @@ void AddReductions(Formulas& formulas) {
   formulas["ReduceSum"] = Reduce("Add");
   formulas["ReduceMax"] = Reduce("Maximum");
   formulas["ReduceMin"] = Reduce("Minimum");
+  formulas["ReduceProd"] = Reduce("Mul");
   formulas["SumLike"] = [](const Attrs&, const Arrays& in) {
     return Arrays{Fold("Add", in[0], in[1].shape)};
   };
