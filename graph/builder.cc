@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
 
@@ -128,9 +129,9 @@ Value Graph::Add(std::string_view op, const std::vector<Value>& inputs, Attrs at
 }
 
 WeightedMean Graph::Metric(const std::string& name, const WeightedMean& mean) {
-  AppendNamed(state_->def.metrics,
-              {name, MetricScalar(*this, mean.sum, name), MetricScalar(*this, mean.weight, name)},
-              "metric");
+  const ValueId sum = MetricScalar(*this, mean.sum, name);
+  MetricScalar(*this, mean.weight, name);
+  AppendNamed(state_->def.metrics, {name, sum, CheckedMeanWeight(mean.weight).id()}, "metric");
   return mean;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graphrun/graph/autodiff.h"
+#include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/collective.h"
 #include "graphrun/ops/elementwise.h"
@@ -78,7 +79,7 @@ Value AddMeans(const std::vector<WeightedMean>& means, GradientSum& sum, Gradien
     Value inverse;
     {
       const Serving beside(mean.sum, Role::kBackward, "gradients");
-      const Value total = SumOverBatch(As(mean.weight, kFloat64));
+      const Value total = SumOverBatch(As(CheckedMeanWeight(mean.weight), kFloat64));
       const Value has_weight = total > 0;
       inverse = Where(has_weight, 1 / total, 0);
       set.has_weight = set.has_weight ? Or(set.has_weight, has_weight) : has_weight;

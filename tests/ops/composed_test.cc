@@ -26,6 +26,9 @@ TEST(ComposedOps, ActivationsFollowTheirFormulas) {
   };
   expect(LeakyRelu(x, 0.2), [](double v) { return v > 0 ? v : 0.2 * v; });
   expect(Gelu(x), [](double v) { return v * std::erfc(-v / std::sqrt(2)) / 2; });
+  expect(GeluTanh(x), [](double v) {
+    return v * (1 + std::tanh(std::sqrt(2 / M_PI) * (v + 0.044715 * v * v * v))) / 2;
+  });
   expect(Silu(x), [](double v) { return v / (1 + std::exp(-v)); });
   expect(Softplus(x), [](double v) { return std::log(1 + std::exp(v)); });
   expect(Clip(x, -1, 2), [](double v) { return std::min(std::max(v, -1.0), 2.0); });
@@ -38,6 +41,21 @@ TEST(ComposedOps, Comparisons) {
   EXPECT_THAT(Of(x > 2), ElementsAre(0, 0, 1, 0));
   EXPECT_THAT(Of(x >= 2), ElementsAre(0, 1, 1, 0));
   EXPECT_THAT(Of(NotEqual(x, 2)), ElementsAre(1, 0, 1, 1));
+  EXPECT_THAT(Of(IsNan(x)), ElementsAre(0, 0, 0, 1));
+  EXPECT_THAT(Of(IsInf(-x / (x - 2))), ElementsAre(0, 1, 0, 0));
+}
+
+TEST(ComposedOps, BatchMatMulTakesVectorsAsNumPyDoes) {
+  Graph g;
+  const Value v = g.Constant(Tensor::Of<double>({2}, {1, 10}));
+  const Value stack = g.Constant(Tensor::Of<double>({1, 2, 2}, {1, 2, 3, 4}));
+  EXPECT_EQ(BatchMatMul(v, v).shape(), Shape{});
+  EXPECT_THAT(Of(BatchMatMul(v, v)), ElementsAre(101));
+  for (const Value& y : {BatchMatMul(v, stack), BatchMatMul(stack, v, {.transpose_a = true})}) {
+    EXPECT_EQ(y.shape(), (Shape{1, 2}));
+    EXPECT_THAT(Of(y), ElementsAre(31, 42));
+  }
+  EXPECT_THAT(Of(BatchMatMul(stack, v)), ElementsAre(21, 43));
 }
 
 TEST(ComposedOps, ShapesAndMeans) {

@@ -112,7 +112,7 @@ TEST(OpGradients, StayFiniteWhereActivationsSaturate) {
   for (const auto activation : {Sigmoid, Tanh}) {
     EXPECT_EQ(SlopesAt({-1000, 1000}, activation), (Doubles{0, 0}));
   }
-  for (const auto activation : {Softplus, Silu, Gelu}) {
+  for (const auto activation : {Softplus, Silu, Gelu, GeluTanh}) {
     EXPECT_EQ(SlopesAt({-1000, 0, 1000}, activation), (Doubles{0, 0.5, 1}));
   }
 }
