@@ -159,18 +159,18 @@ const OpFamily kFamily({
                  return {{kFloat64, Companions(context.input(0)).sums.shape}};
                },
                .gradient = MomentsGradient}),
-    NormOp(3, {.name = "Rescale",
-               .summary = "(x, center, scale, bias) -> (x - center) * scale + bias, by channel",
-               .min_inputs = 4,
-               .infer = [](const OpContext& context) -> Types {
-                 const Companions x(context.input(0));
-                 ExpectType(context.input(1), x.per_channel, "the center");
-                 ExpectType(context.input(2), x.per_channel, "the scale");
-                 ExpectType(context.input(3), x.per_channel, "the bias");
-                 return {x.data};
-               },
-               .gradient = RescaleGradient,
-               .in_place = true}),
+    {.name = "Rescale",
+     .summary = "(x, center, scale, bias) -> (x - center) * scale + bias, by channel",
+     .min_inputs = 4,
+     .infer = [](const OpContext& context) -> Types {
+       const Companions x(context.input(0));
+       ExpectType(context.input(1), x.per_channel, "the center");
+       ExpectType(context.input(2), x.per_channel, "the scale");
+       ExpectType(context.input(3), x.per_channel, "the bias");
+       return {x.data};
+     },
+     .gradient = RescaleGradient,
+     .in_place = true},
     NormOp(4, {.name = "RescaleGradScale",
                .summary = "(gradient, x, center) -> Rescale's gradients for bias and scale",
                .min_inputs = 3,
