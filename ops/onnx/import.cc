@@ -195,19 +195,18 @@ class Importer {
 
 // An output, in the form in which the placer puts the towers' parts together rightly.
 Value ForAllTowers(Binding& binding, const Graph& graph) {
-  Array array = binding.OverAllTowers(graph);
-  const Dims& sizes = binding.sizes();
-  const auto rows = std::ranges::find_if(sizes, &Dim::has_batch);
-  if (rows != sizes.end()) {
-    const int axis = static_cast<int>(rows - sizes.begin());
-    const bool joins = rows->is_batch() || (axis == 0 && array.Parts(0)[0].has_batch());
-    return (joins ? array : OnOneTower(array, axis)).Plain();
+  const Array array = binding.OverAllTowers(graph);
+  const Dims& sizes = array.sizes();
+  const auto with_rows = std::ranges::count_if(sizes, &Dim::has_batch);
+  if (with_rows == 1 && (std::ranges::any_of(sizes, &Dim::is_batch) ||
+                         (sizes[0].is_per_row() && array.Parts(0)[0].has_batch()))) {
+    return array.Plain();
   }
-  const Value value = array.Plain();
-  // Each tower has the whole of a value that took only a size from its rows.
-  return value.per_tower() && (binding.settled || value.shape().is_static())
-             ? BroadcastFromTower(value)
-             : value;
+  // A first size that the graph itself computes may well be the rows.
+  if (with_rows == 0 && !sizes.empty() && !sizes[0].never_negative()) return array.Plain();
+  // Otherwise each tower has the whole value, or there must be only one.
+  const Value value = (with_rows > 0 ? OnOneTower(array) : array).Plain();
+  return value.per_tower() ? BroadcastFromTower(value) : value;
 }
 
 const std::string& NameAt(const std::vector<std::string>& names, int index, std::string_view kind) {
@@ -253,7 +252,7 @@ Value OnnxModel::Get(const std::string& name) const {
     std::ranges::sort(names);
     Fail("{}: the model has no value '{}'{}", impl_->source.path, name, Suggestion(name, names));
   }
-  return impl_->values.emplace(name, ForAllTowers(found->second, impl_->graph)).first->second;
+  return impl_->values.emplace(name, found->second.In(impl_->graph).Plain()).first->second;
 }
 
 Value OnnxModel::input(int index) const { return Get(NameAt(inputs(), index, "input")); }

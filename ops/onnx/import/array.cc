@@ -39,7 +39,7 @@ std::pair<Dim, bool> Broadcast(const std::vector<Array>& arrays, int axis) {
       FailOnFixedBatch(fmt::format("the batch meets an axis of size {}", known.number()));
     }
     certain &= common == 1;
-    if (common == 1 || size.is_known()) common = size;
+    if (common == 1 || size.is_known() || (size.has_batch() && !common.is_known())) common = size;
   }
   return {common, certain};
 }
@@ -344,13 +344,22 @@ Array Places(const Graph& graph, const Dim& count) {
   return {Iota(graph, count.ToSize()), {count}};
 }
 
-Array OnOneTower(const Array& x, int axis) {
-  if (!x.size(axis).has_batch()) return x;
+Array WithPartsOf(const Array& x, const Array& model, int axis) {
+  const Dims parts = model.Parts(axis);
+  if (parts.size() < 2 || x.rank() + parts.size() > kMaxRank) return x;
+  Dims sizes = x.sizes();
+  sizes.insert(sizes.erase(sizes.begin() + axis), parts.begin(), parts.end());
+  return x.Reshaped(sizes).Reshaped(x.sizes());
+}
+
+Array OnOneTower(const Array& x) {
   const Graph graph = x.graph();
   const Value alone = Check(Equal(TowerCount(graph), 1),
                             "this ONNX node mixes the rows of the batch, so it needs one tower");
   const ControlDependencies checked(graph, {alone});
   return x.With(Identity(x.stored()));
 }
+
+Array OnOneTower(const Array& x, int axis) { return x.size(axis).has_batch() ? OnOneTower(x) : x; }
 
 }  // namespace gr::onnx_import

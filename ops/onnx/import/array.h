@@ -116,8 +116,13 @@ Array Along(const Array& vector, int axis, int rank);
 // The int64 vector from 0 to count - 1.
 Array Places(const Graph& graph, const Dim& count);
 
-// For an op that mixes the places along an axis. If that holds the batch, then towers would each
-// see only their own rows, so the result fails a run on more than one.
+// `x`, with an axis cut as that of `model`, so that it is still known where the batch is in it.
+Array WithPartsOf(const Array& x, const Array& model, int axis);
+
+// For an op that mixes the rows of the batch, of which towers would each see only their own: the
+// result fails a run on more than one.
+Array OnOneTower(const Array& x);
+// The same for an op that mixes the places along an axis, if that holds the batch.
 Array OnOneTower(const Array& x, int axis);
 
 }  // namespace gr::onnx_import

@@ -63,11 +63,14 @@ Array Binding::OverAllTowers(const Graph& graph) {
 
 Array Binding::Assemble(const Graph& graph, bool over_all_towers) const {
   std::vector<Value> scalars;
+  bool adds_up = true;
   for (const Dim& element : elements_.value_or(Dims())) {
     const Value own = element.In(graph);
-    scalars.push_back(over_all_towers && element.has_batch() ? AllReduce(own) : own);
+    scalars.push_back(over_all_towers && element.is_per_row() ? AllReduce(own) : own);
+    adds_up &= element.is_per_row() || !element.has_batch();
   }
-  return Array(Cast(scalars.size() == 1 ? scalars[0] : Stack(scalars), dtype_)).Reshaped(sizes_);
+  const Array all(Cast(scalars.size() == 1 ? scalars[0] : Stack(scalars), dtype_));
+  return (over_all_towers && !adds_up ? OnOneTower(all) : all).Reshaped(sizes_);
 }
 
 std::optional<Dims> Binding::AsDims(Unknowns& unknowns) const {

@@ -190,10 +190,8 @@ class Converter {
 
   // A result with two batch axes pairs each row with all others, and a tower has only its own.
   void GuardPairsOfRows(Binding& binding) {
-    const Dims& sizes = binding.sizes();
-    if (std::ranges::count_if(sizes, &Dim::has_batch) < 2) return;
-    const auto axis = std::ranges::find_if(sizes, &Dim::has_batch) - sizes.begin();
-    binding = OnOneTower(binding.In(graph_), static_cast<int>(axis));
+    if (std::ranges::count_if(binding.sizes(), &Dim::has_batch) < 2) return;
+    binding = OnOneTower(binding.In(graph_));
   }
 
   const Program& program_;

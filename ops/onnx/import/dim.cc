@@ -30,12 +30,19 @@ std::vector<int> Without(const std::vector<int>& a, const std::vector<int>& b) {
 }  // namespace
 
 int64_t Dim::number() const {
-  if (!is_known()) Fail("the size {} must not depend on what is fed", ToString(*this));
+  if (!is_known()) Fail("it needs a size that is fixed in the file, but got a free one");
   return number_;
 }
 
+bool Dim::is_per_row() const {
+  const auto count = [&](bool Unknowns::Unknown::*flag) {
+    return std::ranges::count_if(unknowns_, [&](int i) { return table_->unknowns_[i].*flag; });
+  };
+  return count(&Unknowns::Unknown::is_batch) == 1 && count(&Unknowns::Unknown::has_batch) == 1;
+}
+
 bool Dim::has_batch() const {
-  return std::ranges::any_of(unknowns_, [&](int i) { return table_->unknowns_[i].is_batch; });
+  return std::ranges::any_of(unknowns_, [&](int i) { return table_->unknowns_[i].has_batch; });
 }
 
 bool Dim::never_negative() const {
@@ -61,7 +68,9 @@ Size Dim::ToSize() const {
 Dim Dim::Measure(const Value& value, int axis) const {
   if (value.shape()[axis] >= 0) return value.shape()[axis];
   if (table_ == nullptr) Fail("the size of axis {} of {} is not known", axis, value.name());
-  return table_->OfAxis(value, axis);
+  Dim size = table_->OfAxis(value, axis);
+  table_->unknowns_[size.unknowns_[0]].has_batch |= has_batch();
+  return size;
 }
 
 std::optional<Dim> Dim::DividedExactly(const Dim& divisor) const {
@@ -134,7 +143,8 @@ Dim Dim::Derived(std::string_view op, const Dims& operands, bool never_negative,
     const Graph graph = table->unknowns_[0].value.graph();
     Values values;
     for (const Dim& operand : operands) values.push_back(operand.In(graph));
-    return Unknowns::Unknown{build(values), "?", never_negative};
+    const bool has_batch = std::ranges::any_of(operands, &Dim::has_batch);
+    return Unknowns::Unknown{build(values), "?", never_negative, has_batch};
   });
 }
 
@@ -228,7 +238,7 @@ Dim Unknowns::OfAxis(const Value& value, int axis, const std::string& name) {
                                          : "name " + name;
   return Intern(key, [&] {
     const std::string shown = size == kBatch ? "batch" : name.empty() ? "?" : name;
-    return Unknown{DimSize(value, axis), shown, true, size == kBatch};
+    return Unknown{DimSize(value, axis), shown, true, size == kBatch, size == kBatch};
   });
 }
 

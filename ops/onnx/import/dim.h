@@ -22,7 +22,9 @@ class Dim {
   bool is_known() const { return unknowns_.empty(); }
   // Throws unless it is known.
   int64_t number() const;
-  bool is_batch() const { return number_ == 1 && unknowns_.size() == 1 && has_batch(); }
+  // Whether it is the number of a tower's rows, a multiple of that, or depends on it in any way.
+  bool is_batch() const { return number_ == 1 && unknowns_.size() == 1 && is_per_row(); }
+  bool is_per_row() const;
   bool has_batch() const;
   bool never_negative() const;
   // Whether they are equal whatever is fed.
@@ -104,6 +106,7 @@ class Unknowns {
     Value value;
     std::string name;
     bool never_negative = true;
+    bool has_batch = false;
     bool is_batch = false;
   };
 

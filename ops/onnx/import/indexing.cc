@@ -171,7 +171,8 @@ Binding ConvertGather(Call& call) {
   const int axis = x.Axis(call.Int("axis", 0));
   const Tensor* index = call.binding(1).constant();
   if (index == nullptr || !index->shape().empty() || !x.size(axis).is_known()) {
-    return Gathered(x, call.input(1), axis);
+    const bool picks_rows = x.size(axis).is_batch() && !call.binding(1).settled;
+    return Gathered(picks_rows ? OnOneTower(x) : x, call.input(1), axis);
   }
   const int64_t place = IntegersOf(*index)[0];
   const int64_t size = x.size(axis).number();
@@ -188,6 +189,13 @@ Binding ConvertGatherElements(Call& call) {
   return Array(GatherElements(x, indices.Plain(), axis), indices.sizes());
 }
 
+// Gathering from all places checks the indices, and counts the negative ones from the end.
+Array Checked(const Array& indices, const Dim& size) {
+  const Graph graph = indices.graph();
+  const Size count = size.is_known() ? Size(size.number()) : Size(size.In(graph));
+  return indices.With(Gather(Iota(graph, count), indices.stored()));
+}
+
 // Gathers from the leading axes, joined into one.
 Binding ConvertGatherND(Call& call) {
   const Array& x = call.input();
@@ -201,11 +209,10 @@ Binding ConvertGatherND(Call& call) {
   }
   Array place(call.graph().Scalar(0, kInt64));
   for (int axis = 0; axis < shared + depth; ++axis) {
-    const Array all = Places(call.graph(), x.size(axis));
-    // Gathering from all places checks the index, and counts a negative one from the end.
     const Array own =
-        axis < shared ? Along(all, axis, last)
-                      : Gathered(all, WithoutAxis(Part(indices, last, axis - shared, 1), last), 0);
+        axis < shared
+            ? Along(Places(call.graph(), x.size(axis)), axis, last)
+            : Checked(WithoutAxis(Part(indices, last, axis - shared, 1), last), x.size(axis));
     place = place * Array(x.size(axis).In(call.graph())) + own;
   }
   const auto cut = x.sizes().begin() + shared + depth;

@@ -84,7 +84,7 @@ Binding ConvertBatchNorm(Call& call) {
   const Ints order = ChannelsLast(x.rank());
   const Value y =
       nn::BatchNorm(x.InOrder(order), {vector(1), vector(2), vector(3), vector(4)}, options);
-  return Array(y, x.sizes(), order).Reshaped(given.sizes());
+  return WithPartsOf({y, x.sizes(), order}, x, 0).Reshaped(given.sizes());
 }
 
 Binding ConvertLayerNorm(Call& call) {

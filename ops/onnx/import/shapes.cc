@@ -43,6 +43,18 @@ Binding ConvertShape(Call& call) {
   return {{kInt64, {end - start}}, {sizes.begin() + start, sizes.begin() + end}};
 }
 
+// The product of the sizes before the batch, if it is known where that lies.
+std::optional<Dim> OutsideBatch(const Array& x) {
+  Dim outside = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    for (const Dim& part : x.Parts(axis)) {
+      if (part.has_batch()) return part.is_batch() ? std::optional(outside) : std::nullopt;
+      outside = outside * part;
+    }
+  }
+  return std::nullopt;
+}
+
 Binding ConvertReshape(Call& call) {
   const Array& x = call.input();
   const Dim total = Product(x.sizes());
@@ -77,7 +89,12 @@ Binding ConvertReshape(Call& call) {
     }
     *open = total / taken;
   }
-  return x.Reshaped(sizes);
+  const Array y = x.Reshaped(sizes);
+  const std::optional<Dim> before = OutsideBatch(x);
+  const std::optional<Dim> after = OutsideBatch(y);
+  const bool mixes_rows =
+      before && after && before->is_known() && after->is_known() && before != after;
+  return mixes_rows ? OnOneTower(y) : y;
 }
 
 Binding ConvertFlatten(Call& call) {

@@ -46,18 +46,22 @@ Padding PaddingOf(const Call& call) {
   return std::ranges::max(pads) == 0 ? Padding::Valid() : Padding::Explicit(pads);
 }
 
-Value Images(const Array& x) { return x.InOrder(ChannelsLast(x.rank())); }
+Value Images(const Array& x) {
+  const bool mixes_rows = Product({x.sizes().begin() + 1, x.sizes().end()}).has_batch();
+  return (mixes_rows ? OnOneTower(x) : x).InOrder(ChannelsLast(x.rank()));
+}
 
 // The array for `y`, which windows over `x` gave.
 Array Windowed(const Array& x, const Value& y, const Dim& channels) {
   Dims sizes = {x.size(0), channels};
   for (int axis = 2; axis < x.rank(); ++axis) sizes.push_back(x.size(axis).Measure(y, axis - 1));
-  return {y, sizes, ChannelsLast(x.rank())};
+  return WithPartsOf({y, sizes, ChannelsLast(x.rank())}, x, 0);
 }
 
 Value KernelOf(const Call& call) {
   const Array& weights = call.input(1);
-  if (weights.rank() != SpatialRank(call) + 2 || !ShapeOf(weights.sizes()).is_static()) {
+  if (!ShapeOf(weights.sizes()).is_static()) Fail("the sizes of its weights must not be free");
+  if (weights.rank() != SpatialRank(call) + 2) {
     Fail("the weights {} do not fit the input {}", ToString(weights.sizes()),
          ToString(call.input().sizes()));
   }
