@@ -64,8 +64,8 @@ double MillisecondsPerStep(Session& session, Prefetcher& batches, double seconds
   int64_t started = 0;
   int64_t finished = 0;
   RunSteps(
-      session, batches, /*overlap=*/true,
-      [&] { return started++ < kFewestStepsPerRound || elapsed() < seconds; },
+      session, batches, /*overlap=*/true, kMostSteps,
+      [&] { return started++ >= kFewestStepsPerRound && elapsed() >= seconds; },
       [&](const Metrics&) { ++finished; });
   return elapsed() * 1e3 / static_cast<double>(finished);
 }
@@ -80,7 +80,8 @@ BenchResult Bench(Session& session, const Dataset& data, const BenchOptions& opt
                      {.batch = batch,
                       .shuffle = options.shuffle,
                       .seed = session.options().seed,
-                      .whole_batches_only = true},
+                      .whole_batches_only = true,
+                      .own_parts = OwnParts(session)},
                      &session);
 
   // The first steps make the plan, and the next warm the caches.

@@ -10,6 +10,8 @@
 
 namespace gr {
 
+class RunFolder;
+
 // Where a run stands after a step. Steps and epochs count from 1, and from the start of training.
 struct Progress {
   int64_t step = 0;
@@ -35,8 +37,12 @@ struct FitCallbacks {
   Report on_epoch;
   // Follows on_epoch if there is evaluation data. May use the session.
   Report on_eval;
-  // Asked before each step is started. Steps already started are finished and reported.
+  // Asked before each step is started. Steps already started are finished and reported. In a job,
+  // one worker's wish travels with the next step, and stops all.
   std::function<bool()> should_stop;
+  // For callbacks that print or write: in a job, only the chief gets the reports. They may then
+  // make no call of the session that needs the other workers.
+  bool chief_only = false;
 };
 
 struct FitOptions {
@@ -54,6 +60,10 @@ struct FitOptions {
   // Starts each step before the last is reported, so that a GPU never waits. Turn it off if on_step
   // or should_stop uses the session, or must stop the run at an exact step.
   bool overlap_steps = true;
+  // The run resumes from this folder. It gets TensorBoard's events, and a checkpoint after each
+  // epoch, where the run stops, and every `checkpoint_every` steps unless that is 0.
+  RunFolder* run_folder = nullptr;
+  int64_t checkpoint_every = 0;
 };
 
 struct FitResult {
@@ -64,6 +74,9 @@ struct FitResult {
 
 // Trains from where the session stands, so a second call with a later stop goes on as if there had
 // been no break. An epoch's last batch may be short. If no input has rows, an epoch is one step.
+//
+// In a job, every worker calls it, and Evaluate(), with the same data and options, which they
+// compare. Each reads only its own rows. An error on one ends the job.
 FitResult Fit(Session& session, const Dataset& data, const FitOptions& options = {});
 
 // The metrics in evaluation mode, over each row once. Zero means DefaultBatch().

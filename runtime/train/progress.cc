@@ -178,7 +178,8 @@ FitCallbacks ShowProgress(std::ostream& out, const ProgressOptions& options) {
   const auto display = std::make_shared<Display>(out, options);
   return {.on_step = std::bind_front(&Display::OnStep, display),
           .on_epoch = std::bind_front(&Display::OnEpoch, display),
-          .on_eval = std::bind_front(&Display::OnEval, display)};
+          .on_eval = std::bind_front(&Display::OnEval, display),
+          .chief_only = true};
 }
 
 std::string ToString(const Metrics& metrics) {

@@ -31,10 +31,7 @@ std::vector<std::string> NeededInputs(const GraphDef& graph, const std::vector<i
 Examples ExamplesFor(const Session& session, const Dataset& data, const std::vector<int>& roots) {
   Examples examples = MatchInputs(data, session.inputs(), NeededInputs(session.placed(), roots));
   if (!examples.columns.empty() && examples.rows == 0) {
-    const std::string& name = examples.columns[0].input;
-    const std::string& file = data.arrays().at(name).file;
-    Fail("{}{}the array '{}' has no rows; expected at least one", file, file.empty() ? "" : ": ",
-         name);
+    Fail("{} has no rows; expected at least one", examples.columns[0].place);
   }
   return examples;
 }
@@ -57,23 +54,42 @@ Examples EvaluationExamples(const Session& session, const Dataset& data) {
   return ExamplesFor(session, data, {});
 }
 
-void RunSteps(Session& session, Prefetcher& batches, bool overlap,
-              const std::function<bool()>& start_another,
+std::function<std::vector<Range>(int64_t)> OwnParts(const Session& session) {
+  return [&session](int64_t rows) { return session.ShareOf(rows); };
+}
+
+bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count,
+              const std::function<bool()>& should_stop,
               const std::function<void(const Metrics&)>& finished) {
+  const bool alone = session.workers() == 1;
+  bool stopped = false;
   int in_flight = 0;
+  const auto start_another = [&] {
+    if (stopped || count == 0) return false;
+    const bool wanted = should_stop();
+    stopped = wanted && alone;
+    if (stopped) return false;
+    // The others may have started this step already, so it must run, and carries the wish.
+    session.set_stop_wanted(wanted);
+    const Feeds& feeds = batches.Next();
+    const int64_t rows = batches.global_rows();
+    rows > 0 ? session.StartTrain(feeds, rows) : session.StartTrain(feeds);
+    session.set_stop_wanted(false);
+    --count;
+    return true;
+  };
   const auto finish_oldest = [&] {
     // A step that fails takes the later one with it.
     const int later = std::exchange(in_flight, 0) - 1;
     Metrics metrics = session.FinishTrain();
     in_flight = later;
+    stopped = stopped || session.stop_agreed();
     return metrics;
   };
   try {
     while (true) {
-      for (; in_flight < (overlap ? 2 : 1) && start_another(); ++in_flight) {
-        session.StartTrain(batches.Next());
-      }
-      if (in_flight == 0) return;
+      while (in_flight < (overlap ? 2 : 1) && start_another()) ++in_flight;
+      if (in_flight == 0) return stopped;
       finished(finish_oldest());
     }
   } catch (...) {
@@ -81,6 +97,34 @@ void RunSteps(Session& session, Prefetcher& batches, bool overlap,
     while (in_flight > 0) finish_oldest();
     throw;
   }
+}
+
+Metrics EvaluateAll(Session& session, const Examples& examples, int64_t batch) {
+  Prefetcher batches(
+      examples,
+      {.batch = batch, .shuffle = false, .evaluation = true, .own_parts = OwnParts(session)},
+      &session);
+  Metrics total;
+  for (int64_t left = examples.CountBatches(batch); left > 0; --left) {
+    const Feeds& feeds = batches.Next();
+    const int64_t rows = batches.global_rows();
+    Accumulate(total, rows > 0 ? session.Evaluate(feeds, rows) : session.Evaluate(feeds));
+  }
+  return total;
+}
+
+void AbortOnError(Communicator* workers, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    if (workers != nullptr) workers->Abort(error.what());
+    throw;
+  }
+}
+
+void ExpectAlike(Communicator& workers, const NamedValues& values) {
+  const std::string differences = Differences(workers, values);
+  if (!differences.empty()) Fail<RunError>("the workers differ: {}", differences);
 }
 
 }  // namespace gr

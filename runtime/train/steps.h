@@ -2,10 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 
 #include "graphrun/runtime/data/prefetcher.h"
+#include "graphrun/runtime/workers/agree.h"
 
 namespace gr {
+
+// Far beyond any run, and far from overflow.
+inline constexpr int64_t kMostSteps = std::numeric_limits<int64_t>::max() / 4;
 
 // `wanted`, or for zero the graph's default.
 int64_t ChooseBatch(const Session& session, int64_t wanted);
@@ -14,10 +19,21 @@ int64_t ChooseBatch(const Session& session, int64_t wanted);
 Examples TrainingExamples(const Session& session, const Dataset& data);
 Examples EvaluationExamples(const Session& session, const Dataset& data);
 
-// Starts training steps for as long as `start_another` agrees, and reports each as it finishes.
-// With `overlap`, two are in flight. However it ends, none is left in flight.
-void RunSteps(Session& session, Prefetcher& batches, bool overlap,
-              const std::function<bool()>& start_another,
+// For BatchOrder::own_parts, which the two functions below rely on.
+std::function<std::vector<Range>(int64_t)> OwnParts(const Session& session);
+
+// Runs `count` training steps, and reports each as it finishes. Returns whether `should_stop`, on
+// any worker, has ended them. With `overlap`, two are in flight. However it ends, none is left so.
+bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count,
+              const std::function<bool()>& should_stop,
               const std::function<void(const Metrics&)>& finished);
+
+Metrics EvaluateAll(Session& session, const Examples& examples, int64_t batch);
+
+// Runs `work`. If it throws, so do the other `workers`, if any, rather than wait for this one.
+void AbortOnError(Communicator* workers, const std::function<void()>& work);
+
+// Throws on all workers, with what differs, unless they have the same `values`.
+void ExpectAlike(Communicator& workers, const NamedValues& values);
 
 }  // namespace gr

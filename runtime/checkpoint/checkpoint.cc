@@ -1,0 +1,37 @@
+#include "graphrun/runtime/checkpoint/checkpoint.h"
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/checkpoint/folder_files.h"
+#include "graphrun/runtime/data/tensor_files.h"
+
+namespace gr {
+namespace {
+
+// With nobody to warn, falling back would pass older weights off as the newest.
+NamedCheckpoint ReadNewest(const std::string& path) {
+  if (!IsFolder(path)) return {path, ReadCheckpoint(path)};
+  const std::vector<int64_t> steps = CheckpointSteps(path);
+  if (steps.empty()) Fail("{}: the folder holds no checkpoint", path);
+  return {CheckpointPath(path, steps.back()), ReadCheckpointAt(path, steps.back())};
+}
+
+}  // namespace
+
+void SaveCheckpoint(Session& session, const std::string& path, const LoopState& loop) {
+  SaveWith(session, loop, [&](const Checkpoint& checkpoint) { WriteCheckpoint(checkpoint, path); });
+}
+
+LoopState RestoreCheckpoint(Session& session, const std::string& path, const Recipe& recipe) {
+  return RestoreWith(session, recipe, [&] { return ReadNewest(path); }).value_or(LoopState());
+}
+
+int CheckpointTowers(const std::string& path) { return ReadNewest(path).checkpoint.towers; }
+
+TensorMap ReadWeights(const std::string& path) {
+  if (IsFolder(path)) return WeightsOf(ReadNewest(path).checkpoint);
+  TensorMap arrays = ReadSafetensors(path);
+  if (!IsCheckpoint(arrays)) return arrays;
+  return WeightsOf(CheckpointFrom(std::move(arrays), path));
+}
+
+}  // namespace gr

@@ -1,0 +1,32 @@
+// An evaluator: a process of its own that evaluates a run's checkpoints as they appear.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/session.h"
+
+namespace gr {
+
+struct FollowOptions {
+  // Zero means DefaultBatch().
+  int64_t batch = 0;
+  // How long no job may be using the folder: before the run starts, or after it was killed.
+  double timeout_seconds = 60;
+
+  // Any may be empty. During `on_eval` the session has the checkpoint's variables, step and epoch.
+  std::function<void(const Metrics&)> on_eval;
+  // Hears of damaged checkpoints, which are passed over.
+  std::function<void(const std::string&)> on_warning;
+  // Asked before each checkpoint, and a few times a second while there is none.
+  std::function<bool()> should_stop;
+};
+
+// Evaluates the checkpoints in the run folder, oldest first, until the run has ended and none is
+// left. It never writes there, so the run may remove one before its turn. Throws a RunError at the
+// timeout. The session needs the run's model, but not its optimizer, and is no worker of a job.
+void FollowRun(Session& session, const std::string& folder, const Dataset& data,
+               const FollowOptions& options = {});
+
+}  // namespace gr

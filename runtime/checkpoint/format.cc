@@ -1,0 +1,114 @@
+#include "graphrun/runtime/checkpoint/format.h"
+
+#include <zlib.h>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/elements.h"
+#include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/variables.h"
+
+namespace gr {
+namespace {
+
+constexpr const char* kRecord = "$checkpoint";
+constexpr const char* kHost = "$host";
+constexpr const char* kChecksum = "$checksum";
+
+Tensor ViewOf(const std::string& bytes) {
+  return Tensor::View({kUInt8, {std::ssize(bytes)}}, bytes.data());
+}
+
+std::string ChecksumOf(const TensorMap& arrays) {
+  uLong sum = 0;
+  const auto add = [&](std::string_view bytes) {
+    // Given a null pointer, zlib would start afresh.
+    if (bytes.empty()) return;
+    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  };
+  for (const auto& [name, array] : arrays) {
+    add(name + '\0' + ToString(array.type()));
+    add(BytesOf(array));
+  }
+  return fmt::format("{:08x}", sum);
+}
+
+std::string TakeBytes(TensorMap& arrays, const char* name, const std::string& path) {
+  const auto entry = arrays.extract(name);
+  if (entry.empty() || entry.mapped().dtype() != kUInt8) {
+    Fail<DamagedCheckpoint>("{}: damaged, or no checkpoint: it lacks the bytes '{}'", path, name);
+  }
+  return std::string(BytesOf(entry.mapped()));
+}
+
+void ExpectModelVariables(const Checkpoint& checkpoint) {
+  for (const auto& [name, sync] : checkpoint.model) {
+    const auto found = checkpoint.state.variables.find(name);
+    if (found == checkpoint.state.variables.end()) Fail("it lacks the variable '{}'", name);
+    const Shape& shape = found->second.shape();
+    if (sync != VariableSync::kMirrored && (shape.empty() || shape[0] != checkpoint.towers)) {
+      Fail("the variable '{}' has the shape {}; expected one row for each of {} towers", name,
+           ToString(shape), checkpoint.towers);
+    }
+  }
+}
+
+}  // namespace
+
+void WriteCheckpoint(const Checkpoint& checkpoint, const std::string& path) {
+  TensorMap arrays = checkpoint.state.variables;
+  const auto add = [&](const char* name, const std::string& bytes) {
+    if (!arrays.emplace(name, ViewOf(bytes)).second) {
+      Fail("{}: checkpoints keep the name '{}' for themselves; rename the variable", path, name);
+    }
+  };
+  const std::string record = ToRecord(checkpoint);
+  add(kRecord, record);
+  add(kHost, checkpoint.loop.host);
+  const std::string checksum = ChecksumOf(arrays);
+  add(kChecksum, checksum);
+  WriteSafetensors(arrays, path);
+}
+
+Checkpoint ReadCheckpoint(const std::string& path) {
+  TensorMap arrays;
+  try {
+    arrays = ReadSafetensors(path);
+  } catch (const InputError& error) {
+    throw DamagedCheckpoint(error.what());
+  }
+  return CheckpointFrom(std::move(arrays), path);
+}
+
+bool IsCheckpoint(const TensorMap& arrays) {
+  return arrays.contains(kRecord) || arrays.contains(kChecksum);
+}
+
+Checkpoint CheckpointFrom(TensorMap arrays, const std::string& path) {
+  const std::string checksum = TakeBytes(arrays, kChecksum, path);
+  if (checksum != ChecksumOf(arrays)) {
+    Fail<DamagedCheckpoint>("{}: damaged: its checksum does not match", path);
+  }
+  const std::string record = TakeBytes(arrays, kRecord, path);
+  Checkpoint checkpoint;
+  try {
+    checkpoint = FromRecord(record);
+    checkpoint.state.variables = std::move(arrays);
+    ExpectModelVariables(checkpoint);
+  } catch (const Error&) {
+    RethrowAt(path, std::current_exception());
+  }
+  checkpoint.loop.host = TakeBytes(checkpoint.state.variables, kHost, path);
+  return checkpoint;
+}
+
+TensorMap WeightsOf(const Checkpoint& checkpoint) {
+  TensorMap weights;
+  for (const auto& [name, sync] : checkpoint.model) {
+    const auto found = checkpoint.state.variables.find(name);
+    if (found == checkpoint.state.variables.end()) Fail("there is no variable '{}'", name);
+    weights.emplace(name, ReadFromOutside(found->second, sync));
+  }
+  return weights;
+}
+
+}  // namespace gr

@@ -1,0 +1,214 @@
+#include "graphrun/runtime/checkpoint/run_folder.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <set>
+#include <utility>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/checkpoint/folder_files.h"
+
+namespace gr {
+namespace {
+
+struct Goal {
+  std::string metric;
+  bool highest = false;
+};
+
+Goal ParseGoal(const std::string& text) {
+  if (text.empty()) return {};
+  const bool highest = text.ends_with(":max");
+  if (highest || text.ends_with(":min")) {
+    if (text.size() == 4) Fail("expected the name of a metric before '{}'", text);
+    return {text.substr(0, text.size() - 4), highest};
+  }
+  const auto has = [&](const char* word) { return text.find(word) != std::string::npos; };
+  if (has("accuracy") == (has("loss") || has("error"))) {
+    Fail("cannot tell which value of the metric '{0}' is best; write '{0}:min' or '{0}:max'", text);
+  }
+  return {text, has("accuracy")};
+}
+
+// What the choice of the best needs of a checkpoint.
+struct Scores {
+  bool ends_epoch = false;
+  std::optional<double> train;
+  std::optional<double> eval;
+};
+
+std::optional<double> ValueOf(const Metrics& metrics, const std::string& name) {
+  const auto found = metrics.find(name);
+  if (found == metrics.end()) return std::nullopt;
+  // A mean over nothing reads 0, which would beat every loss.
+  return found->second.is_mean && found->second.weight == 0 ? NAN : found->second.value;
+}
+
+}  // namespace
+
+class RunFolder::Impl {
+ public:
+  Impl(std::string folder, RunFolderOptions options)
+      : path(std::move(folder)), goal(ParseGoal(options.keep_best)), options_(std::move(options)) {
+    if (options_.keep < 1) Fail("a run folder must keep at least 1 checkpoint");
+    Communicator* workers = options_.communicator.get();
+    towers = std::stoi(OnChief(workers, [&] {
+      Open();
+      return std::to_string(towers);
+    }));
+    step = std::stoll(OnChief(workers, [&] { return std::to_string(step); }));
+  }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() {
+    if (lock_ && std::uncaught_exceptions() == exceptions_at_start_) lock_->MarkEnded();
+  }
+
+  void Save(Session& session, const LoopState& loop) {
+    ExpectSameJob(session);
+    if (session.step() < step) {
+      Fail("{}: cannot save step {}: the folder is at step {}; restore that, or use another folder",
+           path, session.step(), step);
+    }
+    SaveWith(session, loop, [&](const Checkpoint& checkpoint) {
+      unused_.reset();
+      SetDamagedAside();
+      WriteCheckpoint(checkpoint, CheckpointPath(path, checkpoint.state.step));
+      NoteScores(checkpoint);
+      RemoveUnwanted();
+    });
+    towers = session.options().towers;
+    step = session.step();
+  }
+
+  std::optional<LoopState> Restore(Session& session, const Recipe& recipe, bool only_forward) {
+    ExpectSameJob(session);
+    const auto read = [&]() -> std::optional<NamedCheckpoint> {
+      if (unused_ || towers == 0) return std::exchange(unused_, std::nullopt);
+      return NamedCheckpoint{CheckpointPath(path, step), ReadCheckpointAt(path, step)};
+    };
+    return RestoreWith(session, recipe, read, only_forward);
+  }
+
+  // The newest takes part only while it is the newest, so that where a run was stopped on its way
+  // has no say in the end.
+  std::optional<Best> FindBest(bool with_newest) const {
+    const auto competes = [&](const auto& entry) {
+      return entry.second.ends_epoch || (with_newest && entry.first == step && entry.second.eval);
+    };
+    const bool by_eval = std::ranges::any_of(
+        scores_, [&](const auto& entry) { return competes(entry) && entry.second.eval; });
+    std::optional<Best> best;
+    for (const auto& entry : scores_) {
+      const double value = (by_eval ? entry.second.eval : entry.second.train).value_or(NAN);
+      if (!competes(entry) || std::isnan(value)) continue;
+      if (!best || (goal.highest ? value > best->value : value < best->value)) {
+        best = {CheckpointPath(path, entry.first), entry.first, value};
+      }
+    }
+    return best;
+  }
+
+  const std::string path;
+  const Goal goal;
+  int towers = 0;
+  int64_t step = 0;
+
+ private:
+  void Open() {
+    lock_.emplace(path);
+    unused_ = NewestCheckpoint(path, [&](int64_t damaged, const std::string& cause) {
+      damaged_.insert(damaged);
+      Warn(cause + "; falling back on the checkpoint before it");
+    });
+    if (!unused_) return;
+    towers = unused_->checkpoint.towers;
+    step = unused_->checkpoint.state.step;
+    NoteScores(unused_->checkpoint);
+    if (goal.metric.empty()) return;
+    for (const int64_t earlier : CheckpointSteps(path)) {
+      try {
+        if (earlier < step) NoteScores(ReadCheckpointAt(path, earlier));
+      } catch (const DamagedCheckpoint& error) {
+        damaged_.insert(earlier);
+        Warn(fmt::format("{}; it cannot count as the best", error.what()));
+      }
+    }
+  }
+
+  void ExpectSameJob(const Session& session) const {
+    if (session.options().communicator != options_.communicator) {
+      Fail("{}: a run folder and its session need the same communicator", path);
+    }
+  }
+
+  void Warn(const std::string& warning) const {
+    if (options_.on_warning) options_.on_warning(warning);
+  }
+
+  void NoteScores(const Checkpoint& checkpoint) {
+    if (goal.metric.empty()) return;
+    const LoopState& loop = checkpoint.loop;
+    scores_[checkpoint.state.step] = {loop.step_in_epoch == 0, ValueOf(loop.train, goal.metric),
+                                      ValueOf(loop.eval, goal.metric)};
+  }
+
+  // They would otherwise count among the newest, and push intact ones out.
+  void SetDamagedAside() {
+    for (const int64_t damaged : damaged_) {
+      const std::string file = CheckpointPath(path, damaged);
+      if (std::rename(file.c_str(), (file + ".damaged").c_str()) != 0 && errno != ENOENT) {
+        Fail<RunError>("{}: cannot rename: {}", file, std::generic_category().message(errno));
+      }
+    }
+    damaged_.clear();
+  }
+
+  void RemoveUnwanted() {
+    const std::optional<Best> best = FindBest(/*with_newest=*/false);
+    const std::vector<int64_t> steps = CheckpointSteps(path);
+    for (int64_t i = 0; i < std::ssize(steps) - options_.keep; ++i) {
+      if (best && best->step == steps[i]) continue;
+      unlink(CheckpointPath(path, steps[i]).c_str());
+      scores_.erase(steps[i]);
+    }
+  }
+
+  const RunFolderOptions options_;
+  const int exceptions_at_start_ = std::uncaught_exceptions();
+
+  // The chief's alone.
+  std::optional<FolderLock> lock_;
+  // The newest checkpoint, from when it was found until it is restored.
+  std::optional<NamedCheckpoint> unused_;
+  std::set<int64_t> damaged_;
+  std::map<int64_t, Scores> scores_;
+};
+
+RunFolder::RunFolder(const std::string& path, const RunFolderOptions& options)
+    : impl_(std::make_unique<Impl>(path, options)) {}
+RunFolder::RunFolder(RunFolder&&) noexcept = default;
+RunFolder& RunFolder::operator=(RunFolder&&) noexcept = default;
+RunFolder::~RunFolder() = default;
+
+const std::string& RunFolder::path() const { return impl_->path; }
+int RunFolder::towers() const { return impl_->towers; }
+int64_t RunFolder::step() const { return impl_->step; }
+
+void RunFolder::Save(Session& session, const LoopState& loop) { impl_->Save(session, loop); }
+std::optional<LoopState> RunFolder::Restore(Session& session, const Recipe& recipe) {
+  return impl_->Restore(session, recipe, /*only_forward=*/false);
+}
+std::optional<LoopState> RunFolder::Resume(Session& session, const Recipe& recipe) {
+  return impl_->Restore(session, recipe, /*only_forward=*/true);
+}
+
+const std::string& RunFolder::best_metric() const { return impl_->goal.metric; }
+std::optional<RunFolder::Best> RunFolder::best() const {
+  return impl_->FindBest(/*with_newest=*/true);
+}
+
+}  // namespace gr

@@ -1,0 +1,62 @@
+// A folder of one run's checkpoints. docs/checkpoints.md describes it.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "graphrun/runtime/checkpoint/checkpoint.h"
+
+namespace gr {
+
+struct RunFolderOptions {
+  // How many of the newest checkpoints stay.
+  int keep = 3;
+  // Also keeps the one with the best value of a metric: "NAME:min" or "NAME:max". A loss, an error
+  // or an accuracy needs only its name.
+  std::string keep_best;
+  // In a job, the same as in the session's options. Only the chief's folder and settings count.
+  std::shared_ptr<Communicator> communicator;
+  // Hears of damaged checkpoints, on the chief.
+  std::function<void(const std::string&)> on_warning;
+};
+
+// In a job, every worker calls the constructor, Save(), Restore() and Resume().
+class RunFolder {
+ public:
+  // Makes the folder if need be, holds its lock, and finds its newest intact checkpoint.
+  explicit RunFolder(const std::string& path, const RunFolderOptions& options = {});
+  RunFolder(RunFolder&&) noexcept;
+  RunFolder& operator=(RunFolder&&) noexcept;
+  // Tells evaluators that the run has ended, unless an exception is on its way.
+  ~RunFolder();
+
+  const std::string& path() const;
+  // Of the newest checkpoint, or 0 if there is none. Give the first to SessionOptions::towers.
+  int towers() const;
+  int64_t step() const;
+
+  // Adds a checkpoint, and only then removes those that are no longer wanted.
+  void Save(Session& session, const LoopState& loop = {});
+  // As RestoreCheckpoint(), from the newest. Has no result if there is none.
+  std::optional<LoopState> Restore(Session& session, const Recipe& recipe = {});
+  // The same, as Fit() does it: a session that has trained as far stays as it is, and one that is
+  // further on also has no result.
+  std::optional<LoopState> Resume(Session& session, const Recipe& recipe = {});
+
+  struct Best {
+    std::string path;
+    int64_t step = 0;
+    double value = 0;
+  };
+  // Without its direction; empty without `keep_best`.
+  const std::string& best_metric() const;
+  // For the chief. Those that end an epoch compete, by their evaluation or, if none has one, by
+  // their training totals. So does the newest, if it was evaluated. The earliest wins a tie.
+  std::optional<Best> best() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace gr

@@ -1,0 +1,84 @@
+#include "graphrun/runtime/checkpoint/transfer.h"
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/checkpoint/recipe.h"
+#include "graphrun/runtime/workers/agree.h"
+
+namespace gr {
+namespace {
+
+// The first byte of what the chief sends.
+constexpr char kDone = 'D';
+constexpr char kBadInput = 'I';
+constexpr char kFailed = 'F';
+
+}  // namespace
+
+std::string OnChief(Communicator* workers, const std::function<std::string()>& work) {
+  if (workers == nullptr) return work();
+  if (workers->rank() != 0) {
+    const std::string outcome = Broadcast(*workers, {});
+    if (outcome.starts_with(kDone)) return outcome.substr(1);
+    const std::string message = "worker 0 failed: " + outcome.substr(outcome.empty() ? 0 : 1);
+    if (outcome.starts_with(kBadInput)) throw InputError(message);
+    throw RunError(message);
+  }
+  std::string result;
+  try {
+    result = work();
+  } catch (const std::exception& error) {
+    const char kind = dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed;
+    Broadcast(*workers, kind + std::string(error.what()));
+    throw;
+  }
+  Broadcast(*workers, kDone + result);
+  return result;
+}
+
+void SaveWith(Session& session, const LoopState& loop,
+              const std::function<void(const Checkpoint&)>& write) {
+  Checkpoint checkpoint{.state = session.StateView()};
+  OnChief(session.options().communicator.get(), [&] {
+    checkpoint.towers = session.options().towers;
+    checkpoint.settings = SettingsOf(session.options());
+    checkpoint.graph = OutlineOf(session.graph());
+    for (const Node& node : session.graph().nodes) {
+      if (!node.Is("Variable") || OptionsOf(node).use == VariableUse::kInternal) continue;
+      checkpoint.model.emplace(PublicName(node), OptionsOf(node).sync);
+    }
+    checkpoint.loop = loop;
+    write(checkpoint);
+    return "";
+  });
+}
+
+std::optional<LoopState> RestoreWith(Session& session, const Recipe& recipe,
+                                     const std::function<std::optional<NamedCheckpoint>()>& read,
+                                     bool only_forward) {
+  Communicator* workers = session.options().communicator.get();
+  NamedCheckpoint saved;
+  const std::string record = OnChief(workers, [&] {
+    std::optional<NamedCheckpoint> found = read();
+    if (!found) return std::string();
+    saved = std::move(*found);
+    const std::string differences = RecipeDifferences(saved.checkpoint, session, recipe);
+    if (!differences.empty()) Fail("{}: cannot resume with {}", saved.path, differences);
+    return ToRecord({.state = {.step = saved.checkpoint.state.step}, .loop = saved.checkpoint.loop});
+  });
+  if (record.empty()) return std::nullopt;
+
+  Checkpoint told = FromRecord(record);
+  if (only_forward && session.step() > told.state.step) return std::nullopt;
+  LoopState loop = std::move(told.loop);
+  loop.host = OnChief(workers, [&] { return saved.checkpoint.loop.host; });
+  if (only_forward && session.step() == told.state.step && session.step() > 0) return loop;
+  try {
+    session.SetState(saved.checkpoint.state);
+  } catch (const InputError&) {
+    if (!session.is_chief()) throw;
+    RethrowAt(saved.path, std::current_exception());
+  }
+  return loop;
+}
+
+}  // namespace gr
