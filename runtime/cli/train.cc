@@ -2,53 +2,128 @@
 #include <algorithm>
 #include <iostream>
 
+#include "graphrun/runtime/async/async.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/common_flags.h"
 #include "graphrun/runtime/cli/json_lines.h"
 #include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/cli/run_dir.h"
 #include "graphrun/runtime/cli/setup.h"
-#include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/cli/stop_signals.h"
 #include "graphrun/runtime/train/progress.h"
+#include "graphrun/runtime/workers/communicator.h"
 
 namespace gr::cli {
+namespace {
+
+AsyncOptions AsyncOf(const Options& options) {
+  return {options.workers.communicator, options.workers.ps_tasks, options.train.staleness};
+}
+
+bool IsPsTask(const WorkerFlags& job) {
+  return job.ps_tasks > 0 && job.communicator->rank() >= job.communicator->size() - job.ps_tasks;
+}
+
+void RunEvaluator(const Model& model, const Options& options) {
+  if (options.train.run_dir.empty()) Fail("the evaluator needs --run-dir, to find the checkpoints");
+  Session session(model.graph, options.session);
+  const Dataset data = OpenTrainingData(options, session).eval;
+  if (data.empty() && !session.inputs().empty()) Fail("the evaluator needs --eval-data");
+  FollowRunDir(options, options.train.run_dir, session, data);
+}
+
+// Says where a run with a folder starts, and whether it has stopped short of its end.
+FitCallbacks Watch(std::optional<Progress>& last) {
+  return {.on_step =
+              [&last](const Progress& at, const Metrics&) {
+                if (!last && at.step > 1) Note("resumed after step {}", at.step - 1);
+                last = at;
+              },
+          .should_stop = CatchStopSignals()};
+}
+
+void RunWorker(const Model& model, Options options) {
+  std::optional<RunFolder> folder = OpenRunDir(options);
+  // The checkpoint has later ones.
+  if (folder && folder->step() > 0) options.weights.clear();
+  Session session = OpenSession(model.graph, options);
+  const auto [data, eval_data] = OpenTrainingData(options, session);
+  std::optional<Progress> last;
+  const FitOptions fit = {
+      .epochs = options.epochs,
+      .steps = options.steps,
+      .batch = GlobalBatch(options, session.placed()),
+      .shuffle = !options.no_shuffle,
+      .eval_data = eval_data,
+      .callbacks = {Watch(last), options.json
+                                     ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
+                                     : ShowProgress(std::cout, {.log_every = options.log_every})},
+      .run_folder = folder ? &*folder : nullptr,
+      .checkpoint_every = options.train.checkpoint_every};
+
+  const int ps_tasks = options.workers.ps_tasks;
+  if (ps_tasks > 0) {
+    Note("async mode, with {} and {}; no two runs give the same weights",
+         Count(options.workers.communicator->size() - ps_tasks, "worker"),
+         Count(ps_tasks, "ps task"));
+  }
+  Note("training {}, batch {}, seed {}", DescribeLayout(session), fit.batch, options.session.seed);
+  ps_tasks > 0 ? FitAsync(session, data, fit, AsyncOf(options)) : Fit(session, data, fit);
+  if (last && last->step < last->last_step) {
+    Note("stopped after step {} of {}{}", last->step, last->last_step,
+         folder ? "; the same command goes on from there" : "");
+  } else if (!last && session.step() > 0) {
+    Note("{} is at step {}; no step was taken", options.train.run_dir, session.step());
+  }
+
+  if (const std::optional<TensorMap> weights = WeightsToSave(options, session, folder)) {
+    SaveModel(model, *weights, options.save);
+    Note("saved {}", options.save);
+  }
+  if (options.workers.chief) ReportObservations(options);
+}
+
+}  // namespace
 
 void DeclareTrain(Flags& flags, Options& options) {
   AddGraph(flags, options);
   AddData(flags, options, "What to train on");
   flags.List("--eval-data SRC", options.eval_data,
              "What to evaluate on [the test set of a FOLDER]");
+  AddTrainingData(flags, options);
   flags.Group("Training");
   flags.Number<int64_t>("--epochs N", options.epochs, 0, "Stop after N epochs [the graph's, or 1]");
   flags.Number<int64_t>("--steps N", options.steps, 0, "Stop after N steps");
   AddRecipe(flags, options);
   AddStart(flags, options);
+  AddTraining(flags, options);
   AddLayout(flags, options);
+  AddWorkerFlags(flags, options);
+  flags.Number<int64_t>("--staleness N", options.train.staleness, 0,
+                        "In async mode, the earlier steps that a step\nmay miss [4 per worker]");
+  AddRunDirFlags(flags, options);
   AddJson(flags, options);
   flags.Number<int64_t>("--log-every STEPS", options.log_every, 1,
                         "Steps between lines [1 with --json]");
-  flags.Text("--save FILE", options.save, "Write the trained variables (.safetensors)");
+  flags.Text("--save FILE", options.save, "Write the trained model (.safetensors or .onnx)");
+  AddObserveFlags(flags, options);
   AddPlacer(flags, options);
   AddEngine(flags, options);
 }
 
 void TrainCommand(const Options& options) {
-  CheckOutput(options.save, {".safetensors"});
-  Session session = OpenSession(LoadTrainable(options), options);
-  ExpectData(session, options.data);
-  const Dataset data = LoadData(options.data);
-  const FitOptions fit = {
-      .epochs = options.epochs,
-      .steps = options.steps,
-      .batch = GlobalBatch(options, session.placed()),
-      .shuffle = !options.no_shuffle,
-      .eval_data = LoadData(EvalSources(options), DataSplit::kTest),
-      .callbacks = {options.json ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
-                                 : ShowProgress(std::cout, {.log_every = options.log_every})}};
-  Note("training {}, batch {}, seed {}", DescribeLayout(session), fit.batch, options.session.seed);
-  Fit(session, data, fit);
-  if (options.save.empty()) return;
-  WriteSafetensors(session.Weights(), options.save);
-  Note("saved {}", options.save);
+  const WorkerFlags& job = options.workers;
+  if (options.train.staleness && job.ps_tasks == 0 && !job.evaluator) {
+    Fail("--staleness is for async mode, but the job has no ps tasks");
+  }
+  const Model model = LoadTrainable(options);
+  if (job.evaluator) {
+    RunEvaluator(model, options);
+  } else if (IsPsTask(job)) {
+    ServeVariables(model.graph, options.session, AsyncOf(options), CatchStopSignals());
+  } else {
+    RunWorker(model, options);
+  }
 }
 
 }  // namespace gr::cli

@@ -1,0 +1,26 @@
+// The command line's use of a run folder.
+#pragma once
+
+#include <optional>
+
+#include "graphrun/runtime/checkpoint/run_folder.h"
+#include "graphrun/runtime/cli/flags.h"
+#include "graphrun/runtime/cli/options.h"
+
+namespace gr::cli {
+
+void AddRunDirFlags(Flags& flags, Options& options);
+
+// That of the chief's --run-dir, if any. `options` gets the checkpoint's number of towers, unless
+// it has one, and the chief's --checkpoint-every.
+std::optional<RunFolder> OpenRunDir(Options& options);
+
+// What --save is to write, for the chief: the best weights if they are kept, else the last.
+std::optional<TensorMap> WeightsToSave(const Options& options, Session& session,
+                                       const std::optional<RunFolder>& folder);
+
+// Prints the evaluation of each checkpoint in `folder`, until its run has ended.
+void FollowRunDir(const Options& options, const std::string& folder, Session& session,
+                  const Dataset& data);
+
+}  // namespace gr::cli
