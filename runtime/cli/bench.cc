@@ -25,15 +25,18 @@ void DeclareBench(Flags& flags, Options& options) {
   flags.Number("--seconds X", options.seconds, 0.0, "How long to measure [4]");
   AddRecipe(flags, options);
   AddStart(flags, options);
+  AddTraining(flags, options);
   AddLayout(flags, options);
+  AddWorkerFlags(flags, options);
   AddJson(flags, options);
+  AddObserveFlags(flags, options);
   AddPlacer(flags, options);
   AddEngine(flags, options);
 }
 
 void BenchCommand(const Options& options) {
-  Session session = OpenSession(LoadTrainable(options), options);
-  const Dataset data = LoadData(options.data);
+  Session session = OpenSession(LoadTrainable(options).graph, options);
+  const Dataset data = OpenSources(options, session, options.data);
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("timing {}, batch {}{}", DescribeLayout(session), batch,
        data.empty() ? ", random data" : "");
@@ -44,11 +47,12 @@ void BenchCommand(const Options& options) {
   }
   if (options.json) {
     PrintLine(BenchLine(result));
-    return;
-  }
+  } else {
   Print("{:.4g} ms per step ({:.4g} to {:.4g}), {:.0f} rows/s, peak memory {}", result.ms_per_step,
         result.fastest_ms_per_step, result.slowest_ms_per_step, result.examples_per_second,
         HumanBytes(PeakMemoryBytes()));
+  }
+  if (options.workers.chief) ReportObservations(options);
 }
 
 }  // namespace gr::cli

@@ -26,7 +26,7 @@ std::string JsonNumber(double value) {
 }
 
 FitCallbacks PrintJsonLines(int64_t log_every) {
-  FitCallbacks callbacks;
+  FitCallbacks callbacks = {.chief_only = true};
   callbacks.on_step = [log_every](const Progress& at, const Metrics& metrics) {
     if (at.step % log_every != 0) return;
     Print(R"({{"event":"step","step":{},"epoch":{},"metrics":{}}})", at.step, at.epoch,
@@ -42,6 +42,10 @@ FitCallbacks PrintJsonLines(int64_t log_every) {
 
 std::string EvalLine(const Metrics& metrics) {
   return fmt::format(R"({{"event":"eval","metrics":{}}})", JsonMetrics(metrics));
+}
+
+std::string CheckpointEvalLine(int64_t step, const Metrics& metrics) {
+  return fmt::format(R"({{"event":"eval","step":{},"metrics":{}}})", step, JsonMetrics(metrics));
 }
 
 std::string BenchLine(const BenchResult& result) {

@@ -13,6 +13,7 @@ std::string JsonNumber(double value);
 FitCallbacks PrintJsonLines(int64_t log_every);
 
 std::string EvalLine(const Metrics& metrics);
+std::string CheckpointEvalLine(int64_t step, const Metrics& metrics);
 std::string BenchLine(const BenchResult& result);
 
 }  // namespace gr::cli

@@ -27,35 +27,30 @@ bool IsPsTask(const WorkerFlags& job) {
 void RunEvaluator(const Model& model, const Options& options) {
   if (options.train.run_dir.empty()) Fail("the evaluator needs --run-dir, to find the checkpoints");
   Session session(model.graph, options.session);
-  const Dataset data = OpenTrainingData(options, session).eval;
+  const Dataset data = options.eval_data.empty()
+                           ? OpenTrainingData(options, session).eval
+                           : OpenSources(options, session, options.eval_data, DataSplit::kTest);
   if (data.empty() && !session.inputs().empty()) Fail("the evaluator needs --eval-data");
   FollowRunDir(options, options.train.run_dir, session, data);
 }
 
-// Says where a run with a folder starts, and whether it has stopped short of its end.
-FitCallbacks Watch(std::optional<Progress>& last) {
-  return {.on_step =
-              [&last](const Progress& at, const Metrics&) {
-                if (!last && at.step > 1) Note("resumed after step {}", at.step - 1);
-                last = at;
-              },
-          .should_stop = CatchStopSignals()};
-}
-
 void RunWorker(const Model& model, Options options) {
   std::optional<RunFolder> folder = OpenRunDir(options);
+  const bool resumes = folder && folder->step() > 0;
   // The checkpoint has later ones.
-  if (folder && folder->step() > 0) options.weights.clear();
+  if (resumes) options.weights.clear();
   Session session = OpenSession(model.graph, options);
   const auto [data, eval_data] = OpenTrainingData(options, session);
   std::optional<Progress> last;
+  const FitCallbacks watch = {.on_step = [&](const Progress& at, const Metrics&) { last = at; },
+                              .should_stop = CatchStopSignals()};
   const FitOptions fit = {
       .epochs = options.epochs,
       .steps = options.steps,
       .batch = GlobalBatch(options, session.placed()),
       .shuffle = !options.no_shuffle,
       .eval_data = eval_data,
-      .callbacks = {Watch(last), options.json
+      .callbacks = {watch, options.json
                                      ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
                                      : ShowProgress(std::cout, {.log_every = options.log_every})},
       .run_folder = folder ? &*folder : nullptr,
@@ -68,12 +63,13 @@ void RunWorker(const Model& model, Options options) {
          Count(ps_tasks, "ps task"));
   }
   Note("training {}, batch {}, seed {}", DescribeLayout(session), fit.batch, options.session.seed);
+  if (resumes) Note("resuming {} after step {}", folder->path(), folder->step());
   ps_tasks > 0 ? FitAsync(session, data, fit, AsyncOf(options)) : Fit(session, data, fit);
   if (last && last->step < last->last_step) {
     Note("stopped after step {} of {}{}", last->step, last->last_step,
          folder ? "; the same command goes on from there" : "");
-  } else if (!last && session.step() > 0) {
-    Note("{} is at step {}; no step was taken", options.train.run_dir, session.step());
+  } else if (!last && resumes) {
+    Note("took no further step");
   }
 
   if (const std::optional<TensorMap> weights = WeightsToSave(options, session, folder)) {
