@@ -30,9 +30,10 @@ void ExpectCuttable(const GraphDef& graph, const std::vector<bool>& late) {
     }
     if (!late[n]) continue;
     if (NeedsTowers(node)) {
-      Fail("async mode writes variables last, on the ps tasks, but {} needs both a write and the "
-           "towers",
-           Describe(node));
+      Fail(
+          "async mode writes variables last, on the ps tasks, but {} needs both a write and the "
+          "towers",
+          Describe(node));
     }
     for (const ValueId input : node.inputs) {
       if (late[input.node] || graph.type(input).shape.is_static()) continue;
@@ -104,7 +105,8 @@ std::map<int, int> PlaceGroups(const GraphDef& graph, const std::vector<int>& gr
   }
   const JobSpec ps = {.name = "/job:ps", .replicas = tasks};
   std::map<std::string, int> task_of_device;
-  for (int task = 0; task < tasks; ++task) task_of_device[DeviceName(ps.name, task, false, 0)] = task;
+  for (int task = 0; task < tasks; ++task)
+    task_of_device[DeviceName(ps.name, task, false, 0)] = task;
   LeastLoadedPlacer placer(Cluster({.ps = ps}));
   std::map<int, int> homes;
   for (const auto& [group, size] : bytes) {

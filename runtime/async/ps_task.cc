@@ -27,7 +27,8 @@ class PsTask {
         present_(workers),
         pushed_(TensorsFor(part_.pushed)) {
     std::iota(present_.begin(), present_.end(), 0);
-    for (size_t i = 0; i < pushed_.size(); ++i) feeds_.emplace_back(part_.pushed[i].name, pushed_[i]);
+    for (size_t i = 0; i < pushed_.size(); ++i)
+      feeds_.emplace_back(part_.pushed[i].name, pushed_[i]);
   }
 
   void Serve() {

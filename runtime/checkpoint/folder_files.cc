@@ -50,7 +50,8 @@ struct flock WholeFile() {
 int Lock(int descriptor) {
   for (int attempt = 1;; ++attempt) {
     struct flock lock = WholeFile();
-    if (fcntl(descriptor, F_OFD_SETLK, &lock) == 0) return ftruncate(descriptor, 0) == 0 ? 0 : errno;
+    if (fcntl(descriptor, F_OFD_SETLK, &lock) == 0)
+      return ftruncate(descriptor, 0) == 0 ? 0 : errno;
     if (errno != EAGAIN && errno != EACCES) return errno;
     if (attempt == kLockAttempts) return EAGAIN;
     std::this_thread::sleep_for(kLockInterval);

@@ -60,7 +60,8 @@ std::string LineFor(const GraphDef& graph, const Node& node) {
   std::vector<std::string> parts;
   for (const ValueId input : node.inputs) parts.push_back(graph.NameOf(input));
   for (const Attrs::Entry& attr : node.attrs.entries()) {
-    if (!IsDefault(node, attr)) parts.push_back(attr.first + "=" + std::visit(Spell(), attr.second));
+    if (!IsDefault(node, attr))
+      parts.push_back(attr.first + "=" + std::visit(Spell(), attr.second));
   }
   std::string line = fmt::format("{}({})", node.op->name, Join(parts));
   if (!node.after.empty()) line += " after " + NamesOf(graph, node.after);
@@ -117,10 +118,11 @@ Recipe TakeVariables(Recipe& outline) {
 Recipe SettingsOf(const SessionOptions& options) {
   const std::set<std::string> passes(options.disabled_passes.begin(),
                                      options.disabled_passes.end());
-  return {{"seed", std::to_string(options.seed)},
-          {"learning rate", fmt::format("{}", options.rate.value_or(0))},
-          {"number of micro-batches", std::to_string(options.micro_batches)},
-          {"set of disabled passes", passes.empty() ? "empty" : Join({passes.begin(), passes.end()})}};
+  return {
+      {"seed", std::to_string(options.seed)},
+      {"learning rate", fmt::format("{}", options.rate.value_or(0))},
+      {"number of micro-batches", std::to_string(options.micro_batches)},
+      {"set of disabled passes", passes.empty() ? "empty" : Join({passes.begin(), passes.end()})}};
 }
 
 Recipe OutlineOf(const GraphDef& graph) {

@@ -63,7 +63,10 @@ std::optional<LoopState> RestoreWith(Session& session, const Recipe& recipe,
     saved = std::move(*found);
     const std::string differences = RecipeDifferences(saved.checkpoint, session, recipe);
     if (!differences.empty()) Fail("{}: cannot resume with {}", saved.path, differences);
-    return ToRecord({.state = {.step = saved.checkpoint.state.step}, .loop = saved.checkpoint.loop});
+    Checkpoint for_all;
+    for_all.state.step = saved.checkpoint.state.step;
+    for_all.loop = saved.checkpoint.loop;
+    return ToRecord(for_all);
   });
   if (record.empty()) return std::nullopt;
 

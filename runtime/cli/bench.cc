@@ -48,9 +48,9 @@ void BenchCommand(const Options& options) {
   if (options.json) {
     PrintLine(BenchLine(result));
   } else {
-  Print("{:.4g} ms per step ({:.4g} to {:.4g}), {:.0f} rows/s, peak memory {}", result.ms_per_step,
-        result.fastest_ms_per_step, result.slowest_ms_per_step, result.examples_per_second,
-        HumanBytes(PeakMemoryBytes()));
+    Print("{:.4g} ms per step ({:.4g} to {:.4g}), {:.0f} rows/s, peak memory {}",
+          result.ms_per_step, result.fastest_ms_per_step, result.slowest_ms_per_step,
+          result.examples_per_second, HumanBytes(PeakMemoryBytes()));
   }
   if (options.workers.chief) ReportObservations(options);
 }

@@ -23,12 +23,12 @@ std::string Chiefs(const Options& options, const std::string& own) {
 void AddRunDirFlags(Flags& flags, Options& options) {
   TrainFlags& train = options.train;
   flags.Group("Checkpoints");
-  const Flag run_dir = flags.Value(
-      "--run-dir DIR", "For checkpoints and TensorBoard; the same command resumes",
-      [&train](const std::string& folder) {
-        if (folder.empty()) Fail("--run-dir: expected the name of a folder");
-        train.run_dir = folder;
-      });
+  const Flag run_dir =
+      flags.Value("--run-dir DIR", "For checkpoints and TensorBoard; the same command resumes",
+                  [&train](const std::string& folder) {
+                    if (folder.empty()) Fail("--run-dir: expected the name of a folder");
+                    train.run_dir = folder;
+                  });
   flags
       .Number<int64_t>("--checkpoint-every STEPS", train.checkpoint_every, 1,
                        "Besides each epoch and the end")

@@ -51,8 +51,8 @@ void RunWorker(const Model& model, Options options) {
       .shuffle = !options.no_shuffle,
       .eval_data = eval_data,
       .callbacks = {watch, options.json
-                                     ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
-                                     : ShowProgress(std::cout, {.log_every = options.log_every})},
+                               ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
+                               : ShowProgress(std::cout, {.log_every = options.log_every})},
       .run_folder = folder ? &*folder : nullptr,
       .checkpoint_every = options.train.checkpoint_every};
 

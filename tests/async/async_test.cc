@@ -59,7 +59,8 @@ Graph Counting() {
 TEST(Cut, PutsEachVariableWithItsOptimizersStateOnTheLeastLoadedTask) {
   Graph g;
   Value sum = g.Variable("frozen", {}, {}, {.use = VariableUse::kState});
-  for (const auto& [name, size] : {std::pair{"a", 100}, {"b", 30}, {"c", 30}, {"d", 50}, {"e", 1}}) {
+  for (const auto& [name, size] :
+       {std::pair{"a", 100}, {"b", 30}, {"c", 30}, {"d", 50}, {"e", 1}}) {
     sum = sum + ReduceSum(g.Variable(name, {size}));
   }
   const Value x = g.Input("x", kFloat32, {kBatch});
@@ -83,7 +84,9 @@ TEST(Cut, RefusesWhatItCannotCut) {
     CutForAsync(g.def(), 1);
   };
   const auto as_metric = [](Graph& g, const Value& w) { g.SumMetric("m", w); };
-  const auto on_rows = [](Graph& g, const Value& w) { g.Update(g.Input("x", kFloat32, {kBatch}) * w); };
+  const auto on_rows = [](Graph& g, const Value& w) {
+    g.Update(g.Input("x", kFloat32, {kBatch}) * w);
+  };
   EXPECT_TRUE(Refuses([&] { after_a_write(as_metric); }, {"metric 'm'"}));
   EXPECT_TRUE(Refuses([&] { after_a_write(on_rows); }, {"'Mul'", "towers"}));
 }
@@ -159,10 +162,12 @@ TEST(Async, GoesOnWhileAWorkerStandsStill) {
     const bool chief = async.communicator->rank() == 0;
     const FitCallbacks stand_still = {
         .on_epoch = [&](auto&&...) { chief_is_done.set_value(); },
-        .should_stop = [&] {
-          EXPECT_TRUE(chief || done.wait_for(std::chrono::minutes(1)) == std::future_status::ready);
-          return false;
-        }};
+        .should_stop =
+            [&] {
+              EXPECT_TRUE(chief ||
+                          done.wait_for(std::chrono::minutes(1)) == std::future_status::ready);
+              return false;
+            }};
     FitAsync(session, SmallData(), {.batch = 1, .callbacks = {stand_still}}, async);
     EXPECT_EQ(session.step(), chief ? 43 : 0);
   };
@@ -199,7 +204,8 @@ TEST_F(AsyncCommand, LearnsAsWellAsTheSynchronousRun) {
   WriteSafetensors(SmallArrays(600, 4), dir_.Path("test.safetensors"));
   const std::string flags = "--eval-data test.safetensors --batch 32 --lr 0.01 --epochs 8 --json ";
   const double sync = LastAccuracy(Succeed(train_ + flags));
-  const double async = LastAccuracy(Succeed(train_ + flags + "--workers 2 --ps 2 --save w.safetensors"));
+  const double async =
+      LastAccuracy(Succeed(train_ + flags + "--workers 2 --ps 2 --save w.safetensors"));
   EXPECT_GT(sync, 0.95);
   EXPECT_NEAR(async, sync, 0.02);
   const std::string eval = "eval g.pbtxt --devices cpu:0 --data test.safetensors --json ";

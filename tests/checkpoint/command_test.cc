@@ -95,7 +95,8 @@ TEST_F(RunDir, SavesTheBestAndLetsOtherCommandsReadIt) {
               AllOf(HasSubstr("step 6, after epoch 1"), HasSubstr("batch size: 8")));
   EXPECT_THAT(Succeed("inspect run").out, AllOf(HasSubstr(best), HasSubstr("step 30")));
   const std::string followed = Succeed(eval + "--follow run").out;
-  EXPECT_THAT(followed, AllOf(StartsWith(R"({"event":"eval","step":6,)"), HasSubstr("\"step\":30")));
+  EXPECT_THAT(followed,
+              AllOf(StartsWith(R"({"event":"eval","step":6,)"), HasSubstr("\"step\":30")));
 }
 
 TEST_F(RunDir, NamesADamagedCheckpointAndGoesOnFromTheOneBefore) {
@@ -135,7 +136,8 @@ TEST_F(RunDir, ASecondCtrlCEndsAtOnce) {
 }
 
 TEST_F(RunDir, ASignalToAnyProcessOfAJobSavesAndStopsAll) {
-  for (const auto& [target, signal] : {std::pair{"launcher", SIGTERM}, {"group", SIGINT}, {"worker", SIGTERM}}) {
+  for (const auto& [target, signal] :
+       {std::pair{"launcher", SIGTERM}, {"group", SIGINT}, {"worker", SIGTERM}}) {
     Background job(endless_ + "--workers 2 --max-restarts 1", dir_.Path());
     job.WaitForMoreOutput();
     const std::map<std::string, pid_t> ids = {

@@ -134,13 +134,14 @@ TEST(Checkpoint, RefusesARecordThatMakesNoSense) {
   EXPECT_TRUE(refuses("\"towers\":1", "\"towers\":0", "\"towers\""));
   EXPECT_TRUE(refuses("mirrored", "other", "'other'"));
   EXPECT_TRUE(refuses("\"sum\":\"2\"", "\"sum\":\"two\"", "\"sum\""));
-  EXPECT_TRUE(refuses("\"graph\":{}",
-                      "\"graph\":{\"a\":" + std::string(100000, '[') + std::string(100000, ']') + "}",
-                      "a string"));
+  EXPECT_TRUE(refuses(
+      "\"graph\":{}",
+      "\"graph\":{\"a\":" + std::string(100000, '[') + std::string(100000, ']') + "}", "a string"));
 
   const TempDir dir;
-  WriteCheckpoint({.state = {{{"w", Tensor::Scalar(1)}}}, .model = {{"w", VariableSync::kMeanOnRead}}},
-                  dir.Path("c"));
+  WriteCheckpoint(
+      {.state = {{{"w", Tensor::Scalar(1)}}}, .model = {{"w", VariableSync::kMeanOnRead}}},
+      dir.Path("c"));
   EXPECT_TRUE(Refuses([&] { ReadWeights(dir.Path("c")); }, {"/c: ", "'w'", "1 towers"}));
 }
 
@@ -153,9 +154,8 @@ TEST(Checkpoint, OfFormatVersion1StillResumes) {
   RunFolder folder(dir.Path());
   EXPECT_EQ(folder.towers(), 2);
   Session session(Load(SourcePath("tests/checkpoint/version1/graph.pbtxt")), OnCpu(2));
-  const FitResult result =
-      Fit(session, Dataset({{"x", Tensor::Of<float>({4}, {1, 2, 3, 4})}}),
-          {.epochs = 2, .batch = 2, .shuffle = false, .run_folder = &folder});
+  const FitResult result = Fit(session, Dataset({{"x", Tensor::Of<float>({4}, {1, 2, 3, 4})}}),
+                               {.epochs = 2, .batch = 2, .shuffle = false, .run_folder = &folder});
   EXPECT_EQ(session.Variable("w").At(0), -6.34375);
   EXPECT_EQ(result.train.at("loss").value, (-1.875 * 1.5 - 3.6875 * 3.5) / 2);
 }

@@ -25,7 +25,8 @@ using Workers = std::shared_ptr<Communicator>;
 // As a program that is started afresh would, on 3 towers unless the folder says otherwise.
 FitResult Continue(const std::string& path, FitOptions options, RunFolderOptions keep = {}) {
   RunFolder folder(path, keep);
-  Session session(SmallGraph(), OnCpu(folder.towers() > 0 ? folder.towers() : 3, keep.communicator));
+  Session session(SmallGraph(),
+                  OnCpu(folder.towers() > 0 ? folder.towers() : 3, keep.communicator));
   options.run_folder = &folder;
   options.eval_data = SmallData(20, 2);
   return Fit(session, SmallData(), options);
@@ -106,11 +107,13 @@ TEST(RunFolder, KeepsTheBestWhateverTheStops) {
   }};
   const TempDir dir;
   Continue(dir.Path("whole"), {.epochs = 6, .callbacks = {note}});
-  for (const auto& [goal, best] : {std::pair{"luck:min", *steps_by_luck.begin()},
-                                   {"luck:max", *steps_by_luck.rbegin()}}) {
+  for (const auto& [goal, best] :
+       {std::pair{"luck:min", *steps_by_luck.begin()}, {"luck:max", *steps_by_luck.rbegin()}}) {
     const RunFolderOptions keep = {.keep = 1, .keep_best = goal};
-    for (const int64_t stop : {2, 9, 10, 11, 20, 29, 36}) Continue(dir.Path(goal), {.steps = stop}, keep);
-    const RunFolder::Best found = RunFolder(dir.Path(goal), keep).best().value_or(RunFolder::Best());
+    for (const int64_t stop : {2, 9, 10, 11, 20, 29, 36})
+      Continue(dir.Path(goal), {.steps = stop}, keep);
+    const RunFolder::Best found =
+        RunFolder(dir.Path(goal), keep).best().value_or(RunFolder::Best());
     EXPECT_EQ(found.value, best.first);
     EXPECT_EQ(ReadWeights(found.path), UnbrokenWeights(best.second));
     EXPECT_EQ(StepsIn(dir.Path(goal)).size(), best.second == 36 ? 1 : 2);
@@ -164,9 +167,10 @@ TEST(Job, StopsAllWhenOneAsksAndOnlyTheChiefPrints) {
     const int rank = workers->rank();
     const FitCallbacks stop = {.on_step = [&](const Progress& at, auto&) { steps[rank] = at.step; },
                                .should_stop = [&] { return rank == 2 && steps[rank] == 2; }};
-    Continue(dir.Path(),
-             {.epochs = 9, .callbacks = {stop, ShowProgress(printed[rank])}, .overlap_steps = false},
-             {.communicator = workers});
+    Continue(
+        dir.Path(),
+        {.epochs = 9, .callbacks = {stop, ShowProgress(printed[rank])}, .overlap_steps = false},
+        {.communicator = workers});
   };
   EXPECT_THAT(RunJob(3, work), Each(""));
   EXPECT_THAT(steps, Each(3));
@@ -188,11 +192,13 @@ TEST(Job, EndsOnAllWorkersWithTheCause) {
               Each(HasSubstr("steps is 3 on worker 0 but 4 on worker 1")));
   EXPECT_THAT(errors([](Session& s) { Evaluate(s, SmallData(), 3 + s.rank()); }),
               Each(HasSubstr("batch size is 3 on worker 0 but 4 on worker 1")));
-  EXPECT_THAT(errors([](Session& s) { Fit(s, SmallData(s.is_chief() ? 43 : 0)); }),
-              ElementsAre(AllOf(HasSubstr("worker 1"), HasSubstr("no rows")), HasSubstr("no rows")));
+  EXPECT_THAT(
+      errors([](Session& s) { Fit(s, SmallData(s.is_chief() ? 43 : 0)); }),
+      ElementsAre(AllOf(HasSubstr("worker 1"), HasSubstr("no rows")), HasSubstr("no rows")));
   const TempDir dir;
-  EXPECT_THAT(errors([&](Session& s) { SaveCheckpoint(s, dir.Path("no/such")); }),
-              ElementsAre(HasSubstr("no/such"), AllOf(HasSubstr("worker 0"), HasSubstr("no/such"))));
+  EXPECT_THAT(
+      errors([&](Session& s) { SaveCheckpoint(s, dir.Path("no/such")); }),
+      ElementsAre(HasSubstr("no/such"), AllOf(HasSubstr("worker 0"), HasSubstr("no/such"))));
 }
 
 TEST(Evaluator, EvaluatesEachCheckpointAndEndsWithTheRun) {
@@ -202,9 +208,9 @@ TEST(Evaluator, EvaluatesEachCheckpointAndEndsWithTheRun) {
   auto evaluator = std::async(std::launch::async, [&] {
     Session session(SmallGraph(), OnCpu(1));
     FollowRun(session, dir.Path("run"), SmallData(20, 2), {.on_eval = [&](const Metrics& metrics) {
-      followed[session.step()] = metrics.at("loss").value;
-      if (followed.size() == 1) first_followed.set_value();
-    }});
+                followed[session.step()] = metrics.at("loss").value;
+                if (followed.size() == 1) first_followed.set_value();
+              }});
   });
   std::map<int64_t, double> own;
   const FitCallbacks note = {.on_eval = [&](const Progress& at, const Metrics& metrics) {
