@@ -14,11 +14,11 @@ namespace gr {
 class Dealer {
  public:
   // Only while idle().
-  void Open(const Round& round) {
+  void Open(const StepRound& round) {
     round_ = round;
     next_ = oldest_unfinished_ = round.first_step;
   }
-  const Round& round() const { return round_; }
+  const StepRound& round() const { return round_; }
 
   // For good. Steps that are out still finish, so that those taken leave no gap.
   void Stop() { stopped_ = true; }
@@ -47,7 +47,7 @@ class Dealer {
  private:
   bool HasMore() const { return !stopped_ && next_ - round_.first_step < round_.steps; }
 
-  Round round_;
+  StepRound round_;
   int64_t next_ = 0;
   int64_t oldest_unfinished_ = 0;
   bool stopped_ = false;

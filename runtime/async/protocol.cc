@@ -11,15 +11,15 @@ constexpr uint64_t kMostMetricValues = uint64_t{1} << 26;
 
 }  // namespace
 
-void SendMessage(Communicator& job, int peer, Message message, std::span<const double> metrics) {
+void SendMessage(Communicator& job, int peer, AsyncMessage message, std::span<const double> metrics) {
   message.metrics = metrics.size();
   const Communicator::Send sends[] = {{peer, &message, sizeof message},
                                       {peer, metrics.data(), metrics.size_bytes()}};
   job.Exchange(sends, {});
 }
 
-Message ReceiveMessage(Communicator& job, int peer, std::vector<double>& metrics) {
-  Message message;
+AsyncMessage ReceiveMessage(Communicator& job, int peer, std::vector<double>& metrics) {
+  AsyncMessage message;
   Communicator::Receive receive = {peer, &message, sizeof message};
   job.Exchange({}, {&receive, 1});
   if (message.metrics > kMostMetricValues) {
@@ -43,7 +43,7 @@ std::vector<Tensor> TensorsFor(const std::vector<NamedType>& list) {
   return tensors;
 }
 
-int CountWorkers(const AsyncOptions& async) {
+int CountAsyncWorkers(const AsyncOptions& async) {
   if (async.communicator == nullptr) Fail("async mode needs a communicator");
   const int size = async.communicator->size();
   if (async.ps_tasks < 1 || async.ps_tasks >= size) {

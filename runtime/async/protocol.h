@@ -9,7 +9,7 @@
 namespace gr {
 
 // The steps that the chief lets the workers take before it next needs the variables.
-struct Round {
+struct StepRound {
   int64_t first_step = 0;
   int64_t steps = 0;
   // Of the first step. A round lies within one epoch.
@@ -19,7 +19,7 @@ struct Round {
 };
 
 // Sent as it lies in memory: the tasks of a job run one version on one kind of processor.
-struct Message {
+struct AsyncMessage {
   enum class Kind : int32_t {
     // To any ps task. The lists are those of its PsPart.
     kPull,     // The answer is the `changing` variables.
@@ -42,14 +42,14 @@ struct Message {
   // Whether someone wants the run to stop.
   int32_t stop = 0;
   int64_t step = -1;
-  Round round;
+  StepRound round;
   // How many doubles follow: for each step and metric, a sum and a weight.
   uint64_t metrics = 0;
 };
 
-void SendMessage(Communicator& job, int peer, Message message,
+void SendMessage(Communicator& job, int peer, AsyncMessage message,
                  std::span<const double> metrics = {});
-Message ReceiveMessage(Communicator& job, int peer, std::vector<double>& metrics);
+AsyncMessage ReceiveMessage(Communicator& job, int peer, std::vector<double>& metrics);
 
 // Adds a transfer for each tensor.
 void AddReceives(int peer, std::vector<Tensor>& tensors,
@@ -57,7 +57,7 @@ void AddReceives(int peer, std::vector<Tensor>& tensors,
 std::vector<Tensor> TensorsFor(const std::vector<NamedType>& list);
 
 // Checks the options, and returns the number of workers.
-int CountWorkers(const AsyncOptions& async);
+int CountAsyncWorkers(const AsyncOptions& async);
 
 // All tasks call it. Throws, with what differs, unless they have one graph.
 void ExpectOneGraph(const GraphDef& graph, const AsyncOptions& async);

@@ -4,12 +4,12 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/async/dealer.h"
-#include "graphrun/runtime/train/steps.h"
+#include "graphrun/runtime/distributed/failures.h"
 
 namespace gr {
 namespace {
 
-using Kind = Message::Kind;
+using Kind = AsyncMessage::Kind;
 
 constexpr int kChief = 0;
 
@@ -35,14 +35,14 @@ class PsTask {
     while (!present_.empty()) {
       const int worker = job_.AwaitAny(present_);
       std::vector<double> metrics;
-      const Message request = ReceiveMessage(job_, worker, metrics);
+      const AsyncMessage request = ReceiveMessage(job_, worker, metrics);
       Answer(worker, request, std::move(metrics));
       DealSteps();
     }
   }
 
  private:
-  void Answer(int worker, const Message& request, std::vector<double> metrics) {
+  void Answer(int worker, const AsyncMessage& request, std::vector<double> metrics) {
     switch (request.kind) {
       case Kind::kPull:
         return SendVariables(worker, part_.changing);
@@ -129,8 +129,8 @@ class PsTask {
 
 void ServeVariables(const Graph& graph, const SessionOptions& options, const AsyncOptions& async,
                     const std::function<bool()>& should_stop) {
-  AbortOnError(async.communicator.get(), [&] {
-    const int workers = CountWorkers(async);
+  OrEndJob(async.communicator.get(), [&] {
+    const int workers = CountAsyncWorkers(async);
     Communicator& job = *async.communicator;
     if (job.rank() < workers) Fail("task {} of the job is a worker, not a ps task", job.rank());
     CutGraph cut = CutForAsync(graph.def(), async.ps_tasks);

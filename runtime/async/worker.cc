@@ -6,12 +6,13 @@
 #include "graphrun/runtime/async/protocol.h"
 #include "graphrun/runtime/checkpoint/recipe.h"
 #include "graphrun/runtime/data/shuffle.h"
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/train/loop.h"
 
 namespace gr {
 namespace {
 
-using Kind = Message::Kind;
+using Kind = AsyncMessage::Kind;
 using List = std::vector<NamedType> PsPart::*;
 // For each ps task, the tensors of one of its lists.
 using Parcels = std::vector<std::vector<Tensor>>;
@@ -47,7 +48,7 @@ class Worker {
   Worker(const Session& session, CutGraph cut, const Examples& examples, const BatchOrder& order,
          const AsyncOptions& async)
       : job_(*async.communicator),
-        first_ps_(CountWorkers(async)),
+        first_ps_(CountAsyncWorkers(async)),
         parts_(std::move(cut.ps)),
         steps_(Graph(std::move(cut.worker)), OptionsForSteps(session)),
         examples_(examples),
@@ -62,14 +63,14 @@ class Worker {
 
   // Takes steps until the first ps task has no more for it, and returns that answer. The chief's
   // `finished` gets the metrics of all workers' steps.
-  Message Work(const std::function<bool()>& should_stop,
+  AsyncMessage Work(const std::function<bool()>& should_stop,
                const std::function<void(const Metrics&)>& finished) {
-    Message request = {Kind::kNext};
+    AsyncMessage request = {Kind::kNext};
     std::vector<double> metrics;
     while (true) {
       request.stop = ps_wants_to_stop_ || should_stop();
       SendMessage(job_, first_ps_, request, metrics);
-      const Message answer = ReceiveMessage(job_, first_ps_, metrics);
+      const AsyncMessage answer = ReceiveMessage(job_, first_ps_, metrics);
       ReportMetrics(metrics, finished);
       if (answer.kind != Kind::kStep) return answer;
       metrics = TakeStep(answer.round, answer.step);
@@ -77,7 +78,7 @@ class Worker {
     }
   }
 
-  void Open(const Round& round, const TensorMap& variables) {
+  void Open(const StepRound& round, const TensorMap& variables) {
     Hand(Kind::kSet, &PsPart::variables, variables);
     SendMessage(job_, first_ps_, {.kind = Kind::kOpen, .round = round});
   }
@@ -96,7 +97,7 @@ class Worker {
   }
 
  private:
-  std::vector<double> TakeStep(const Round& round, int64_t step) {
+  std::vector<double> TakeStep(const StepRound& round, int64_t step) {
     // First, so that the variables are as fresh as can be.
     const Feeds batch = Batch(round.epoch, round.batch_in_epoch + step - round.first_step);
     Pull(round);
@@ -149,7 +150,7 @@ class Worker {
         {.training = true, .seed = order_.seed, .epoch = epoch});
   }
 
-  void Pull(const Round& round) {
+  void Pull(const StepRound& round) {
     const auto set = [&](const std::string& name, const Tensor& value) {
       steps_.SetVariable(name, value);
     };
@@ -167,7 +168,7 @@ class Worker {
 
   // Asks all ps tasks at once.
   void Fetch(Kind kind, std::initializer_list<Parcels*> answers) {
-    const Message request = {kind};
+    const AsyncMessage request = {kind};
     std::vector<Communicator::Send> sends;
     std::vector<Communicator::Receive> receives;
     for (int task = 0; task < std::ssize(parts_); ++task) {
@@ -179,8 +180,8 @@ class Worker {
 
   // Gives each ps task the values in its `list`, and waits until all have dealt with them.
   void Hand(Kind kind, List list, const TensorMap& values) {
-    const Message request = {kind};
-    std::vector<Message> answers(parts_.size());
+    const AsyncMessage request = {kind};
+    std::vector<AsyncMessage> answers(parts_.size());
     std::vector<Communicator::Send> sends;
     std::vector<Communicator::Receive> receives;
     for (int task = 0; task < std::ssize(parts_); ++task) {
@@ -189,10 +190,10 @@ class Worker {
         const Tensor& value = values.at(entry.name);
         sends.push_back({first_ps_ + task, value.raw(), value.bytes()});
       }
-      receives.push_back({first_ps_ + task, &answers[task], sizeof(Message)});
+      receives.push_back({first_ps_ + task, &answers[task], sizeof(AsyncMessage)});
     }
     job_.Exchange(sends, receives);
-    for (const Message& answer : answers) ps_wants_to_stop_ |= answer.stop != 0;
+    for (const AsyncMessage& answer : answers) ps_wants_to_stop_ |= answer.stop != 0;
   }
 
   Parcels NewParcels(List list) const {
@@ -232,7 +233,7 @@ class RoundStepper final : public Stepper {
     int64_t step = at.step;
     worker_.Open({step, count, session_.epoch(), at.step_in_epoch, staleness_},
                  session_.StateView().variables);
-    const Message pause = worker_.Work(should_stop, [&](const Metrics& metrics) {
+    const AsyncMessage pause = worker_.Work(should_stop, [&](const Metrics& metrics) {
       ++step;
       finished(metrics);
     });
@@ -251,8 +252,8 @@ class RoundStepper final : public Stepper {
 FitResult FitAsync(Session& session, const Dataset& data, const FitOptions& options,
                    const AsyncOptions& async) {
   FitResult result;
-  AbortOnError(async.communicator.get(), [&] {
-    const int workers = CountWorkers(async);
+  OrEndJob(async.communicator.get(), [&] {
+    const int workers = CountAsyncWorkers(async);
     const int rank = async.communicator->rank();
     if (rank >= workers) Fail("task {} of the job is a ps task, not a worker", rank);
     if (session.options().communicator) Fail("in async mode, a session takes no communicator");

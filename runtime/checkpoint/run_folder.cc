@@ -10,6 +10,7 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/checkpoint/folder_files.h"
+#include "graphrun/runtime/distributed/failures.h"
 
 namespace gr {
 namespace {

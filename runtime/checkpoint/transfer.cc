@@ -2,38 +2,9 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/checkpoint/recipe.h"
-#include "graphrun/runtime/workers/agree.h"
+#include "graphrun/runtime/distributed/failures.h"
 
 namespace gr {
-namespace {
-
-// The first byte of what the chief sends.
-constexpr char kDone = 'D';
-constexpr char kBadInput = 'I';
-constexpr char kFailed = 'F';
-
-}  // namespace
-
-std::string OnChief(Communicator* workers, const std::function<std::string()>& work) {
-  if (workers == nullptr) return work();
-  if (workers->rank() != 0) {
-    const std::string outcome = Broadcast(*workers, {});
-    if (outcome.starts_with(kDone)) return outcome.substr(1);
-    const std::string message = "worker 0 failed: " + outcome.substr(outcome.empty() ? 0 : 1);
-    if (outcome.starts_with(kBadInput)) throw InputError(message);
-    throw RunError(message);
-  }
-  std::string result;
-  try {
-    result = work();
-  } catch (const std::exception& error) {
-    const char kind = dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed;
-    Broadcast(*workers, kind + std::string(error.what()));
-    throw;
-  }
-  Broadcast(*workers, kDone + result);
-  return result;
-}
 
 void SaveWith(Session& session, const LoopState& loop,
               const std::function<void(const Checkpoint&)>& write) {

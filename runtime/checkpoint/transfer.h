@@ -9,10 +9,6 @@ namespace gr {
 
 // Every worker calls these.
 
-// Runs `work` on the chief alone, and gives all workers its result or its error. `workers` is null
-// outside a job.
-std::string OnChief(Communicator* workers, const std::function<std::string()>& work);
-
 // Hands `write`, on the chief, a checkpoint of the session.
 void SaveWith(Session& session, const LoopState& loop,
               const std::function<void(const Checkpoint&)>& write);

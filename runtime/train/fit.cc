@@ -1,5 +1,6 @@
 #include "graphrun/runtime/train/fit.h"
 
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/train/loop.h"
 
 namespace gr {
@@ -24,29 +25,25 @@ class SessionStepper final : public Stepper {
 }  // namespace
 
 FitResult Fit(Session& session, const Dataset& data, const FitOptions& options) {
-  FitResult result;
-  AbortOnError(session.options().communicator.get(), [&] {
-    result = RunLoop(session, data, options, [&](const Examples& examples, BatchOrder order) {
+  return OrEndJob(session.options().communicator.get(), [&] {
+    return RunLoop(session, data, options, [&](const Examples& examples, BatchOrder order) {
       order.own_parts = OwnParts(session);
       return std::make_unique<SessionStepper>(session, examples, order, options.overlap_steps);
     });
   });
-  return result;
 }
 
 Metrics Evaluate(Session& session, const Dataset& data, int64_t batch) {
   Communicator* workers = session.options().communicator.get();
-  Metrics metrics;
-  AbortOnError(workers, [&] {
+  return OrEndJob(workers, [&] {
     const Examples examples = EvaluationExamples(session, data);
     batch = ChooseBatch(session, batch);
     if (session.workers() > 1) {
       const Recipe recipe = LoopRecipe(examples, batch, /*shuffle=*/false);
       ExpectAlike(*workers, {recipe.begin(), recipe.end()});
     }
-    metrics = EvaluateAll(session, examples, batch);
+    return EvaluateAll(session, examples, batch);
   });
-  return metrics;
 }
 
 int64_t DefaultBatch(const GraphDef& graph) {

@@ -113,18 +113,9 @@ Metrics EvaluateAll(Session& session, const Examples& examples, int64_t batch) {
   return total;
 }
 
-void AbortOnError(Communicator* workers, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const std::exception& error) {
-    if (workers != nullptr) workers->Abort(error.what());
-    throw;
-  }
-}
-
 void ExpectAlike(Communicator& workers, const NamedValues& values) {
   const std::string differences = Differences(workers, values);
-  if (!differences.empty()) Fail<RunError>("the workers differ: {}", differences);
+  if (!differences.empty()) Fail("the workers differ: {}", differences);
 }
 
 }  // namespace gr

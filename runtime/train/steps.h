@@ -30,9 +30,6 @@ bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count
 
 Metrics EvaluateAll(Session& session, const Examples& examples, int64_t batch);
 
-// Runs `work`. If it throws, so do the other `workers`, if any, rather than wait for this one.
-void AbortOnError(Communicator* workers, const std::function<void()>& work);
-
 // Throws on all workers, with what differs, unless they have the same `values`.
 void ExpectAlike(Communicator& workers, const NamedValues& values);
 

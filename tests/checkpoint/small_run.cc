@@ -28,7 +28,7 @@ Graph SmallGraph(const SmallModel& model) {
         g.Variable("seen", {}, {}, {kInt64, VariableUse::kState, VariableSync::kSumOnRead});
     g.Update(AssignAdd(seen, g.Reserved(reserved::kRows)));
   }
-  const auto schedule = [](Graph& graph) { return 1 / (Cast(graph.Epoch(), kFloat64) * 0.1 + 1); };
+  const auto schedule = [](Graph graph) { return 1 / (Cast(graph.Epoch(), kFloat64) * 0.1 + 1); };
   nn::Adam({.rate = 0.05, .schedule = schedule})
       .Minimize(loss, {.clip_norm = 1, .average_decay = 0.9});
   g.defaults().batch = 8;
