@@ -11,7 +11,8 @@ constexpr uint64_t kMostMetricValues = uint64_t{1} << 26;
 
 }  // namespace
 
-void SendMessage(Communicator& job, int peer, AsyncMessage message, std::span<const double> metrics) {
+void SendMessage(Communicator& job, int peer, AsyncMessage message,
+                 std::span<const double> metrics) {
   message.metrics = metrics.size();
   const Communicator::Send sends[] = {{peer, &message, sizeof message},
                                       {peer, metrics.data(), metrics.size_bytes()}};

@@ -64,7 +64,7 @@ class Worker {
   // Takes steps until the first ps task has no more for it, and returns that answer. The chief's
   // `finished` gets the metrics of all workers' steps.
   AsyncMessage Work(const std::function<bool()>& should_stop,
-               const std::function<void(const Metrics&)>& finished) {
+                    const std::function<void(const Metrics&)>& finished) {
     AsyncMessage request = {Kind::kNext};
     std::vector<double> metrics;
     while (true) {

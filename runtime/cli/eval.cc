@@ -5,6 +5,7 @@
 #include "graphrun/runtime/cli/common_flags.h"
 #include "graphrun/runtime/cli/json_lines.h"
 #include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/cli/run_dir.h"
 #include "graphrun/runtime/cli/setup.h"
 #include "graphrun/runtime/train/progress.h"
 
@@ -17,6 +18,8 @@ void DeclareEval(Flags& flags, Options& options) {
   AddBatch(flags, options);
   flags.Group("Model");
   AddStart(flags, options);
+  flags.Text("--follow DIR", options.eval.follow,
+             "Evaluate each checkpoint of a run folder, until its run ends");
   AddLoss(flags, options);
   AddDriftFlags(flags, options.eval.drift);
   AddLayout(flags, options);
@@ -29,6 +32,10 @@ void DeclareEval(Flags& flags, Options& options) {
 void EvalCommand(const Options& options) {
   if (!options.data.empty() && !options.eval_data.empty()) {
     Fail("eval takes --data or --eval-data, not both");
+  }
+  const std::string& follow = options.eval.follow;
+  if (!follow.empty() && (options.eval.drift.wanted || !options.weights.empty())) {
+    Fail("--follow takes neither --weights nor --drift");
   }
   const Graph graph = LoadModel(options).graph;
   if (graph.def().metrics.empty()) {
@@ -43,11 +50,13 @@ void EvalCommand(const Options& options) {
 
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("evaluating {}, batch {}", DescribeLayout(session), batch);
-  WarnOfInitialWeights(options, graph);
+  if (follow.empty()) WarnOfInitialWeights(options, graph);
   if (std::any_of(options.data.begin(), options.data.end(), HasTestSet)) {
     Note("note: --data takes a folder's training set, and --eval-data its test set");
   }
-  if (options.eval.drift.wanted) {
+  if (!follow.empty()) {
+    FollowRunDir(options, follow, session, data);
+  } else if (options.eval.drift.wanted) {
     DriftOptions drift = options.eval.drift.options;
     drift.batch = batch;
     PrintDrift(session, data, drift, options.json);

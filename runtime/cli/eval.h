@@ -7,6 +7,8 @@ namespace gr::cli {
 
 struct EvalFlags {
   DriftFlags drift;
+  // A run folder.
+  std::string follow;
 };
 
 }  // namespace gr::cli

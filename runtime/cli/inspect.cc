@@ -6,6 +6,7 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/ops/onnx/summary.h"
+#include "graphrun/runtime/checkpoint/checkpoint.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/inspect_data.h"
 #include "graphrun/runtime/cli/output.h"
@@ -151,6 +152,8 @@ void InspectCommand(const Options& options) {
     InspectGraph(path);
   } else if (extension == ".onnx") {
     InspectOnnx(path);
+  } else if (const std::optional<std::string> text = DescribeCheckpoints(path)) {
+    PrintLine(*text);
   } else {
     InspectData(path);
   }

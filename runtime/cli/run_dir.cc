@@ -81,7 +81,7 @@ void FollowRunDir(const Options& options, const std::string& folder, Session& se
                           .on_warning = Warn,
                           .should_stop = CatchStopSignals()};
   if (options.workers.timeout_seconds > 0) follow.timeout_seconds = options.workers.timeout_seconds;
-  Note("following {} with {}, batch {}", folder, DescribeLayout(session), follow.batch);
+  Note("following {}", folder);
   FollowRun(session, folder, data, follow);
 }
 

@@ -5,8 +5,8 @@
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/placer/report.h"
+#include "graphrun/runtime/checkpoint/checkpoint.h"
 #include "graphrun/runtime/cli/output.h"
-#include "graphrun/runtime/data/tensor_files.h"
 #include "graphrun/runtime/train/fit.h"
 
 namespace gr::cli {
@@ -26,7 +26,7 @@ Session OpenSession(const Graph& graph, const Options& options) {
   }
   if (options.weights.empty()) return session;
   // Only the chief needs the file.
-  const TensorMap weights = session.is_chief() ? ReadSafetensors(options.weights) : TensorMap();
+  const TensorMap weights = session.is_chief() ? ReadWeights(options.weights) : TensorMap();
   try {
     session.SetWeights(weights);
   } catch (const Error&) {

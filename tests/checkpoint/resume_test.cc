@@ -196,9 +196,8 @@ TEST(Job, EndsOnAllWorkersWithTheCause) {
       errors([](Session& s) { Fit(s, SmallData(s.is_chief() ? 43 : 0)); }),
       ElementsAre(AllOf(HasSubstr("worker 1"), HasSubstr("no rows")), HasSubstr("no rows")));
   const TempDir dir;
-  EXPECT_THAT(
-      errors([&](Session& s) { SaveCheckpoint(s, dir.Path("no/such")); }),
-      Each(HasSubstr("no/such")));
+  EXPECT_THAT(errors([&](Session& s) { SaveCheckpoint(s, dir.Path("no/such")); }),
+              Each(HasSubstr("no/such")));
 }
 
 TEST(Evaluator, EvaluatesEachCheckpointAndEndsWithTheRun) {
