@@ -4,7 +4,6 @@
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/checkpoint/folder_files.h"
-#include "graphrun/runtime/data/tensor_files.h"
 #include "graphrun/runtime/train/progress.h"
 
 namespace gr {
@@ -92,9 +91,8 @@ std::string AsText(Lines lines) {
 std::optional<std::string> DescribeCheckpoints(const std::string& path) {
   if (IsRunFolder(path)) return AsText(DescribeFolder(path));
   if (IsFolder(path) || Extension(path) != ".safetensors") return std::nullopt;
-  TensorMap arrays = ReadSafetensors(path);
-  if (!IsCheckpoint(arrays)) return std::nullopt;
-  return AsText(DescribeFile(CheckpointFrom(std::move(arrays), path)));
+  if (!IsCheckpointFile(path)) return std::nullopt;
+  return AsText(DescribeFile(ReadCheckpoint(path)));
 }
 
 }  // namespace gr

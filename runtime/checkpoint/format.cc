@@ -1,10 +1,10 @@
 #include "graphrun/runtime/checkpoint/format.h"
 
-#include <zlib.h>
-
 #include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/array_formats.h"
 #include "graphrun/runtime/data/elements.h"
 #include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/distributed/bytes.h"
 #include "graphrun/runtime/variables.h"
 
 namespace gr {
@@ -19,15 +19,10 @@ Tensor ViewOf(const std::string& bytes) {
 }
 
 std::string ChecksumOf(const TensorMap& arrays) {
-  uLong sum = 0;
-  const auto add = [&](std::string_view bytes) {
-    // Given a null pointer, zlib would start afresh.
-    if (bytes.empty()) return;
-    sum = crc32_z(sum, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  };
+  uint32_t sum = 0;
   for (const auto& [name, array] : arrays) {
-    add(name + '\0' + ToString(array.type()));
-    add(BytesOf(array));
+    sum = Checksum(name + '\0' + ToString(array.type()), sum);
+    sum = Checksum(BytesOf(array), sum);
   }
   return fmt::format("{:08x}", sum);
 }
@@ -80,6 +75,11 @@ Checkpoint ReadCheckpoint(const std::string& path) {
 }
 
 bool IsCheckpoint(const TensorMap& arrays) {
+  return arrays.contains(kRecord) || arrays.contains(kChecksum);
+}
+
+bool IsCheckpointFile(const std::string& path) {
+  const NamedArrays arrays = OpenSafetensors(path, {.most_bytes_in_memory = 0});
   return arrays.contains(kRecord) || arrays.contains(kChecksum);
 }
 

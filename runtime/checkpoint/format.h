@@ -35,6 +35,8 @@ Checkpoint ReadCheckpoint(const std::string& path);
 
 // Whether these arrays of a safetensors file are meant as a checkpoint.
 bool IsCheckpoint(const TensorMap& arrays);
+// The same from the header alone.
+bool IsCheckpointFile(const std::string& path);
 // The rest of ReadCheckpoint(), once the file is read.
 Checkpoint CheckpointFrom(TensorMap arrays, const std::string& path);
 

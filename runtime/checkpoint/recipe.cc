@@ -1,13 +1,12 @@
 #include "graphrun/runtime/checkpoint/recipe.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <set>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/runtime/data/elements.h"
+#include "graphrun/runtime/distributed/bytes.h"
 
 namespace gr {
 namespace {
@@ -15,10 +14,7 @@ namespace {
 constexpr size_t kDifferencesShown = 4;
 constexpr size_t kLongestSpelled = 64;
 
-std::string Digest(std::string_view bytes) {
-  return fmt::format("#{:08x}",
-                     crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
+std::string Digest(std::string_view bytes) { return fmt::format("#{:08x}", Checksum(bytes)); }
 
 struct Spell {
   std::string operator()(int64_t value) const { return std::to_string(value); }

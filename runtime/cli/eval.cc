@@ -45,8 +45,11 @@ void EvalCommand(const Options& options) {
   const bool test_set = options.data.empty();
   const std::vector<std::string>& sources = test_set ? options.eval_data : options.data;
   ExpectData(session, sources);
+  // The names of the classes are kept with the weights.
+  Options reading = options;
+  if (!follow.empty()) reading.weights = follow;
   const Dataset data =
-      OpenSources(options, session, sources, test_set ? DataSplit::kTest : DataSplit::kTrain);
+      OpenSources(reading, session, sources, test_set ? DataSplit::kTest : DataSplit::kTrain);
 
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("evaluating {}, batch {}", DescribeLayout(session), batch);

@@ -24,12 +24,14 @@ bool IsPsTask(const WorkerFlags& job) {
   return job.ps_tasks > 0 && job.communicator->rank() >= job.communicator->size() - job.ps_tasks;
 }
 
-void RunEvaluator(const Model& model, const Options& options) {
+void RunEvaluator(const Model& model, Options options) {
   if (options.train.run_dir.empty()) Fail("the evaluator needs --run-dir, to find the checkpoints");
   Session session(model.graph, options.session);
-  const Dataset data = options.eval_data.empty()
-                           ? OpenTrainingData(options, session).eval
-                           : OpenSources(options, session, options.eval_data, DataSplit::kTest);
+  // Without the training data, the names of the classes come from the run.
+  if (options.data.empty()) options.weights = options.train.run_dir;
+  const Dataset data = options.data.empty()
+                           ? OpenSources(options, session, options.eval_data, DataSplit::kTest)
+                           : OpenTrainingData(options, session).eval;
   if (data.empty() && !session.inputs().empty()) Fail("the evaluator needs --eval-data");
   FollowRunDir(options, options.train.run_dir, session, data);
 }
@@ -37,10 +39,12 @@ void RunEvaluator(const Model& model, const Options& options) {
 void RunWorker(const Model& model, Options options) {
   std::optional<RunFolder> folder = OpenRunDir(options);
   const bool resumes = folder && folder->step() > 0;
+  Options start = options;
   // The checkpoint has later ones.
-  if (resumes) options.weights.clear();
-  Session session = OpenSession(model.graph, options);
+  if (resumes) start.weights.clear();
+  Session session = OpenSession(model.graph, start);
   const auto [data, eval_data] = OpenTrainingData(options, session);
+  if (folder && !resumes && options.workers.chief) SaveClasses(data.classes(), folder->path());
   std::optional<Progress> last;
   const FitCallbacks watch = {.on_step = [&](const Progress& at, const Metrics&) { last = at; },
                               .should_stop = CatchStopSignals()};
@@ -74,6 +78,7 @@ void RunWorker(const Model& model, Options options) {
 
   if (const std::optional<TensorMap> weights = WeightsToSave(options, session, folder)) {
     SaveModel(model, *weights, options.save);
+    SaveClasses(data.classes(), options.save);
     Note("saved {}", options.save);
   }
   if (options.workers.chief) ReportObservations(options);
@@ -107,8 +112,11 @@ void DeclareTrain(Flags& flags, Options& options) {
   AddEngine(flags, options);
 }
 
-void TrainCommand(const Options& options) {
+void TrainCommand(const Options& given) {
+  Options options = given;
   const WorkerFlags& job = options.workers;
+  // Only the chief needs a place to write.
+  if (!job.chief || job.evaluator) options.save.clear();
   if (options.train.staleness && job.ps_tasks == 0 && !job.evaluator) {
     Fail("--staleness is for async mode, but the job has no ps tasks");
   }
