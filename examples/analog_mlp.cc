@@ -1,8 +1,12 @@
-// mnist_mlp on simulated analog tiles, as in aihwkit's example of distributed training.
+// mnist_mlp on simulated analog tiles, trained by two processes that take 64 rows a step each. It
+// is the recipe of aihwkit's example of distributed training.
 //
-// Usage: analog_mlp [DATA_FOLDER | --graph-only]
+// Usage: analog_mlp [DATA_FOLDER [EPOCHS] | --graph-only]
+// The folder holds MNIST or Fashion-MNIST. Writes analog_mlp.pbtxt, a checkpoint after each epoch
+// in analog_mlp.run/, and analog_mlp.safetensors. Run again, it goes on from the last checkpoint.
 #include <graphrun/graphrun.h>
 
+#include <filesystem>
 #include <iostream>
 
 namespace nn = gr::nn;
@@ -25,17 +29,35 @@ gr::Graph BuildGraph() {
   return g;
 }
 
+void Train(const std::shared_ptr<gr::Communicator>& workers, const std::string& data,
+           std::optional<int64_t> epochs) {
+  gr::RunFolder folder("analog_mlp.run", {.communicator = workers});
+  gr::Session session(BuildGraph(),
+                      gr::ShareMachine(*workers, {.towers = 2, .communicator = workers}));
+  gr::Fit(session, gr::LoadData({data}),
+          {.epochs = epochs,
+           .eval_data = gr::LoadData({data}, gr::DataSplit::kTest),
+           .callbacks = {gr::ShowProgress(std::cout)},
+           .run_folder = &folder});
+  if (session.is_chief()) gr::WriteSafetensors(session.Weights(), "analog_mlp.safetensors");
+}
+
 int main(int argc, char** argv) try {
   const std::string argument = argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist";
-  const gr::Graph graph = BuildGraph();
-  gr::Save(graph, "analog_mlp.pbtxt");
+  // The program starts itself twice, unless a launcher such as mpirun has started it.
+  if (const auto job = gr::JobFromEnvironment(); job && argument != "--graph-only") {
+    Train(gr::JoinJob(*job), argument,
+          argc > 2 ? std::optional<int64_t>(std::stoll(argv[2])) : std::nullopt);
+    return 0;
+  }
+  gr::Save(BuildGraph(), "analog_mlp.pbtxt");
   if (argument == "--graph-only") return 0;
 
-  gr::Session session(graph, {.towers = 2});
-  gr::Fit(session, gr::LoadData({argument}),
-          {.eval_data = gr::LoadData({argument}, gr::DataSplit::kTest),
-           .callbacks = {gr::ShowProgress(std::cout)}});
-  gr::WriteSafetensors(session.Weights(), "analog_mlp.safetensors");
+  std::vector<std::string> command(argv, argv + argc);
+  command[0] = std::filesystem::read_symlink("/proc/self/exe");
+  const gr::LaunchResult result = gr::LaunchWorkers({.command = command, .workers = 2});
+  if (!result.message.empty()) std::cerr << result.message << '\n';
+  return result.status;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -25,6 +25,7 @@ import torch
 from aihwkit.nn import AnalogLinear, AnalogSequential
 from aihwkit.optim import AnalogSGD
 from aihwkit.simulator import configs
+from aihwkit.simulator.tiles import InferenceTile
 from safetensors.torch import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -212,13 +213,13 @@ def run_layer(settings: dict[str, Any], weights: Tensors, data: Tensors) -> Tens
     return results | {"move": layer.get_weights()[0].T - weights["a/kernel"]}
 
 
-def tile_gradient(tile: Any) -> torch.Tensor:
+def tile_gradient(tile: InferenceTile) -> torch.Tensor:
     """In the layer's units: a tile holds its weights and their gradient divided by its scale."""
     scales = tile.get_scales()
     return tile.shared_weights.grad * (1 if scales is None else scales[:, None])
 
 
-def network(weights: Tensors) -> Any:
+def network(weights: Tensors) -> AnalogSequential:
     layers = []
     for name in ("dense1", "dense2", "dense3"):
         kernel = weights[f"{name}/kernel"]
@@ -228,13 +229,15 @@ def network(weights: Tensors) -> Any:
     return AnalogSequential(*layers[:-1])
 
 
-def step(model: Any, optimizer: Any, x: torch.Tensor, labels: torch.Tensor) -> None:
+def step(
+    model: AnalogSequential, optimizer: AnalogSGD, x: torch.Tensor, labels: torch.Tensor
+) -> None:
     optimizer.zero_grad()
     torch.nn.functional.cross_entropy(model(x), labels).backward()
     optimizer.step()
 
 
-def score(model: Any, x: torch.Tensor, labels: torch.Tensor) -> float:
+def score(model: AnalogSequential, x: torch.Tensor, labels: torch.Tensor) -> float:
     with torch.no_grad():
         return float((model.eval()(x).argmax(1) == labels).float().mean())
 
