@@ -2,3 +2,12 @@
 
 set_source_files_properties(runtime/workers/gloo_links.cc PROPERTIES COMPILE_OPTIONS
                             -idirafter${CMAKE_CURRENT_LIST_DIR}/gloo_include)
+
+if(GRAPHRUN_EXAMPLES)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+  if(MPI_CXX_FOUND)
+    add_executable(mpi_simulation examples/mpi_simulation.cc)
+    target_link_libraries(mpi_simulation PRIVATE graphrun::graphrun MPI::MPI_CXX)
+  endif()
+endif()
