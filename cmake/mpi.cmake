@@ -1,8 +1,5 @@
 # The example that trains inside an MPI program. The library itself needs no MPI.
 
-set_source_files_properties(runtime/workers/gloo_links.cc PROPERTIES COMPILE_OPTIONS
-                            -idirafter${CMAKE_CURRENT_LIST_DIR}/gloo_include)
-
 if(GRAPHRUN_EXAMPLES)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI QUIET COMPONENTS CXX)

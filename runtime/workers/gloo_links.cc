@@ -1,94 +1,28 @@
-// Gloo's usual way, unbound buffers, announces each message, waits for the receiver's answer, and
-// reads on Gloo's own thread: three hand-overs between threads. Here each direction has a
-// connection of its own instead. Its sending end is asynchronous, so it writes at once and leaves
-// to Gloo's thread only what does not fit. Its receiving end is synchronous, so the waiting thread
-// reads straight into the caller's memory.
-#include "graphrun/runtime/workers/gloo_links.h"
-
-#include <fcntl.h>
-#include <gloo/transport/tcp/context.h>
+// MakeGlooLinks(), as declared in links.h.
+//
+// Gloo ends the process if a message is longer than its receive. So a message travels in the slot
+// whose number is its size, where it can meet only a receive that fits, and a label that tells the
+// size travels beside it in slot 0.
+#include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
-#include <gloo/transport/tcp/pair.h>
-#include <sched.h>
-#include <sys/eventfd.h>
 
-#include <limits>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <random>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/runtime/workers/links.h"
 
 namespace gr::net {
 namespace {
 
-namespace tcp = gloo::transport::tcp;
+using gloo::transport::UnboundBuffer;
+using std::chrono::milliseconds;
 
-// To sleep and wake costs as much as the usual wait for a worker that is in step.
-constexpr auto kSpin = std::chrono::microseconds(500);
-
-// A pair on a connection that the meeting has made. Left to itself, a pair would listen, and take
-// whoever calls first for its peer.
-class MetPair final : public tcp::Pair {
- public:
-  enum class End : uint8_t { kSending, kReceiving };
-
-  MetPair(tcp::Context& context, tcp::Device& device, int peer, Descriptor socket, End end)
-      : Pair(&context, &device, peer, gloo::kNoTimeout), socket_(std::move(socket)) {
-    Descriptor copy = Opened(fcntl(socket_.fd(), F_DUPFD_CLOEXEC, 0), "copy a socket");
-    const std::lock_guard lock(m_);
-    const Descriptor listener(std::exchange(fd_, copy.Release()));
-    sync_ = end == End::kReceiving;
-    SetBlocking(fd_, sync_);
-    // Gloo would otherwise fix the size of the socket's buffer, below what the kernel would choose.
-    sendBufferSize_ = std::numeric_limits<size_t>::max();
-    changeState(CONNECTED);
-    if (!sync_) device.registerDescriptor(fd_, EPOLLIN, this);
-  }
-
-  // Unlike Gloo's copy, it stays open after an error.
-  int socket() const { return socket_.fd(); }
-
-  void Receive(void* data, size_t bytes) {
-    const auto buffer = createRecvBuffer(SlotFor(bytes), data, bytes);
-    try {
-      buffer->waitRecv();
-    } catch (const std::exception&) {
-      const bool other = rx_.nread >= sizeof rx_.preamble && rx_.preamble.length != bytes;
-      throw GlooLinks::Broken{rank_, other ? rx_.preamble.length : 0};
-    }
-  }
-
-  // Gloo accepts a message that is too short, but not one for a slot without a buffer.
-  static int SlotFor(size_t bytes) {
-    return static_cast<int>(bytes % std::numeric_limits<int>::max());
-  }
-
- private:
-  Descriptor socket_;
-};
-
-// Holds Gloo's thread still. A new pair listens, on loopback, until MetPair has replaced its
-// socket, and that thread must not accept a stranger in between.
-class LoopHold final : public tcp::Handler {
- public:
-  void Hold(tcp::Device& device) {
-    event_ = Opened(eventfd(1, EFD_CLOEXEC), "make an event");
-    device.registerDescriptor(event_.fd(), EPOLLIN | EPOLLONESHOT, this);
-    held_.wait(false);
-  }
-  void Release() {
-    held_ = false;
-    held_.notify_all();
-  }
-
- private:
-  void handleEvents(int /*events*/) override {
-    held_ = true;
-    held_.notify_all();
-    held_.wait(true);
-  }
-
-  Descriptor event_;
-  std::atomic<bool> held_ = false;
-};
+constexpr uint64_t kLabelSlot = 0;
+// The heartbeats end a wait, not Gloo.
+constexpr milliseconds kForEver = std::chrono::years(100);
 
 // Gloo writes in a way that raises SIGPIPE if the peer has gone, which would end the host.
 class SigpipeDropped {
@@ -112,116 +46,161 @@ class SigpipeDropped {
   sigset_t before_{};
 };
 
-void AwaitBytes(std::span<pollfd> sockets) {
-  const Clock::time_point spin_until = Clock::now() + kSpin;
-  while (poll(sockets.data(), sockets.size(), 0) <= 0) {
-    if (Clock::now() >= spin_until) {
-      Poll(sockets, Clock::time_point::max());
-      return;
+class Pairs final : public GlooLinks {
+ public:
+  Pairs(int rank, int size, const std::string& host, double timeout_seconds)
+      : timeout_(std::chrono::ceil<milliseconds>(Seconds(timeout_seconds))),
+        passwords_(size),
+        early_labels_(size) {
+    const SignalsBlocked blocked;
+    context_ = gloo::transport::tcp::CreateDevice(host.c_str())->createContext(rank, size);
+    context_->setTimeout(timeout_);
+    std::random_device random;
+    for (int peer = 0; peer < size; ++peer) {
+      if (peer == rank) continue;
+      peers_.push_back(peer);
+      context_->createPair(peer);
+      passwords_[peer] = fmt::format("{:08x}{:08x}", random(), random());
     }
-    sched_yield();
   }
-}
+
+  std::string InvitationFor(int peer) const override {
+    const std::vector<char> address = context_->getPair(peer)->address().bytes();
+    return passwords_[peer] + std::string(address.begin(), address.end());
+  }
+
+  // A pair takes whoever calls first for its peer, so the caller must repeat the invitation's
+  // password.
+  void Connect(const std::vector<std::string>& invitations) override {
+    std::vector<std::string> answers(passwords_.size());
+    std::vector<Communicator::Send> sends;
+    std::vector<Communicator::Receive> receives;
+    for (const int peer : peers_) {
+      const std::string& invitation = invitations[peer];
+      const size_t length = passwords_[peer].size();
+      answers[peer].resize(length);
+      context_->getPair(peer)->connect({invitation.begin() + length, invitation.end()});
+      sends.push_back({peer, invitation.data(), length});
+      receives.push_back({peer, answers[peer].data(), length});
+    }
+    Transfer(sends, receives, timeout_);
+    if (answers != passwords_) Fail<RunError>("a stranger has taken a worker's place");
+  }
+
+  void Transfer(std::span<const Communicator::Send> sends,
+                std::span<const Communicator::Receive> receives) override {
+    Transfer(sends, receives, kForEver);
+  }
+
+  // Takes the label of the next message from any of the peers.
+  int AwaitAny(std::span<const int> peers) override {
+    for (const int peer : peers) {
+      if (early_labels_[peer] != 0) return peer;
+    }
+    int peer = peers[0];
+    Guarded(peer, [&] {
+      Operation& label = Add(peer, nullptr, 0);
+      label.buffer->recv(std::vector(peers.begin(), peers.end()), kLabelSlot);
+      if (!label.buffer->waitRecv(&peer, kForEver)) throw Broken{peer};
+      early_labels_[peer] = label.size;
+    });
+    return peer;
+  }
+
+  void Interrupt() override {
+    const std::lock_guard lock(mutex_);
+    interrupted_ = true;
+    for (const Operation& operation : operations_) {
+      operation.buffer->abortWaitRecv();
+      operation.buffer->abortWaitSend();
+    }
+    for (const int peer : peers_) context_->getPair(peer)->close();
+  }
+
+ private:
+  // The send or receive of a message or of a label.
+  struct Operation {
+    int peer = 0;
+    // The message's size, and for a label what its buffer holds.
+    uint64_t size = 0;
+    uint64_t expected = 0;
+    std::unique_ptr<UnboundBuffer> buffer;
+  };
+
+  void Transfer(std::span<const Communicator::Send> sends,
+                std::span<const Communicator::Receive> receives, milliseconds patience) {
+    int current = 0;
+    Guarded(current, [&] {
+      for (const auto& [peer, data, bytes] : receives) {
+        current = peer;
+        if (const uint64_t early = std::exchange(early_labels_[peer], 0); early == 0) {
+          Add(peer, nullptr, bytes).buffer->recv(peer, kLabelSlot);
+        } else if (early != bytes) {
+          throw Broken{peer, early, bytes};
+        }
+        Add(peer, data, bytes).buffer->recv(peer, bytes);
+      }
+      const size_t incoming = operations_.size();
+      for (const auto& [peer, data, bytes] : sends) {
+        current = peer;
+        Add(peer, nullptr, bytes).buffer->send(peer, kLabelSlot);
+        Add(peer, const_cast<void*>(data), bytes).buffer->send(peer, bytes);
+      }
+      for (size_t i = 0; i < operations_.size(); ++i) {
+        const auto& [peer, size, expected, buffer] = operations_[i];
+        current = peer;
+        const bool done = i < incoming ? buffer->waitRecv(patience) : buffer->waitSend(patience);
+        if (!done) throw Broken{peer};
+        if (size != expected) throw Broken{peer, size, expected};
+      }
+    });
+  }
+
+  // Without `data`, for the label.
+  Operation& Add(int peer, void* data, uint64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    if (interrupted_) throw Broken{peer};
+    operations_.push_back({peer, bytes, bytes});
+    Operation& added = operations_.back();
+    added.buffer = data == nullptr ? context_->createUnboundBuffer(&added.size, sizeof added.size)
+                                   : context_->createUnboundBuffer(data, bytes);
+    return added;
+  }
+
+  // Blames Gloo's errors on `peer`, as it is by then. Afterwards Gloo holds none of the buffers.
+  void Guarded(const int& peer, const std::function<void()>& work) {
+    const SigpipeDropped dropped;
+    std::optional<Broken> broken;
+    try {
+      work();
+    } catch (const Broken& thrown) {
+      broken = thrown;
+    } catch (const std::exception&) {
+      broken = {peer};
+    }
+    const std::lock_guard lock(mutex_);
+    operations_.clear();
+    if (broken) throw Broken(*broken);
+  }
+
+  const milliseconds timeout_;
+  std::shared_ptr<gloo::transport::Context> context_;
+  std::vector<int> peers_;
+  // By rank.
+  std::vector<std::string> passwords_;
+  // By rank, the label that AwaitAny() has taken; or 0.
+  std::vector<uint64_t> early_labels_;
+
+  std::mutex mutex_;
+  std::deque<Operation> operations_;
+  bool interrupted_ = false;
+};
 
 }  // namespace
 
-class GlooLinks::Impl {
- public:
-  // In this order, so that each outlives what uses it.
-  LoopHold hold;
-  std::shared_ptr<tcp::Device> device;
-  std::shared_ptr<tcp::Context> context;
-  // By rank; null for the worker itself.
-  std::vector<std::unique_ptr<MetPair>> incoming;
-  std::vector<std::unique_ptr<MetPair>> outgoing;
-  std::vector<std::pair<int, std::unique_ptr<gloo::transport::Buffer>>> sending;
-
-  std::vector<pollfd> awaited;
-  size_t turn = 0;
-};
-
-GlooLinks::GlooLinks(Mesh& mesh) : impl_(std::make_unique<Impl>()) {
-  Impl& self = *impl_;
-  const int size = static_cast<int>(mesh.peers.size());
-  self.incoming.resize(size);
-  self.outgoing.resize(size);
-  try {
-    const SignalsBlocked blocked;
-    self.device = std::static_pointer_cast<tcp::Device>(tcp::CreateDevice("127.0.0.1"));
-    self.context = std::make_shared<tcp::Context>(self.device, 0, size);
-    self.hold.Hold(*self.device);
-    for (int rank = 0; rank < size; ++rank) {
-      Peer& peer = mesh.peers[rank];
-      if (!peer.incoming) continue;
-      self.incoming[rank] = std::make_unique<MetPair>(
-          *self.context, *self.device, rank, std::move(peer.incoming), MetPair::End::kReceiving);
-      self.outgoing[rank] = std::make_unique<MetPair>(
-          *self.context, *self.device, rank, std::move(peer.outgoing), MetPair::End::kSending);
-    }
-    self.hold.Release();
-  } catch (const std::exception&) {
-    self.hold.Release();
-    RethrowAt("cannot start Gloo", std::current_exception());
-  }
-}
-
-GlooLinks::~GlooLinks() = default;
-
-void GlooLinks::StartSends(std::span<const Communicator::Send> sends) {
-  if (sends.empty()) return;
-  const SigpipeDropped dropped;
-  for (const auto& [peer, data, bytes] : sends) {
-    try {
-      impl_->sending.emplace_back(
-          peer, impl_->outgoing[peer]->createSendBuffer(MetPair::SlotFor(bytes),
-                                                        const_cast<void*>(data), bytes));
-      impl_->sending.back().second->send();
-    } catch (const std::exception&) {
-      throw Broken{peer};
-    }
-  }
-}
-
-void GlooLinks::FinishSends() {
-  for (const auto& [peer, buffer] : impl_->sending) {
-    try {
-      buffer->waitSend();
-    } catch (const std::exception&) {
-      throw Broken{peer};
-    }
-  }
-  impl_->sending.clear();
-}
-
-void GlooLinks::Receive(const Communicator::Receive& receive) {
-  MetPair& pair = *impl_->incoming[receive.peer];
-  pollfd socket = {pair.socket(), POLLIN};
-  AwaitBytes({&socket, 1});
-  pair.Receive(receive.data, receive.bytes);
-}
-
-int GlooLinks::AwaitAny(std::span<const int> peers) {
-  Impl& self = *impl_;
-  self.awaited.clear();
-  for (const int peer : peers) self.awaited.push_back({self.incoming[peer]->socket(), POLLIN});
-  AwaitBytes(self.awaited);
-  do {
-    self.turn = (self.turn + 1) % peers.size();
-  } while (self.awaited[self.turn].revents == 0);
-  return peers[self.turn];
-}
-
-void GlooLinks::Interrupt() {
-  for (const auto* pairs : {&impl_->incoming, &impl_->outgoing}) {
-    for (const auto& pair : *pairs) {
-      if (pair) shutdown(pair->socket(), SHUT_RDWR);
-    }
-  }
-}
-
-void GlooLinks::Close() {
-  for (const auto& [peer, buffer] : impl_->sending) impl_->outgoing[peer]->close();
-  impl_->sending.clear();
+std::unique_ptr<GlooLinks> MakeGlooLinks(int rank, int size, const std::string& host,
+                                         double timeout_seconds) {
+  return std::make_unique<Pairs>(rank, size, host, timeout_seconds);
 }
 
 }  // namespace gr::net

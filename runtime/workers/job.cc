@@ -7,7 +7,7 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/placer/cluster.h"
-#include "graphrun/runtime/workers/gloo_links.h"
+#include "graphrun/runtime/workers/links.h"
 #include "graphrun/runtime/workers/monitor.h"
 
 namespace gr {
@@ -15,10 +15,21 @@ namespace {
 
 constexpr size_t kLongestToken = 1024;
 
+std::vector<net::Descriptor> TakeDataSockets(net::Mesh& mesh) {
+  std::vector<net::Descriptor> sockets(mesh.peers.size());
+  for (size_t rank = 0; rank < sockets.size(); ++rank)
+    sockets[rank] = std::move(mesh.peers[rank].data);
+  return sockets;
+}
+
 class TcpCommunicator final : public Communicator {
  public:
   TcpCommunicator(const JobOptions& job, net::Mesh mesh)
-      : job_(job), links_(mesh), monitor_(job, mesh, [this] { links_.Interrupt(); }) {}
+      : job_(job),
+        sockets_(net::MakeSocketLinks(TakeDataSockets(mesh))),
+        monitor_(job, mesh, [this] { Interrupt(); }) {
+    if (mesh.gloo) StartGloo(mesh);
+  }
 
   int rank() const override { return job_.rank; }
   int size() const override { return job_.size; }
@@ -29,7 +40,8 @@ class TcpCommunicator final : public Communicator {
     if (peers.empty() || !std::ranges::all_of(peers, is_other)) {
       Fail("AwaitAny() needs one or more of the job's other workers");
     }
-    const int peer = links_.AwaitAny(peers);
+    int peer = 0;
+    Explained([&] { peer = links().AwaitAny(peers); });
     monitor_.ThrowIfFailed();
     return peer;
   }
@@ -42,34 +54,67 @@ class TcpCommunicator final : public Communicator {
  private:
   void Transfer(std::span<const Send> sends, std::span<const Receive> receives) override {
     monitor_.ThrowIfFailed();
-    size_t expected = 0;
+    monitor_.Count(sends, receives);
+    Explained([&] { links().Transfer(sends, receives); });
+  }
+
+  // The invitations travel over the meeting's sockets.
+  void StartGloo(const net::Mesh& mesh) {
     try {
-      for (const Send& send : sends) monitor_.CountSend(send.peer);
-      links_.StartSends(sends);
-      for (const Receive& receive : receives) {
-        expected = receive.bytes;
-        monitor_.CountReceive(receive.peer);
-        links_.Receive(receive);
+      auto gloo = net::MakeGlooLinks(rank(), size(), mesh.host, mesh.timeout_seconds);
+      {
+        const std::lock_guard lock(mutex_);
+        gloo_ = std::move(gloo);
       }
-      links_.FinishSends();
-    } catch (const net::GlooLinks::Broken& broken) {
-      if (broken.wrong_size != 0) {
-        monitor_.End(fmt::format("{} is out of step with {}: it sent {} bytes, not {}",
-                                 Name(broken.peer), Name(rank()), broken.wrong_size, expected));
+      monitor_.ThrowIfFailed();
+      std::vector<std::string> ours(size());
+      std::vector<std::string> theirs(size());
+      std::vector<Send> sends;
+      std::vector<Receive> receives;
+      for (int peer = 0; peer < size(); ++peer) {
+        if (peer == rank()) continue;
+        // With one version of Gloo all have the same size.
+        theirs[peer] = ours[peer] = gloo_->InvitationFor(peer);
+        sends.push_back({peer, ours[peer].data(), ours[peer].size()});
+        receives.push_back({peer, theirs[peer].data(), theirs[peer].size()});
       }
-      links_.Close();
-      monitor_.Blame(broken.peer);
+      Explained([&] {
+        sockets_->Transfer(sends, receives);
+        gloo_->Connect(theirs);
+      });
     } catch (const std::exception& error) {
-      Abort(error.what());
-      links_.Close();
-      throw;
+      Abort(fmt::format("cannot start Gloo at {}: {}", mesh.host, error.what()));
+      monitor_.ThrowIfFailed();
     }
   }
 
+  // Turns what the links throw into the job's failure.
+  void Explained(const auto& work) {
+    try {
+      work();
+    } catch (const net::Links::Broken& broken) {
+      if (broken.sent != broken.expected) {
+        monitor_.End(fmt::format("{} is out of step with {}: it sent {} bytes, not {}",
+                                 Name(broken.peer), Name(rank()), broken.sent, broken.expected));
+      }
+      monitor_.Blame(broken.peer);
+    }
+  }
+
+  void Interrupt() {
+    sockets_->Interrupt();
+    const std::lock_guard lock(mutex_);
+    if (gloo_) gloo_->Interrupt();
+  }
+
+  net::Links& links() { return gloo_ ? *gloo_ : *sockets_; }
   std::string Name(int rank) const { return net::NameOf(job_, rank); }
 
   const JobOptions job_;
-  net::GlooLinks links_;
+  const std::unique_ptr<net::Links> sockets_;
+  // Guards the setting of `gloo_`.
+  std::mutex mutex_;
+  std::unique_ptr<net::GlooLinks> gloo_;
   net::Monitor monitor_;
 };
 
@@ -139,6 +184,12 @@ std::shared_ptr<Communicator> JoinJob(const JobOptions& options) {
   JobOptions job = options;
   if (const char* token = std::getenv("GRAPHRUN_TOKEN"); token != nullptr && job.token.empty()) {
     job.token = token;
+  }
+  if (const char* transport = std::getenv("GRAPHRUN_TRANSPORT");
+      transport != nullptr && *transport != '\0') {
+    if (transport != std::string_view("gloo"))
+      Fail("GRAPHRUN_TRANSPORT: expected 'gloo', got '{}'", transport);
+    job.always_gloo = true;
   }
   Check(job);
   if (job.size == 1) return InProcessCommunicators(1)[0];

@@ -29,6 +29,9 @@ struct JobOptions {
   double timeout_seconds = 60;
   // A process with another token is refused. If empty, the variable GRAPHRUN_TOKEN.
   std::string token;
+  // The data travels over Gloo between hosts, and over plain sockets if all workers are on one.
+  // This, or GRAPHRUN_TRANSPORT=gloo, makes it Gloo there too. The chief's counts.
+  bool always_gloo = false;
   // For the chief, a socket that already listens at `chief`, which JoinJob takes over; or -1.
   int listener = -1;
   // This process is to follow the job's checkpoints, and does not join it.

@@ -21,6 +21,21 @@ std::string Printable(std::string text) {
   return text.substr(0, 200);
 }
 
+bool IsElsewhere(const Peer& peer) {
+  if (!peer.control) return false;
+  const std::string host = RemoteAddress(peer.control.socket()).host;
+  return !IsLoopback(host) && host != LocalAddress(peer.control.socket()).host;
+}
+
+// The address by which it reached the chief, unless that is loopback and another was used too.
+std::string OwnHost(const std::vector<Peer>& peers) {
+  for (const Peer& peer : peers) {
+    if (!peer.control) continue;
+    if (Address own = LocalAddress(peer.control.socket()); !IsLoopback(own.host)) return own.host;
+  }
+  return "127.0.0.1";
+}
+
 class Meeting {
  public:
   explicit Meeting(const JobOptions& job)
@@ -45,6 +60,7 @@ class Meeting {
       throw;
     }
     if (job_.rank != 0) mesh_.door = Door();
+    mesh_.host = OwnHost(mesh_.peers);
     return std::move(mesh_);
   }
 
@@ -73,9 +89,10 @@ class Meeting {
     }
     // One that died while it waited must not be handed to the others.
     HearOthers();
+    mesh_.gloo = job_.always_gloo || std::ranges::any_of(mesh_.peers, IsElsewhere);
     const auto timeout_ms = static_cast<uint64_t>(std::ceil(job_.timeout_seconds * 1000));
     for (int rank = 1; rank < job_.size; ++rank) {
-      mesh_.peers[rank].control.Send(Welcome{timeout_ms, addresses_});
+      mesh_.peers[rank].control.Send(Welcome{timeout_ms, mesh_.gloo, addresses_});
       mesh_.peers[rank].control.Flush(deadline + kChiefsLead);
     }
   }
@@ -99,6 +116,7 @@ class Meeting {
 
     Welcome welcome = AwaitWelcome(line);
     mesh_.timeout_seconds = static_cast<double>(welcome.timeout_ms) / 1000;
+    mesh_.gloo = welcome.gloo != 0;
     addresses_ = std::move(welcome.addresses);
     addresses_[0] = chief.ToString();
   }
@@ -138,11 +156,10 @@ class Meeting {
     for (int rank = 0; rank < job_.rank; ++rank) {
       Peer& peer = mesh_.peers[rank];
       if (rank > 0) peer.control = Call(rank, Link::kControl, deadline);
-      peer.outgoing = Call(rank, Link::kDataFromCaller, deadline).TakeSocket();
-      peer.incoming = Call(rank, Link::kDataToCaller, deadline).TakeSocket();
+      peer.data = Call(rank, Link::kData, deadline).TakeSocket();
     }
-    const std::string missing = AdmitUntil(
-        deadline, [](const Peer& peer) { return peer.control && peer.incoming && peer.outgoing; });
+    const std::string missing =
+        AdmitUntil(deadline, [](const Peer& peer) { return peer.control && peer.data; });
     if (!missing.empty()) {
       Fail<RunError>("{} arrived, but did not connect to {} in time", missing, Name(job_.rank));
     }
@@ -222,10 +239,8 @@ class Meeting {
     Peer& peer = mesh_.peers[link.rank];
     if (link.purpose == Link::kControl && !peer.control) {
       peer.control = std::move(caller.line);
-    } else if (link.purpose == Link::kDataFromCaller && !peer.incoming) {
-      peer.incoming = caller.line.TakeSocket();
-    } else if (link.purpose == Link::kDataToCaller && !peer.outgoing) {
-      peer.outgoing = caller.line.TakeSocket();
+    } else if (link.purpose == Link::kData && !peer.data) {
+      peer.data = caller.line.TakeSocket();
     }
   }
 

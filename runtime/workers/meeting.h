@@ -1,7 +1,7 @@
 // How the processes of a job find each other. Not part of the public API.
 //
 // Each says Hello to the chief. Once all have, the chief sends everybody's address, and each calls
-// those of lower rank. All connections thus pass a Door before Gloo sees them.
+// those of lower rank.
 #pragma once
 
 #include <string>
@@ -15,8 +15,7 @@ namespace gr::net {
 // The connections to another worker.
 struct Peer {
   Line control;
-  Descriptor incoming;
-  Descriptor outgoing;
+  Descriptor data;
   // It has said Goodbye.
   bool left = false;
 };
@@ -26,8 +25,11 @@ struct Mesh {
   std::vector<Peer> peers;
   // The chief's, which stays open to tell latecomers why they are refused.
   Door door;
-  // The chief's.
+  // The chief has settled these.
   double timeout_seconds = 0;
+  bool gloo = false;
+  // An address of this machine at which all the others can reach it.
+  std::string host;
 };
 
 // `listener` may be empty.

@@ -20,6 +20,7 @@ constexpr auto kLongestLeave = std::chrono::milliseconds(300);
 Monitor::Monitor(JobOptions job, Mesh& mesh, std::function<void()> interrupt)
     : job_(std::move(job)),
       timeout_seconds_(mesh.timeout_seconds),
+      sends_wait_(mesh.gloo),
       interrupt_(std::move(interrupt)),
       peers_(job_.size),
       door_(std::move(mesh.door)),
@@ -69,6 +70,18 @@ void Monitor::Blame(int peer) {
   throw RunError(failure_);
 }
 
+void Monitor::Count(std::span<const Communicator::Send> sends,
+                    std::span<const Communicator::Receive> receives) {
+  const std::lock_guard lock(mutex_);
+  for (const Communicator::Send& send : sends) ++peers_[send.peer].counts.sends;
+  for (const Communicator::Receive& receive : receives) ++peers_[receive.peer].counts.receives;
+}
+
+Heartbeat Monitor::CountsFor(int rank) const {
+  const std::lock_guard lock(mutex_);
+  return peers_[rank].counts;
+}
+
 void Monitor::Wake() const { eventfd_write(wake_.fd(), 1); }
 
 void Monitor::Run() {
@@ -101,7 +114,7 @@ void Monitor::Watch() {
       Watched& peer = peers_[rank];
       if (due && peer.line) {
         peer.silence += beat;
-        peer.line.Send(Heartbeat{peer.receives, peer.sends});
+        peer.line.Send(CountsFor(rank));
       }
       if (sockets[rank].revents != 0) Hear(rank);
     }
@@ -129,9 +142,13 @@ void Monitor::Hear(int rank) {
       changed_.notify_all();
       return;
     }
-    // On both sides the receives are read first: once one blocks, the count of sends is final.
     const auto* theirs = std::get_if<Heartbeat>(&*message);
-    if (theirs != nullptr && peer.receives > theirs->sends && theirs->receives > peer.sends) {
+    if (theirs == nullptr) continue;
+    // While a worker waits its counts stay, so a heartbeat that shows it waiting is still true.
+    const auto waits = [&](const Heartbeat& one, const Heartbeat& other) {
+      return one.receives > other.sends || (sends_wait_ && one.sends > other.receives);
+    };
+    if (const Heartbeat ours = CountsFor(rank); waits(ours, *theirs) && waits(*theirs, ours)) {
       return End(fmt::format("{} is out of step with {}: each waits for the other",
                              NameOf(job_, rank), NameOf(job_, job_.rank)));
     }

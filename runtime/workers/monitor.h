@@ -32,28 +32,30 @@ class Monitor {
   // Throws the reason why the data connection to `peer` broke, which its control line will tell.
   [[noreturn]] void Blame(int peer);
 
-  // Heartbeats carry these counts, so that two workers that wait for each other find out.
-  void CountSend(int peer) { ++peers_[peer].sends; }
-  void CountReceive(int peer) { ++peers_[peer].receives; }
+  // Heartbeats carry the counts of these, so that two workers that wait for each other find out.
+  void Count(std::span<const Communicator::Send> sends,
+             std::span<const Communicator::Receive> receives);
 
  private:
   struct Watched {
     Line line;
     Clock::duration silence{};
-    std::atomic<uint64_t> sends = 0;
-    std::atomic<uint64_t> receives = 0;
     // Written under `mutex_`.
+    Heartbeat counts;
     bool left = false;
   };
 
   void Run();
   void Watch();
   void Hear(int rank);
+  Heartbeat CountsFor(int rank) const;
   void TakeLeave();
   void Wake() const;
 
   const JobOptions job_;
   const double timeout_seconds_;
+  // For their receives, as Gloo's do.
+  const bool sends_wait_;
   const std::function<void()> interrupt_;
   std::vector<Watched> peers_;
   Door door_;

@@ -13,7 +13,7 @@ constexpr size_t kHeaderBytes = 12;
 
 // Each message's fields, for a Writer or a Reader.
 void Fields(Hello& m, auto& io) { io(m.token, m.rank, m.size, m.ps_tasks, m.address); }
-void Fields(Welcome& m, auto& io) { io(m.timeout_ms, m.addresses); }
+void Fields(Welcome& m, auto& io) { io(m.timeout_ms, m.gloo, m.addresses); }
 void Fields(Refusal& m, auto& io) { io(m.reason); }
 void Fields(Link& m, auto& io) { io(m.token, m.rank, m.purpose); }
 void Fields(Heartbeat& m, auto& io) { io(m.receives, m.sends); }

@@ -32,6 +32,8 @@ struct Hello {
 // The chief's answer, once all have arrived.
 struct Welcome {
   uint64_t timeout_ms = 0;
+  // 1 if the data is to travel over Gloo.
+  uint32_t gloo = 0;
   // By rank.
   std::vector<std::string> addresses;
 
@@ -47,7 +49,7 @@ struct Refusal {
 
 // The first message on each further connection between two workers.
 struct Link {
-  enum Purpose : uint32_t { kControl, kDataFromCaller, kDataToCaller };
+  enum Purpose : uint32_t { kControl, kData };
 
   std::string token;
   uint32_t rank = 0;

@@ -12,6 +12,7 @@
 #include "graphrun/runtime/workers/agree.h"
 #include "graphrun/runtime/workers/door.h"
 #include "graphrun/runtime/workers/job.h"
+#include "graphrun/runtime/workers/links.h"
 #include "tests/support/errors.h"
 #include "tests/workers/harness.h"
 
@@ -50,15 +51,17 @@ class Tcp : public ::testing::Test {
   ReservedPort port_;
 };
 
-class Both : public Tcp, public ::testing::WithParamInterface<const char*> {
+class EachKind : public Tcp, public ::testing::WithParamInterface<const char*> {
  protected:
   std::vector<std::string> Run(int size, const Work& work) const {
     auto local = InProcessCommunicators(size);
     std::vector<std::future<std::string>> threads(size);
     for (int rank = 0; rank < size; ++rank) {
-      threads[rank] = GetParam() == std::string("tcp")
-                          ? Join(Job(rank, size), work)
-                          : Start([&, rank] { return std::move(local[rank]); }, work);
+      JobOptions job = Job(rank, size);
+      job.always_gloo = GetParam() == std::string("gloo");
+      threads[rank] = GetParam() == std::string("threads")
+                          ? Start([&, rank] { return std::move(local[rank]); }, work)
+                          : Join(job, work);
     }
     std::vector<std::string> errors(size);
     for (int rank = 0; rank < size; ++rank) errors[rank] = threads[rank].get();
@@ -66,10 +69,10 @@ class Both : public Tcp, public ::testing::WithParamInterface<const char*> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Communicator, Both, ::testing::Values("threads", "tcp"),
+INSTANTIATE_TEST_SUITE_P(Communicator, EachKind, ::testing::Values("threads", "sockets", "gloo"),
                          [](const auto& info) { return info.param; });
 
-TEST_P(Both, ExchangesMoreThanTheSocketsHoldInAllDirectionsAtOnce) {
+TEST_P(EachKind, ExchangesMoreThanTheSocketsHoldInAllDirectionsAtOnce) {
   constexpr size_t kBytes = 12 << 20;
   const auto errors = Run(3, [&](Communicator& workers) {
     const int rank = workers.rank();
@@ -95,7 +98,7 @@ TEST_P(Both, ExchangesMoreThanTheSocketsHoldInAllDirectionsAtOnce) {
   EXPECT_THAT(errors, Each(""));
 }
 
-TEST_P(Both, BroadcastsGathersAndCompares) {
+TEST_P(EachKind, BroadcastsGathersAndCompares) {
   const auto errors = Run(3, [](Communicator& workers) {
     const int rank = workers.rank();
     EXPECT_EQ(Broadcast(workers, std::to_string(rank), 1), "1");
@@ -110,7 +113,7 @@ TEST_P(Both, BroadcastsGathersAndCompares) {
   EXPECT_THAT(errors, Each(""));
 }
 
-TEST_P(Both, AbortEndsReceivesAndSendsWithItsCause) {
+TEST_P(EachKind, AbortEndsReceivesAndSendsWithItsCause) {
   const auto errors = Run(3, [](Communicator& workers) {
     const std::string large(workers.rank() == 0 ? 64 << 20 : 0, 'x');
     if (workers.rank() == 0) SendString(workers, 2, large);
@@ -124,7 +127,7 @@ TEST_P(Both, AbortEndsReceivesAndSendsWithItsCause) {
   EXPECT_THAT(errors, Each("worker 2 failed: no such row"));
 }
 
-TEST_P(Both, AWorkerMayLeaveUnlessItIsNeeded) {
+TEST_P(EachKind, AWorkerMayLeaveUnlessItIsNeeded) {
   const auto pair_goes_on = [](Communicator& workers) {
     if (workers.rank() == 0) return SendString(workers, 1, "last words");
     if (workers.rank() == 1) {
@@ -143,7 +146,7 @@ TEST_P(Both, AWorkerMayLeaveUnlessItIsNeeded) {
   EXPECT_THAT(Run(2, sends_on), ElementsAre("worker 1 left the job while worker 0 needed it", ""));
 }
 
-TEST_P(Both, WorkersOutOfStepGetAnError) {
+TEST_P(EachKind, WorkersOutOfStepGetAnError) {
   for (const size_t expected : {4, 16}) {
     const auto errors = Run(2, [&](Communicator& workers) {
       char bytes[16] = {};
@@ -159,7 +162,7 @@ TEST_P(Both, WorkersOutOfStepGetAnError) {
               Each(HasSubstr("each waits for")));
 }
 
-TEST_P(Both, AServerAnswersWhoeverAsks) {
+TEST_P(EachKind, AServerAnswersWhoeverAsks) {
   const auto errors = Run(3, [](Communicator& workers) {
     if (workers.rank() == 2) {
       for (const int expected : {1, 0}) {
@@ -182,7 +185,7 @@ TEST_P(Both, AServerAnswersWhoeverAsks) {
   EXPECT_THAT(errors, Each(""));
 }
 
-TEST_P(Both, WorkersShareOutTheCoresAndGpus) {
+TEST_P(EachKind, WorkersShareOutTheCoresAndGpus) {
   const auto errors = Run(2, [](Communicator& workers) {
     const SessionOptions halves = ShareMachine(workers, {.devices = "gpu:0-4"});
     EXPECT_EQ(halves.devices, workers.rank() == 0 ? "gpu:0,1" : "gpu:2,3");
@@ -245,7 +248,7 @@ TEST_F(Tcp, StraysNeitherStopNorStallAJob) {
     for (const std::string& bytes :
          {std::string("GET / HTTP/1.1\r\n\r\n"), std::string(5000, '\0'), hello.substr(0, 20),
           hello.substr(0, 8) + "\xff\xff\xff\xff", net::Encode(net::Failure{"forged"}),
-          net::Encode(net::Link{"guess!", 2, net::Link::kDataFromCaller})}) {
+          net::Encode(net::Link{"guess!", 2, net::Link::kData})}) {
       strays.push_back(port.Call(bytes));
       port.Call(bytes);
     }
@@ -279,6 +282,16 @@ TEST_F(Tcp, StraysNeitherStopNorStallAJob) {
   EXPECT_EQ(chief.get(), "");
   EXPECT_EQ(worker.get(), "");
   EXPECT_EQ(last.get(), "");
+}
+
+TEST(GlooLinks, AStrangerOnAPairsPortIsAnError) {
+  const auto chief = net::MakeGlooLinks(0, 2, "127.0.0.1", 30);
+  const auto worker = net::MakeGlooLinks(1, 2, "127.0.0.1", 30);
+  std::string forged = chief->InvitationFor(1);
+  forged[0] ^= 1;
+  const std::vector<std::string> for_chief = {"", worker->InvitationFor(0)};
+  auto stranger = std::async(std::launch::async, [&] { worker->Connect({forged, ""}); });
+  EXPECT_TRUE(Refuses<RunError>([&] { chief->Connect(for_chief); }, {"a stranger"}));
 }
 
 TEST_F(Tcp, SaysWhenSomethingElseHasThePort) {
