@@ -66,8 +66,9 @@ gr::Graph BuildGraph() {
   gr::Graph g;
   auto throws = g.Input("throws", gr::kFloat32, {gr::kBatch, 2});
   auto distances = g.Input("distances", gr::kFloat32, {gr::kBatch, 1});
-  auto guess = g.Output("guess", nn::Dense("dense2", Tanh(nn::Dense("dense1", throws, 32)), 1));
-  nn::Adam({.rate = 0.02}).Minimize(g.Metric("loss", nn::SquaredError(guess, distances)));
+  auto hidden = Relu(nn::Dense("dense1", throws * 2 - 1, 64));
+  auto guess = g.Output("guess", nn::Dense("dense2", hidden, 1));
+  nn::Adam({.rate = 0.01}).Minimize(g.Metric("loss", nn::SquaredError(guess, distances)));
   return g;
 }
 
@@ -76,7 +77,7 @@ void Simulate(const std::shared_ptr<gr::Communicator>& ranks) {
                       gr::ShareMachine(*ranks, {.devices = "cpu:0", .communicator = ranks}));
   std::mt19937 random(ranks->rank());
   std::uniform_real_distribution<float> uniform;
-  for (int step = 1; step <= 600; ++step) {
+  for (int step = 1; step <= 300; ++step) {
     std::vector<float> throws;
     std::vector<float> distances;
     for (auto left = random() % 32; left > 0; --left) {
@@ -86,7 +87,7 @@ void Simulate(const std::shared_ptr<gr::Communicator>& ranks) {
       distances.push_back(speed * speed * std::sin(steepness * std::numbers::pi_v<float>));
     }
     const auto metrics = session.TrainOwn({{"throws", throws}, {"distances", distances}});
-    if (metrics && session.is_chief() && step % 200 == 0) {
+    if (metrics && session.is_chief() && step % 100 == 0) {
       std::cout << "step " << step << ": loss " << metrics->at("loss").value << '\n';
     }
   }
