@@ -25,6 +25,7 @@ Arrays = dict[str, np.ndarray]
 # Errors are relative to the largest expected value.
 OUTPUT_TOLERANCE = 1e-4
 TRAINING_TOLERANCE = 1e-2
+PICK_EXTREMES = ("op_ArgMax", "op_ArgMin", "op_MaxPool", "op_ReduceMax", "op_ReduceMin")
 
 
 def error(got: np.ndarray, expected: np.ndarray) -> float:
@@ -130,13 +131,17 @@ class Comparison:
 
     def export(self, model: Path) -> str:
         expected = load_file(model.with_suffix(".expected.safetensors"))
+        data = load_file(model.with_suffix(".data.safetensors"))
         try:
-            got = predict(model, load_file(model.with_suffix(".data.safetensors")))
+            got = predict(model, data)
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
             return "valid, but of a type that ONNX Runtime lacks"
         except Exception as problem:
             return f"FAILED: {str(problem)[:300]}"
         wrong = [name for name in expected if error(got[name], expected[name]) > OUTPUT_TOLERANCE]
+        picks_extreme = model.stem.startswith(PICK_EXTREMES)
+        if wrong and picks_extreme and any(np.isnan(value).any() for value in data.values()):
+            return "unequal where ONNX leaves the order of NaN open"
         return f"FAILED: {wrong} differ" if wrong else "equal"
 
 

@@ -14,8 +14,26 @@ Ref OnWide(const Call& call, const char* op, const Attrs& attrs = {}) {
   return call.draft.Add(op, inputs, attrs);
 }
 
-Rule Arithmetic(const char* op, const Attrs& attrs = {}) {
-  return [op, attrs](const Call& call) { return call.Narrowed(OnWide(call, op, attrs)); };
+Rule Arithmetic(const char* op) {
+  return [op](const Call& call) { return call.Narrowed(OnWide(call, op)); };
+}
+
+// An integer divided by 0 gives 0 here, and is an error in ONNX.
+Rule Division(const char* op, const Attrs& attrs = {}) {
+  return [op, attrs](const Call& call) {
+    Draft& draft = call.draft;
+    const Tensor* known = draft.Known(call.in[1]);
+    if (IsFloat(call.dtype()) ||
+        (known != nullptr && known->elements() == 1 && known->At(0) != 0)) {
+      return call.Narrowed(OnWide(call, op, attrs));
+    }
+    const Ref divisor = call.Wide(1);
+    const Ref zero = draft.Scalar(0, call.wide());
+    const Ref by_zero = draft.Add("Equal", {divisor, zero});
+    const Ref safe = draft.Add("Where", {by_zero, draft.Scalar(1, call.wide()), divisor});
+    const Ref result = draft.Add(op, {call.Wide(0), safe}, attrs);
+    return call.Narrowed(draft.Add("Where", {by_zero, zero, result}));
+  };
 }
 
 Rule Comparison(const char* op) {
@@ -91,7 +109,8 @@ Rules ElementwiseRules() {
   Rules rules = {
       {"Maximum", Arithmetic("Max")},
       {"Minimum", Arithmetic("Min")},
-      {"Mod", Arithmetic("Mod", {{"fmod", int64_t{1}}})},
+      {"Div", Division("Div")},
+      {"Mod", Division("Mod", {{"fmod", int64_t{1}}})},
       {"Equal", Comparison("Equal")},
       {"Less", Comparison("Less")},
       {"LessEqual", Comparison("LessOrEqual")},
@@ -108,8 +127,7 @@ Rules ElementwiseRules() {
       {"RandomUniform", Random("RandomUniformLike")},
       {"RandomNormal", Random("RandomNormalLike")},
   };
-  for (const char* op : {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sign"})
-    rules[op] = Arithmetic(op);
+  for (const char* op : {"Add", "Sub", "Mul", "Neg", "Abs", "Sign"}) rules[op] = Arithmetic(op);
   for (const char* op : {"Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh",
                          "Sigmoid", "Erf", "Pow", "Not", "And", "Or"}) {
     rules[op] = Plain(op);
