@@ -2,17 +2,17 @@
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/ops/model_weights.h"
+#include "graphrun/runtime/checkpoint/checkpoint.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/common_flags.h"
 #include "graphrun/runtime/cli/setup.h"
-#include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr::cli {
 namespace {
 
 Graph WithGivenWeights(const Graph& graph, const std::string& path) {
   if (path.empty()) return graph;
-  const TensorMap weights = ReadSafetensors(path);
+  const TensorMap weights = ReadWeights(path);
   try {
     return WithInitialWeights(graph, weights);
   } catch (const Error&) {

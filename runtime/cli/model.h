@@ -44,8 +44,6 @@ struct Model {
   Graph graph;
   // If the graph was imported.
   std::optional<OnnxModel> onnx;
-
-  operator Graph() const { return graph; }
 };
 
 // Has the loss of --loss, and an optimizer if a flag asks for one. An ONNX model is imported for
