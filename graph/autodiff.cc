@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/micro_batches.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/graph/passes.h"
 
@@ -22,7 +23,8 @@ Value Sum(const Value& a, const Value& b) {
 // gradient travels unreduced for as long as it can, so that a tied weight is reduced once.
 class BackwardSweep {
  public:
-  BackwardSweep(const Value& y, const std::vector<Value>& xs) : graph_(y.graph()), y_(y), xs_(xs) {}
+  BackwardSweep(const Value& y, const std::vector<Value>& xs, bool over_batch)
+      : graph_(y.graph()), y_(y), xs_(xs), over_batch_(over_batch) {}
 
   Backward Run() {
     MarkDependents();
@@ -101,10 +103,23 @@ class BackwardSweep {
     for (size_t output = 0; output < per_tower.size(); ++output) {
       Value& total = per_tower[output];
       if (total) total = graph_.Add(spans_batch ? "SumOverBatch" : "AllReduce", {total});
-      if (!stays_shared) total = Sum(total, shared[output]);
+      if (!stays_shared)
+        total = Sum(total, spans_batch ? shared[output] : Dealt(n, shared[output]));
     }
     Propagate(n, per_tower, &GradientParts::per_tower);
     if (stays_shared) Propagate(n, shared, &GradientParts::shared, /*over_towers=*/true);
+  }
+
+  // Each micro-batch's share of the shared gradient of the collective `n`. Where neither differs
+  // between micro-batches, they make one term of the objective, not one for each.
+  Value Dealt(int n, const Value& gradient) {
+    if (!gradient || !over_batch_) return gradient;
+    const std::vector<bool> differs = PerMicroBatchNodes(graph_.def());
+    if (differs[n] || differs[gradient.id().node]) return gradient;
+    const Value towers =
+        graph_.Add("Cast", {graph_.Add("TowerCount", {})}, {{"dtype", ToString(gradient.dtype())}});
+    const Value pieces = graph_.Add("SumOverBatch", {graph_.Scalar(1, gradient.dtype())});
+    return graph_.Add("Div", {gradient, graph_.Add("Div", {pieces, towers})});
   }
 
   // A gradient that follows a write would see the new value of a variable that node `n` took before
@@ -149,6 +164,7 @@ class BackwardSweep {
   Graph graph_;
   const Value& y_;
   const std::vector<Value>& xs_;
+  const bool over_batch_;
   std::set<ValueId> dependents_;
   std::vector<bool> late_;
   bool follows_write_ = false;
@@ -156,9 +172,7 @@ class BackwardSweep {
   Backward result_;
 };
 
-}  // namespace
-
-Backward Differentiate(const Value& y, const std::vector<Value>& xs) {
+Backward Sweep(const Value& y, const std::vector<Value>& xs, bool over_batch) {
   if (y.rank() != 0 || !IsFloat(y.dtype())) {
     Fail("only a float scalar can be differentiated, but '{}' is {}", y.name(), ToString(y.type()));
   }
@@ -167,7 +181,15 @@ Backward Differentiate(const Value& y, const std::vector<Value>& xs) {
     if (!IsFloat(x.dtype()))
       Fail("'{}' is {}, so it has no gradient", x.name(), ToString(x.type()));
   }
-  return BackwardSweep(y, xs).Run();
+  return BackwardSweep(y, xs, over_batch).Run();
+}
+
+}  // namespace
+
+Backward Differentiate(const Value& y, const std::vector<Value>& xs) { return Sweep(y, xs, false); }
+
+Backward DifferentiateOverBatch(const Value& y, const std::vector<Value>& xs) {
+  return Sweep(y, xs, true);
 }
 
 std::vector<Value> Gradients(const Value& y, const std::vector<Value>& xs) {

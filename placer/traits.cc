@@ -2,28 +2,19 @@
 
 #include <algorithm>
 
+#include "graphrun/graph/micro_batches.h"
 #include "graphrun/graph/passes.h"
 
 namespace gr {
-namespace {
-
-bool IsPerMicroBatch(const Node& node, const std::vector<Traits>& traits) {
-  if (node.Is("SumOverBatch")) return false;
-  if (node.Is("Input")) return node.per_tower;
-  if (node.op->sharing == Sharing::kPerTower && node.op->impure) return true;
-  return std::ranges::any_of(node.inputs,
-                             [&](ValueId input) { return traits[input.node].per_micro_batch; });
-}
-
-}  // namespace
 
 std::vector<Traits> TraitsOf(const GraphDef& tower) {
   const std::vector<bool> late = LateNodes(tower);
+  const std::vector<bool> per_micro_batch = PerMicroBatchNodes(tower);
   std::vector<Traits> traits(tower.nodes.size());
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
     const Node& node = tower.nodes[n];
     Traits& own = traits[n];
-    own.per_micro_batch = IsPerMicroBatch(node, traits);
+    own.per_micro_batch = per_micro_batch[n];
     own.follows_batch = own.per_micro_batch;
     own.follows_variable = node.Is("Variable");
     own.portable = !node.per_tower && !node.Is("Variable") && !CrossesTowers(node);

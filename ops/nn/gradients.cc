@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "graphrun/graph/autodiff.h"
 #include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/micro_batches.h"
 #include "graphrun/ops/collective.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/nn/support.h"
@@ -46,7 +46,7 @@ class GradientSum {
 
   // A tower whose `weight`, if given, is 0 adds nothing.
   void Add(const Value& y, const Value& weight = {}) {
-    const Backward backward = Differentiate(y, variables_);
+    const Backward backward = DifferentiateOverBatch(y, variables_);
     // Where gradients cross, a weightless tower still carries a part of the others'.
     const Value counts = weight && !backward.crosses_towers ? weight > 0 : Value();
     for (size_t i = 0; i < variables_.size(); ++i) {
