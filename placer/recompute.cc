@@ -19,7 +19,7 @@ bool CanRepeat(const Node& node, const Traits& traits) {
 }
 
 // The segment of each node that can be repeated, and kNone for the others. One starts only at a
-// node that takes a variable in a product, so that a layer stays whole and can still be fused.
+// node that takes a matrix of weights, so that a layer stays whole and can still be fused.
 std::vector<int> Segments(const GraphDef& tower, const std::vector<Traits>& traits) {
   std::map<int, std::vector<int>> stages;
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
@@ -27,7 +27,8 @@ std::vector<int> Segments(const GraphDef& tower, const std::vector<Traits>& trai
   }
   const auto starts_layer = [&](const Node& node) {
     return node.op->flops && std::ranges::any_of(node.inputs, [&](ValueId input) {
-             return traits[input.node].follows_variable && !tower.producer(input).per_tower;
+             return traits[input.node].follows_variable && !tower.producer(input).per_tower &&
+                    tower.type(input).shape.rank() > 1;
            });
   };
   const std::vector<int> stays_with = PoolChains(tower);

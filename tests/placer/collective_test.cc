@@ -1,7 +1,8 @@
-// The ops that cross towers, run on one memory and on several.
+// The ops that cross towers, run on one memory, on several, and on several workers.
 #include <cmath>
 
 #include "graphrun/graph/autodiff.h"
+#include "tests/distributed/workers.h"
 #include "tests/placer/support.h"
 
 namespace gr::testing {
@@ -12,15 +13,23 @@ using ::testing::ElementsAre;
 
 constexpr Routing kRoutings[] = {Routing::kSliced, Routing::kHierarchical, Routing::kOneDevice};
 
+void OnEveryLayout(int towers, const std::function<void(const SessionOptions&)>& check) {
+  for (const SessionOptions& layout : Layouts(towers)) check(layout);
+  for (int workers = 2; workers <= towers + 1; ++workers) {
+    OnWorkers(workers, Apart(towers, 2),
+              [&](const SessionOptions& options, int) { check(options); });
+  }
+}
+
 // Runs once with `x` cut among the towers as given, on each layout, and expects these outputs.
 void ExpectOutputs(const Graph& graph, const Tensor& x, int towers,
                    const std::map<std::string, std::vector<double>>& expected) {
-  for (const SessionOptions& layout : Layouts(towers)) {
+  OnEveryLayout(towers, [&](const SessionOptions& layout) {
     const TensorMap results = Session(graph, layout).Run({{"x", x}});
     for (const auto& [name, values] : expected) {
       EXPECT_EQ(results.at(name).ToDoubles(), values) << name << " on " << layout.devices;
     }
-  }
+  });
 }
 
 TEST(Collectives, ReduceAndBroadcast) {
@@ -97,6 +106,27 @@ TEST(Collectives, TheGradientOfASumOverTheBatchSpansMicroBatches) {
   EXPECT_THAT(session.Run({{"x", Floats({1, 2, 3, 4, 5})}}).at("gradient").ToDoubles(), Each(30));
 }
 
+TEST(Collectives, ATermThatIgnoresTheBatchCountsOnceWithMicroBatches) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch});
+  const Value index = Cast(TowerIndex(g), kFloat32);
+  const auto variable = [&](const char* name) { return g.Variable(name, {1}); };
+  const Value of_batch = ReduceSum(variable("of_batch") * x);
+  const Value terms = ReduceSum(AllReduce(variable("summed") * index)) +
+                      ReduceSum(AllGather(variable("gathered") * index)) * 2 +
+                      ReduceSum(BroadcastFromTower(variable("broadcast") * index, 2));
+  nn::Sgd({.rate = 1}).Minimize(terms + SumOverBatch(of_batch));
+  for (const int micro_batches : {1, 2, 4}) {
+    Session session(g, {.towers = 3, .devices = "cpu:0", .micro_batches = micro_batches});
+    session.Train({{"x", Floats({1, 2, 3, 4, 5})}});
+    // The towers' numbers add up to 3, and the rows to 15.
+    for (const auto& [name, gradient] :
+         {std::pair("summed", 3), {"gathered", 6}, {"broadcast", 2}, {"of_batch", 15}}) {
+      EXPECT_EQ(session.Variable(name).At(0), -gradient) << name << " " << micro_batches;
+    }
+  }
+}
+
 TEST(Collectives, ALossAcrossTowers) {
   Graph g;
   const Value w = g.Variable("w", {}, Initializer::Constant(1));
@@ -116,11 +146,11 @@ TEST(Collectives, ABarrierWaitsForEveryTower) {
   const Value one = g.Scalar(1);
   const ControlDependencies after(g, {Barrier({checked})});
   g.Output("y", Identity(one));
-  for (const SessionOptions& layout : Layouts(3)) {
+  OnEveryLayout(3, [&](const SessionOptions& layout) {
     Session session(g, layout);
     EXPECT_EQ(session.Run({{"x", Floats({1, 2, 3})}}).at("y").At(0), 1);
     EXPECT_TRUE(Refuses<RunError>([&] { session.Run({{"x", Floats({1, 2, NAN})}}); }, {"bad x"}));
-  }
+  });
 }
 
 TEST(Collectives, TowersThatDisagreeInShapeAreRefused) {
@@ -158,10 +188,15 @@ TEST(FixedTree, OrderOfAddition) {
       for (const int64_t bucket_bytes : {0, 1 << 20}) {
         SessionOptions options = Apart(4, devices, routing);
         options.placer.bucket_bytes = bucket_bytes;
-        Session session(g, options);
-        session.Train({{"x", Tensor::Of<float>({4, 1}, {0x1p24, 1, 1, -0x1p24})}});
-        EXPECT_THAT(session.Variable("a").ToDoubles(), Each(1));
-        EXPECT_THAT(session.Variable("b").ToDoubles(), Each(1));
+        const auto check = [&](const SessionOptions& own, int) {
+          Session session(g, own);
+          session.Train({{"x", Tensor::Of<float>({4, 1}, {0x1p24, 1, 1, -0x1p24})}});
+          EXPECT_THAT(session.Variable("a").ToDoubles(), Each(1));
+          EXPECT_THAT(session.Variable("b").ToDoubles(), Each(1));
+        };
+        check(options, 0);
+        options.devices = "cpu:0";
+        OnWorkers(devices, options, check);
       }
     }
   }

@@ -1,0 +1,87 @@
+// Runs three small programs as a worker of the job that its environment names, and prints what they
+// give. They follow TensorFlow's tests of its collective all-reduce strategy.
+//
+// Usage: collective_worker DEVICES
+#include <fmt/core.h>
+
+#include "graphrun/graph/autodiff.h"
+#include "graphrun/ops/nn/nn.h"
+#include "graphrun/ops/ops.h"
+#include "graphrun/runtime/distributed/bytes.h"
+#include "graphrun/runtime/session.h"
+#include "graphrun/runtime/workers/job.h"
+
+namespace gr {
+namespace {
+
+// Prints the weight before and after each of ten steps on (w - 1)², whose gradients are summed.
+void MinimiseALoss(const SessionOptions& options) {
+  Graph g;
+  const Value w = g.Variable("w", {1, 1}, Initializer::Constant(3));
+  const Value one = g.Constant(Tensor::Of<float>({1, 1}, {1}));
+  const Value gradient = Gradients(Square(Reshape(MatMul(one, w), {}) - 1), {w})[0];
+  const ControlDependencies read_first(g, {g.Output("before", ReadVariable(w))});
+  const ControlDependencies write_first(g, {AssignSub(w, 0.05 * AllReduce(gradient))});
+  g.Output("after", ReadVariable(w));
+
+  Session session(g, options);
+  for (int step = 0; step < 10; ++step) {
+    const TensorMap reads = session.Run();
+    fmt::print("{} {}\n", reads.at("before").At(0), reads.at("after").At(0));
+  }
+}
+
+// Prints each element of a random variable, and its mean over all towers. Each worker alone would
+// start from other values.
+void InitialiseAVariable(const SessionOptions& options) {
+  Graph g;
+  const double low = 1 + 100 * options.communicator->rank();
+  const Value x = g.Variable("x", {2, 3}, Initializer::Uniform(low, low + 9));
+  g.Output("mean", AllReduce(x, Reduction::kMean));
+
+  Session session(g, options);
+  const Tensor mean = session.Run().at("mean");
+  const Tensor own = session.Variable("x");
+  for (int i = 0; i < 6; ++i) fmt::print("{} {}\n", own.At(i), mean.At(i));
+}
+
+// Prints the loss of one step on random images, its weight, and the weights' checksums around it.
+void TrainALargerModel(const SessionOptions& options) {
+  Graph g;
+  Value x = RandomUniform(g, {2, 28, 28, 1}, {.per_tower = true});
+  const Value labels = Cast(RandomUniform(g, {2}, {.per_tower = true}) * 10, kInt32);
+  for (const auto& [name, filters] : {std::pair("conv1", 32), {"conv2", 64}}) {
+    x = Relu(nn::Conv2D(name, x, filters, 5, {.padding = Padding::Same()}));
+    x = MaxPool(x, {.padding = Padding::Same()});
+  }
+  x = Dropout(Relu(nn::Dense("dense1", Reshape(x, {2, 3136}), 1024)), 0.4);
+  nn::Adam({.rate = 1e-4})
+      .Minimize(g.Metric("loss", nn::CrossEntropy(nn::Dense("dense2", x, 10), labels)));
+
+  Session session(g, options);
+  const auto checksum = [&] {
+    uint32_t sum = 0;
+    for (const auto& [name, value] : session.Weights()) sum = Checksum(BytesOf(value), sum);
+    return sum;
+  };
+  const uint32_t before = checksum();
+  const Metric loss = session.Train().at("loss");
+  fmt::print("{} {} {} {}\n", loss.value, loss.weight, before, checksum());
+}
+
+}  // namespace
+}  // namespace gr
+
+int main(int argc, char** argv) try {
+  const gr::SessionOptions options = {
+      .devices = argc > 1 ? argv[1] : "cpu:0",
+      .threads = 1,
+      .communicator = gr::JoinJob(gr::JobFromEnvironment().value())};
+  fmt::print("{}\n", options.communicator->rank());
+  gr::MinimiseALoss(options);
+  gr::InitialiseAVariable(options);
+  gr::TrainALargerModel(options);
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}
