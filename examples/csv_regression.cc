@@ -42,9 +42,9 @@ gr::Graph BuildGraph() {
   auto price = g.Output("price", nn::Dense("dense2", x, 1) * 100 + 250);
 
   auto loss = g.Metric("loss", nn::SquaredError(price, labels));
-  nn::Adam({.rate = 0.02, .schedule = nn::StepDecay(0.3, 25, nn::Unit::kEpochs)}).Minimize(loss);
-  g.defaults().epochs = 100;
-  g.defaults().batch = 200;
+  nn::Adam({.rate = 0.02, .schedule = nn::StepDecay(0.3, 150, nn::Unit::kEpochs)}).Minimize(loss);
+  g.defaults().epochs = 600;
+  g.defaults().batch = 800;
   return g;
 }
 

@@ -23,12 +23,25 @@ std::string ClassesFile(const std::string& model) {
 
 }  // namespace
 
+std::string Tidied(std::string_view text) {
+  std::string tidy;
+  while (!text.empty()) {
+    size_t blank = static_cast<unsigned char>(text[0]) <= ' ' ? 1 : 0;
+    for (const std::string_view no_break : {"\u00a0", "\u202f"}) {
+      if (text.starts_with(no_break)) blank = no_break.size();
+    }
+    if (blank == 0 || !tidy.ends_with(' ')) tidy += blank == 0 ? text[0] : ' ';
+    text.remove_prefix(std::max<size_t>(blank, 1));
+  }
+  return tidy;
+}
+
 std::string Folded(std::string_view text) {
-  std::string folded(text);
-  for (size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
+  std::string folded = Tidied(text);
+  for (size_t at = 0; at < folded.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(folded[at]);
     // In UTF-8, the capitals from À to Þ have × among them.
-    const bool accented = at > 0 && text[at - 1] == '\xc3' && byte < 0x9f && byte != 0x97;
+    const bool accented = at > 0 && folded[at - 1] == '\xc3' && byte < 0x9f && byte != 0x97;
     if ((byte >= 'A' && byte <= 'Z') || accented) folded[at] = static_cast<char>(byte | 0x20);
   }
   return folded;
@@ -38,7 +51,7 @@ std::string ListClasses(const std::vector<std::string>& names) {
   constexpr size_t kMostShown = 20;
   std::vector<std::string> parts;
   for (size_t number = 0; number < std::min(names.size(), kMostShown); ++number) {
-    parts.push_back(fmt::format("{} {}", number, names[number]));
+    parts.push_back(fmt::format("{} {}", number, Tidied(names[number])));
   }
   if (names.size() > kMostShown) {
     parts.push_back(fmt::format("and {} more", names.size() - kMostShown));
@@ -64,7 +77,7 @@ std::optional<int64_t> KnownClasses::Find(const std::string& name) const {
 
 int64_t KnownClasses::NumberOf(const std::string& name) const {
   if (const std::optional<int64_t> number = Find(name)) return *number;
-  Fail("'{}' is none of the classes ({}); --classes sets them", name, ListClasses(names_));
+  Fail("'{}' is none of the classes ({}); --classes sets them", Tidied(name), ListClasses(names_));
 }
 
 void SaveClasses(const ClassNames& classes, const std::string& model) {

@@ -8,7 +8,11 @@
 
 namespace gr {
 
-// In lower case, as far as it is ASCII or one of Latin-1's letters.
+// With one space for each run of blanks or control characters, so that names that look the same
+// are the same, and are safe to print.
+std::string Tidied(std::string_view text);
+
+// Also in lower case, as far as it is ASCII or one of Latin-1's letters.
 std::string Folded(std::string_view text);
 
 // Such as "0 cat, 1 dog", and cut short if there are many.

@@ -20,9 +20,9 @@ class Predictor {
         examples_(MatchInputs(data, session.inputs(), {})),
         batch_(ChooseBatch(session, options.batch)) {
     if (fetches_.empty()) {
-      for (const OutputDef& output : session.placed().outputs) fetches_.push_back(output.name);
+      for (const OutputDef& output : session.graph().outputs) fetches_.push_back(output.name);
     }
-    if (options.batch == 0 && !KeepsRowsApart(session.placed(), fetches_)) {
+    if (options.batch == 0 && !KeepsRowsApart(session.graph(), fetches_)) {
       batch_ = std::max(batch_, examples_.rows);
     }
   }

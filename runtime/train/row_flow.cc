@@ -188,7 +188,7 @@ Flow FlowOfZeros(const Node& node, const std::vector<Flow>& inputs) {
 
 Flow FlowOf(const GraphDef& graph, const Node& node, const std::vector<Flow>& flows) {
   if (node.Is("Input")) return FlowOfInput(node);
-  if (node.Is("Variable")) return node.tower < 0 ? Flow{Flow::kFixed} : Flow();
+  if (node.Is("Variable")) return node.per_tower || node.tower >= 0 ? Flow() : Flow{Flow::kFixed};
   std::vector<Flow> inputs;
   for (const ValueId input : node.inputs) inputs.push_back(flows[input.node]);
   if (IsAmong(node, {"Send", "Recv"})) return inputs[0];
@@ -220,12 +220,13 @@ Flow FlowOf(const GraphDef& graph, const Node& node, const std::vector<Flow>& fl
   return RowRule(graph, node, inputs).Apply();
 }
 
-// The towers' copies of an output or node, which the placer joins along their rows.
+// An output or node; in a placed graph, the towers' copies that are joined along their rows.
 std::vector<ValueId> CopiesOf(const GraphDef& graph, const std::string& name) {
   const auto output = std::ranges::find(graph.outputs, name, &OutputDef::name);
   if (output != graph.outputs.end()) {
     const Node& node = graph.producer(output->value);
-    const bool joins = node.Is("Concat") && node.source.empty() && node.attrs.GetInt("axis") == 0;
+    const bool joins = graph.placement && node.Is("Concat") && node.source.empty() &&
+                       node.attrs.GetInt("axis") == 0;
     return joins ? node.inputs : std::vector{output->value};
   }
   std::vector<ValueId> copies;
@@ -238,16 +239,16 @@ std::vector<ValueId> CopiesOf(const GraphDef& graph, const std::string& name) {
 
 }  // namespace
 
-bool KeepsRowsApart(const GraphDef& placed, const std::vector<std::string>& fetches) {
+bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetches) {
   std::vector<Flow> flows;
-  flows.reserve(placed.nodes.size());
-  for (const Node& node : placed.nodes) {
-    flows.push_back(node.role == Role::kForward ? FlowOf(placed, node, flows) : Flow());
+  flows.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    flows.push_back(node.role == Role::kForward ? FlowOf(graph, node, flows) : Flow());
   }
   return std::ranges::all_of(fetches, [&](const std::string& name) {
-    const std::vector<ValueId> copies = CopiesOf(placed, name);
+    const std::vector<ValueId> copies = CopiesOf(graph, name);
     return !copies.empty() && std::ranges::all_of(copies, [&](ValueId copy) {
-      const Shape& shape = placed.type(copy).shape;
+      const Shape& shape = graph.type(copy).shape;
       return flows[copy.node] == RowsAlong(0) && !shape.empty() && shape[0] == kBatch;
     });
   });

@@ -78,6 +78,7 @@ TEST_F(Tables, OfOneColumnNeedNothingSaid) {
   EXPECT_THAT(Values("Prices\n\nprice\n1\n2\n"), ElementsAre(1, 2));
   EXPECT_THAT(Values("sold\nTRUE\ntrue\nFalse\n"), ElementsAre(1, 1, 0));
   EXPECT_THAT(Values("kind\nred fox\ncat\nred fox\n"), ElementsAre(1, 0, 1));
+  EXPECT_THAT(Values("red\u00a0fox\ncat\n\"red \nfox\"\n"), ElementsAre(1, 0, 1));
   EXPECT_THAT(Values("red fox\ncat\nred fox\n"), ElementsAre(1, 0, 1));
   EXPECT_THAT(Values("dog\ncat\n", "", {.classes = {{"x", {"cat", "dog"}}}}), ElementsAre(1, 0));
   EXPECT_TRUE(Refused("a\n1\n\"\"\n2\n", "", {"row 3", "empty"}));

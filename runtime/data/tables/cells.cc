@@ -63,9 +63,7 @@ std::string WhyNoNumber(std::string_view cell) {
   std::erase_if(digits, [](char letter) {
     return std::string_view(".,' \u00a0\u202f").find(letter) != std::string_view::npos;
   });
-  std::string shown(cell.substr(0, kMostShown));
-  std::ranges::replace_if(
-      shown, [](unsigned char byte) { return byte < ' '; }, ' ');
+  const std::string shown = Tidied(cell.substr(0, kMostShown));
   return fmt::format("'{}{}' is not a number{}", shown, cell.size() > kMostShown ? "..." : "",
                      ParseCell(digits) ? "; save it without separators between thousands" : "");
 }

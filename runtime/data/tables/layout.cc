@@ -221,7 +221,7 @@ class HeaderFinder {
 void TakeHeader(const Record& header, TableLayout& layout) {
   layout.header_line = header.line;
   layout.first_data_line = header.line + 1;
-  layout.names = header.cells;
+  for (const std::string& cell : header.cells) layout.names.push_back(Tidied(cell));
   layout.names.resize(std::max(header.filled(), std::min(std::ssize(header.cells), layout.width)));
   // NumPy writes the header as a comment.
   if (layout.names[0].starts_with("# ")) layout.names[0].erase(0, 2);

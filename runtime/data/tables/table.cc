@@ -108,7 +108,7 @@ class TableReader {
   }
 
   double ClassOf(const Record& row, int64_t column) {
-    const std::string& cell = row.cells[column];
+    const std::string cell = Tidied(row.cells[column]);
     if (known_) {
       try {
         if (cell.empty()) throw InputError(WhyNoNumber(cell));
