@@ -7,7 +7,9 @@
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
 #include "graphrun/runtime/data/classes.h"
+#include "graphrun/runtime/data/row_source.h"
 #include "graphrun/runtime/train/predict.h"
+#include "graphrun/runtime/train/row_flow.h"
 
 namespace gr::cli {
 namespace {
@@ -74,6 +76,18 @@ Dataset OpenFeeds(const Options& options, const ClassNames& classes) {
   }
 }
 
+// Before the run, which may then need much memory.
+void NoteOneLargeBatch(const Options& options, const Session& session, const Dataset& data) {
+  constexpr int64_t kManyRows = 1000;
+  const bool has_many_rows = std::ranges::any_of(data.arrays(), [](const auto& entry) {
+    const Shape shape = TypeOf(entry.second).shape;
+    return !shape.empty() && shape[0] > kManyRows;
+  });
+  if (has_many_rows && options.batch == 0 && !KeepsRowsApart(session.graph(), options.fetches)) {
+    Note("note: all rows run at once, as batches might change the results; --batch N overrides");
+  }
+}
+
 void PrintResults(const TensorMap& results) {
   std::vector<std::vector<std::string>> rows;
   for (const auto& [name, array] : results) {
@@ -130,6 +144,7 @@ void RunCommand(const Options& options) {
 
   Note("running {}", DescribeLayout(session));
   WarnOfInitialWeights(options, model.graph);
+  if (!own_data) NoteOneLargeBatch(options, session, data);
   if (options.out.empty()) {
     PrintResults(Predict(session, data, predict));
   } else {

@@ -59,6 +59,7 @@ ClassNames GivenClasses(const Options& options, const InputTypes& inputs) {
 }
 
 ClassNames KeptClasses(const Options& options) {
+  if (options.workers.evaluator) return LoadClasses(options.train.run_dir);
   if (options.weights.empty()) {
     return options.model.new_head > 0 ? ClassNames() : LoadClasses(options.file);
   }
@@ -166,7 +167,8 @@ Dataset OpenSources(const Options& options, const Session& session,
                     const std::vector<std::string>& sources, DataSplit split) {
   const ClassNames known = ModelClasses(options, session.inputs());
   Dataset data = Open(options, sources, split, known);
-  const bool is_trained = !options.weights.empty() || Extension(options.file) == ".onnx";
+  const bool is_trained =
+      options.workers.evaluator || !options.weights.empty() || Extension(options.file) == ".onnx";
   CheckClassCount(data, session, known, is_trained);
   DescribeData(data, options);
   NoteClasses(data);

@@ -245,13 +245,15 @@ bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetch
   for (const Node& node : graph.nodes) {
     flows.push_back(node.role == Role::kForward ? FlowOf(graph, node, flows) : Flow());
   }
-  return std::ranges::all_of(fetches, [&](const std::string& name) {
+  const auto keeps = [&](const std::string& name) {
     const std::vector<ValueId> copies = CopiesOf(graph, name);
     return !copies.empty() && std::ranges::all_of(copies, [&](ValueId copy) {
       const Shape& shape = graph.type(copy).shape;
       return flows[copy.node] == RowsAlong(0) && !shape.empty() && shape[0] == kBatch;
     });
-  });
+  };
+  return fetches.empty() ? std::ranges::all_of(graph.outputs, keeps, &OutputDef::name)
+                         : std::ranges::all_of(fetches, keeps);
 }
 
 }  // namespace gr

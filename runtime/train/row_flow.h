@@ -10,7 +10,7 @@ namespace gr {
 
 // Whether, in evaluation mode, each of these outputs or nodes has one row for each row of the
 // batch, which depends on no other row and not on their number. In doubt the answer is no, as it is
-// for any op without a rule here.
+// for any op without a rule here. No fetches stands for all outputs.
 bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetches);
 
 }  // namespace gr
