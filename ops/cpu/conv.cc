@@ -7,6 +7,7 @@
 #include "graphrun/ops/cpu/onednn.h"
 #include "graphrun/ops/cpu/simd.h"
 #include "graphrun/ops/cpu/support.h"
+#include "graphrun/ops/cpu/winograd.h"
 
 namespace gr::cpu {
 namespace {
@@ -216,12 +217,19 @@ const KernelFamily kGroupedFamily(
      {"GroupedConvGradKernel",
       Grouped(ConvResult::kKernel, ByType(MakeGradKernel<float>, MakeGradKernel<double>))}});
 
-const KernelFamily kFamily(CpuKernels(),
-                           {{"Conv", MakeForwardConv},
-                            {"FusedConv", MakeForwardConv},
-                            {"ConvGradInput", ByType(MakeGradInput<float>, MakeGradInput<double>)},
-                            {"ConvGradKernel",
-                             ByType(MakeGradKernel<float>, MakeGradKernel<double>)}});
+KernelFactory WinogradOr(KernelFactory general) {
+  return [general = std::move(general)](const OpContext& context) {
+    std::optional<Kernel> winograd = MakeWinogradConv(context);
+    return winograd ? std::move(*winograd) : general(context);
+  };
+}
+
+const KernelFamily kFamily(
+    CpuKernels(),
+    {{"Conv", WinogradOr(MakeForwardConv)},
+     {"FusedConv", WinogradOr(MakeForwardConv)},
+     {"ConvGradInput", WinogradOr(ByType(MakeGradInput<float>, MakeGradInput<double>))},
+     {"ConvGradKernel", WinogradOr(ByType(MakeGradKernel<float>, MakeGradKernel<double>))}});
 
 }  // namespace
 

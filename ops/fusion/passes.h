@@ -14,7 +14,7 @@ void MoveAcrossPools(GraphDef& graph, const HasKernel& has_kernel);
 // sums are taken in another order.
 void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel);
 
-// Lets the joined convolutions use Winograd's algorithm where it is faster. It rounds differently,
+// Lets convolutions use Winograd's algorithm where it is faster. It rounds differently,
 // and a little more.
 void AllowWinograd(GraphDef& graph, const HasKernel& has_kernel);
 

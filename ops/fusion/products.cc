@@ -109,7 +109,7 @@ void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel) {
 
 void AllowWinograd(GraphDef& graph, const HasKernel& /*has_kernel*/) {
   for (Node& node : graph.nodes) {
-    if (node.Is("ConvPool")) node.attrs.Set("winograd", true);
+    if (node.attrs.Find("winograd") != nullptr) node.attrs.Set("winograd", true);
   }
 }
 
