@@ -41,14 +41,19 @@ install_missing() {
 
 has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 
-# build FOLDER [CMAKE_OPTION...]
-build() {
+# configure FOLDER [CMAKE_OPTION...]
+configure() {
   local folder=$1 generator=()
   shift
   # A folder keeps the generator that it was first set up with.
   if [[ ! -f $folder/CMakeCache.txt ]] && command -v ninja >/dev/null; then generator=(-G Ninja); fi
-  say "Building in $folder/"
   cmake -S . -B "$folder" "${generator[@]}" --log-level=WARNING \
     -DCMAKE_BUILD_TYPE=Release -DGRAPHRUN_SANITIZE= "$@"
-  cmake --build "$folder" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}
+
+# build FOLDER [CMAKE_OPTION...]
+build() {
+  say "Building in $1/"
+  configure "$@"
+  cmake --build "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 }

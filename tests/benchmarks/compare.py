@@ -3,80 +3,66 @@
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent.parent
-DATA = "/usr/share/datasets/fashion-mnist"
-GRAPHS = {"mlp": "mnist_mlp", "cnn": "fashion_cnn", "wide": "wide_cnn"}
+import commands
+
+MODELS = [*commands.EXAMPLES, *commands.IMPORTED]
 PEER_MODES = ["eager", "compile", "ddp", "single", "mirrored", "jit", "sharded"]
+TARGETS = {"mlp": 3.0, "cnn": 3.0, "wide": 2.0, "resnet": 1.5, "transformer": 1.5}
 
 
 @dataclass
 class Timing:
-    engine: str
     ms_per_step: float
     peak_mib: float
+    engine: str = ""
 
 
-def time_graphrun(program: Path, model: str, towers: int) -> Timing:
-    graph = ROOT / "examples" / "graphs" / f"{GRAPHS[model]}.pbtxt"
-    command = [str(program), "bench", str(graph), "--data", DATA, "--json"]
-    command += ["--devices", "cpu:0", "--threads", "2", "--towers", str(towers)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        # Unlike wait(), this tells the memory of one child alone.
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    engine = f"graphrun, {towers} tower{'s' if towers > 1 else ''}"
-    return Timing(engine, json.loads(output)["ms_per_step"], usage.ru_maxrss / 1024)
+def time_graphrun(model: str, towers: int) -> Timing:
+    result = commands.bench(model, "--towers", towers)
+    return Timing(result.ms_per_step, result.peak_mib)
 
 
 def time_peer(model: str, mode: str) -> Timing:
-    print(f"timing {model} in mode {mode}", file=sys.stderr)
-    output = subprocess.check_output([HERE / "peers" / "fastest", model, mode])
+    output = commands.run(commands.HERE / "peers" / "fastest", model, mode).output
+    print(output, end="", file=sys.stderr)
     line = json.loads(output.splitlines()[-1])
-    return Timing(f"{line['peer']}, {mode}", line["ms_per_step"], line["peak_mib"])
+    return Timing(line["ms_per_step"], line["peak_mib"], f"{line['peer']}, {mode}")
 
 
-def table_rows(program: Path, model: str, modes: list[str]) -> list[str]:
-    peers = [time_peer(model, mode) for mode in modes]
-    ours = [time_graphrun(program, model, towers) for towers in (1, 2)]
-    fastest_peer = min(timing.ms_per_step for timing in peers)
-    return [
-        f"| {model} | {timing.engine} | {timing.ms_per_step:.3f} "
-        f"| {fastest_peer / timing.ms_per_step:.2f}× | {timing.peak_mib:.0f} |"
-        for timing in sorted(ours + peers, key=lambda timing: timing.ms_per_step)
+def middle(timings: list[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.ms_per_step)[len(timings) // 2]
+
+
+def table_row(model: str, modes: list[str], rounds: int) -> str:
+    # A machine's speed drifts, so the fastest peer is timed again, in turn with graphrun.
+    fastest = modes[0]
+    if len(modes) > 1:
+        fastest = min(modes, key=lambda mode: time_peer(model, mode).ms_per_step)
+    turns = [
+        (time_peer(model, fastest), time_graphrun(model, 1), time_graphrun(model, 2))
+        for _ in range(rounds)
     ]
+    peer, *ours = (middle(list(column)) for column in zip(*turns))
+    cells = [model, peer.engine, f"{peer.ms_per_step:.4g}"]
+    cells += [f"{t.ms_per_step:.4g} ({peer.ms_per_step / t.ms_per_step:.2f}×)" for t in ours]
+    cells += [f"{TARGETS[model]:g}×", f"{ours[0].peak_mib:.0f} ({peer.peak_mib:.0f})"]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=GRAPHS, default=list(GRAPHS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--modes", nargs="+", choices=PEER_MODES, default=PEER_MODES)
-    parser.add_argument("--graphrun", type=Path, default=ROOT / "build" / "bin" / "graphrun")
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    if not args.graphrun.exists():
-        parser.error(f"there is no {args.graphrun}; run scripts/build first")
-    if not Path(DATA).exists():
-        parser.error(f"there is no {DATA}; install the package dataset-fashion-mnist")
+    commands.prepare()
 
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    try:
-        rows = [
-            row for model in args.models for row in table_rows(args.graphrun, model, args.modes)
-        ]
-    except subprocess.CalledProcessError as error:
-        sys.exit(str(error))
-    print("| workload | engine | ms per step | speed against the fastest peer | peak MiB |")
-    print("|---|---|--:|--:|--:|")
+    rows = [table_row(model, args.modes, args.rounds) for model in args.models]
+    print("| workload | fastest peer | its ms | 1 tower | 2 towers | target | peak MiB (peer's) |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     print("\n".join(rows))
 
 

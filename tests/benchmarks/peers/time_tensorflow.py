@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 import workloads as w
+from keras_models import build
 
 args = w.arguments(["single", "mirrored"])
 if args.mode == "mirrored":
@@ -11,18 +12,9 @@ if args.mode == "mirrored":
 else:
     strategy = tf.distribute.get_strategy()
 towers = strategy.num_replicas_in_sync
-L = tf.keras.layers
 
 with strategy.scope():
-    layers = [L.Input((28, 28, 1))]
-    for kind, *p in w.MODELS[args.model]:
-        if kind == "conv":
-            layers += [L.Conv2D(p[0], p[1], padding=p[2], activation="relu"), L.MaxPooling2D()]
-        elif kind == "dropout":
-            layers.append(L.Dropout(p[0]))
-        else:
-            layers += [L.Flatten(), L.Dense(p[0], activation=p[1])]
-    model = tf.keras.Sequential(layers)
+    model = build(args.model)
     kind, rate = w.OPTIMIZERS[args.model]
     optimizer = (
         tf.keras.optimizers.Adam(rate) if kind == "adam" else tf.keras.optimizers.SGD(rate, 0.1)
@@ -31,12 +23,12 @@ with strategy.scope():
 
 
 def tower_step(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    size = w.GLOBAL_BATCH // towers
+    size = w.batch_size(args.model) // towers
     start = tf.distribute.get_replica_context().replica_id_in_sync_group * size
-    x, y = tf.slice(x, [start, 0, 0, 0], [size, 28, 28, 1]), tf.slice(y, [start], [size])
+    x, y = (tf.ensure_shape(a[start : start + size], [size, *a.shape[1:]]) for a in (x, y))
     with tf.GradientTape() as tape:
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(y, model(x, training=True))
-        loss = tf.reduce_sum(losses) / w.GLOBAL_BATCH
+        loss = tf.reduce_mean(losses) / towers
     optimizer.apply_gradients(
         zip(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
     )
@@ -48,8 +40,12 @@ def train(x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
     return strategy.reduce("SUM", strategy.run(tower_step, (x, y)), axis=None)
 
 
-images, labels = w.load()
-figures = w.measure(
-    lambda i: float(train(images[w.batch_rows(i)], labels[w.batch_rows(i)])), args.seconds
-)
-w.report(f"tensorflow {tf.__version__}", args, figures)
+inputs, labels = w.load(args.model)
+
+
+def step(i: int) -> float:
+    rows = w.batch_rows(args.model, i)
+    return float(train(inputs[rows], labels[rows]))
+
+
+w.report(f"tensorflow {tf.__version__}", args, w.measure(step, args.seconds))

@@ -7,34 +7,17 @@ import torch
 import torch.distributed as dist
 import workloads as w
 from torch import nn
-
-
-def build(name: str) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for kind, *p in w.MODELS[name]:
-        if kind == "conv":
-            layers += [
-                nn.LazyConv2d(p[0], p[1], padding=p[1] // 2 if p[2] == "same" else 0),
-                nn.ReLU(True),
-                nn.MaxPool2d(2),
-            ]
-        elif kind == "dropout":
-            layers.append(nn.Dropout(p[0]))
-        else:
-            layers += [nn.Flatten(), nn.LazyLinear(p[0])]
-            layers += {"relu": [nn.ReLU(True)], "sigmoid": [nn.Sigmoid()], None: []}[p[1]]
-    model = nn.Sequential(*layers)
-    model(torch.zeros(1, 1, 28, 28))
-    return model.to(memory_format=torch.channels_last)
+from torch_models import build
 
 
 def run(rank: int, size: int, args: argparse.Namespace, store: str) -> None:
     torch.set_num_threads(2 // size)
     torch.set_flush_denormal(True)
     torch.manual_seed(0)
-    images, labels = w.load()
-    x, y = torch.from_numpy(images).permute(0, 3, 1, 2), torch.from_numpy(labels)
-    model = build(args.model)
+    x, y = map(torch.from_numpy, w.load(args.model))
+    if x.dim() == 4:
+        x = x.permute(0, 3, 1, 2)
+    model = build(args.model).to(memory_format=torch.channels_last)
     kind, rate = w.OPTIMIZERS[args.model]
     if kind == "adam":
         optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
@@ -45,12 +28,12 @@ def run(rank: int, size: int, args: argparse.Namespace, store: str) -> None:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
 
     def loss_of(xs: torch.Tensor, ys: torch.Tensor) -> torch.Tensor:
-        return nn.functional.cross_entropy(model(xs), ys)
+        return nn.functional.cross_entropy(model(xs).flatten(0, -2), ys.flatten())
 
     forward = torch.compile(loss_of) if args.mode == "compile" else loss_of
 
     def step(i: int) -> float:
-        rows = w.batch_rows(i)
+        rows = w.batch_rows(args.model, i)
         optimizer.zero_grad()
         loss = forward(x[rows].chunk(size)[rank], y[rows].chunk(size)[rank])
         loss.backward()

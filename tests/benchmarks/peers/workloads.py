@@ -1,4 +1,4 @@
-"""The three reference workloads, as data, and the timing loop that every peer shares."""
+"""The workloads, as data, and the timing loop that every peer shares."""
 
 import argparse
 import gzip
@@ -32,25 +32,45 @@ MODELS: dict[str, list[tuple[Any, ...]]] = {
         ("dense", 10, None),
     ],
 }
+# ResNet-20: (filters, stride) of each residual block. A block with a stride projects its shortcut.
+RESNET_BLOCKS = [(f, 2 if f > 16 and i == 0 else 1) for f in (16, 32, 64) for i in range(3)]
+# A causal language model over bytes, with layer norm before each sublayer and a 4x wide GELU.
+VOCABULARY, TOKENS, WIDTH, HEADS, LAYERS, SEQUENCES = 256, 64, 128, 4, 4, 32
+# These two train on random values: no engine's speed on them depends on the data.
+RANDOM_BATCHES = 16
+
 OPTIMIZERS = {
     "cnn": ("adam", 1e-3),
     "mlp": ("sgd", 0.1),
     "wide": ("adam", 1e-4),
+    "resnet": ("sgd", 0.1),
+    "transformer": ("adam", 1e-3),
 }  # sgd: momentum 0.1
 
 
-def load(split: str = "train") -> tuple[np.ndarray, np.ndarray]:
-    """Returns NHWC float32 images in [0, 1] and int64 labels; split is 'train' or 't10k'."""
-    with gzip.open(DATA / f"{split}-images-idx3-ubyte.gz") as f:
+def load(model: str) -> tuple[np.ndarray, np.ndarray]:
+    """Returns NHWC float32 images in [0, 1] or int64 tokens, and int64 labels."""
+    random = np.random.default_rng(0)
+    rows = RANDOM_BATCHES * batch_size(model)
+    if model == "resnet":
+        return random.random((rows, 32, 32, 3), np.float32), random.integers(10, size=rows)
+    if model == "transformer":
+        text = random.integers(VOCABULARY, size=(rows, TOKENS + 1))
+        return text[:, :-1].copy(), text[:, 1:].copy()
+    with gzip.open(DATA / "train-images-idx3-ubyte.gz") as f:
         images = np.frombuffer(f.read(), np.uint8, offset=16).reshape(-1, 28, 28, 1)
-    with gzip.open(DATA / f"{split}-labels-idx1-ubyte.gz") as f:
+    with gzip.open(DATA / "train-labels-idx1-ubyte.gz") as f:
         labels = np.frombuffer(f.read(), np.uint8, offset=8)
     return images.astype(np.float32) / np.float32(255), labels.astype(np.int64)
 
 
+def batch_size(model: str) -> int:
+    return SEQUENCES if model == "transformer" else GLOBAL_BATCH
+
+
 def arguments(modes: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser()
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("model", choices=OPTIMIZERS)
     parser.add_argument("mode", choices=modes)
     parser.add_argument("--seconds", type=float, default=4.0)
     return parser.parse_args()
@@ -59,17 +79,18 @@ def arguments(modes: list[str]) -> argparse.Namespace:
 def measure(
     step: Callable[[int], float], seconds: float, agree: Callable[[int], int] = int
 ) -> dict[str, float]:
-    """Times step(i), which trains on batch i and returns the loss, in five rounds.
+    """Times step(i), which trains on batch i and returns the loss, in five rounds after a warm-up.
 
     agree() lets several processes settle on one number of steps a round.
     """
-    for i in range(10):
+    for i in range(4):
         step(i)
     start = time.perf_counter()
-    for i in range(10, 20):
+    step(4)
+    count = agree(max(1, int(seconds / 5 / (time.perf_counter() - start))))
+    for i in range(5, 5 + count):
         step(i)
-    count = agree(max(3, int(seconds / 5 / ((time.perf_counter() - start) / 10))))
-    rounds, done = [], 20
+    rounds, done = [], 5 + count
     for _ in range(5):
         start = time.perf_counter()
         for i in range(done, done + count):
@@ -84,9 +105,10 @@ def measure(
     }
 
 
-def batch_rows(i: int) -> slice:
-    start = i % (60000 // GLOBAL_BATCH) * GLOBAL_BATCH
-    return slice(start, start + GLOBAL_BATCH)
+def batch_rows(model: str, i: int) -> slice:
+    size = batch_size(model)
+    start = i % (60000 // size if model in MODELS else RANDOM_BATCHES) * size
+    return slice(start, start + size)
 
 
 def report(peer: str, args: argparse.Namespace, figures: dict[str, float]) -> None:
