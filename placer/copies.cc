@@ -5,6 +5,14 @@
 namespace gr {
 namespace {
 
+// A constant of this size has one node, so that a placed graph's file holds it once. Plans fold its
+// Send and Recv, and still put it in each memory beforehand.
+constexpr size_t kLargeConstantBytes = 1 << 20;
+
+bool IsLargeConstant(const Node& node) {
+  return node.Is("Constant") && node.after.empty() && node.types[0].bytes() >= kLargeConstantBytes;
+}
+
 void SortAndDropRepeats(std::vector<int>& nodes) {
   std::ranges::sort(nodes);
   nodes.erase(std::unique(nodes.begin(), nodes.end()), nodes.end());
@@ -106,6 +114,12 @@ int Copies::Portable(int node, int device) {
     if (stack.back() != n) continue;
     stack.pop_back();
     if (copy_of(n) >= 0) continue;
+    if (IsLargeConstant(original)) {
+      const auto [first, is_new] = large_constants_.try_emplace(n);
+      if (is_new) first->second = writer_.Add(Draft(n, {.split = memory}, device));
+      copy_of(n) = writer_.Deliver(first->second, device, -1).node;
+      continue;
+    }
 
     Node copy = Draft(n, {.split = memory}, device);
     for (const ValueId input : original.inputs) {

@@ -2,6 +2,7 @@
 // API.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,8 @@ class Copies {
   PlacedWriter writer_;
   // Per node: by micro-batch and then tower or split, or by memory if it is portable.
   std::vector<std::vector<ValueId>> copies_;
+  // The one copy of each.
+  std::map<int, ValueId> large_constants_;
 };
 
 }  // namespace gr

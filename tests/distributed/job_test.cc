@@ -462,6 +462,25 @@ TEST(Traffic, OverlapsTheBackwardPassUnlessItMustStayOnTheHostsThread) {
   }
 }
 
+TEST(LargeTensors, APlacedGraphHoldsAConstantOnceAndNoStepSendsIt) {
+  const Tensor table = Wavy({300'000});
+  Graph g;
+  const Value constant = g.Constant(table);
+  g.Update(AssignAdd(g.Variable("w", table.shape()), constant));
+  g.SumMetric("sum", ReduceSum(Gather(constant, g.Input("at", kInt64, {kBatch}))));
+  const std::string file = ToBinary(Place(
+      g.def(),
+      {.devices = {.ids = {0, 1}}, .options = {.separate_cpu_memories = true}, .workers = 2}));
+  EXPECT_LT(file.size(), table.bytes() + 100'000);
+  OnWorkers(2, {}, [&](const SessionOptions& options, int) {
+    Session session(Graph(FromBinary(file)), options);
+    const int64_t before = options.communicator->bytes_sent();
+    EXPECT_EQ(session.Train({{"at", std::vector<int64_t>(4, 9)}}).at("sum").value, 4 * table.At(9));
+    EXPECT_LT(options.communicator->bytes_sent(), before + 1000);
+    EXPECT_TRUE(session.Variable("w") == table);
+  });
+}
+
 double ResidentMegabytes() {
   std::ifstream statm("/proc/self/statm");
   double pages = 0;
