@@ -10,6 +10,7 @@ const std::vector<FusionPass>& FusionPasses() {
       {"conv-pool", fusion::FuseConvPool},
       {"winograd", fusion::AllowWinograd},
       {"bias-activation", fusion::FuseBiasActivation},
+      {"join-slices", fusion::JoinSlices},
       {"save-launches", fusion::SaveLaunches},
       {"elementwise", fusion::FuseElementwise},
       {"merge-updates", fusion::MergeUpdates},

@@ -167,7 +167,23 @@ class ProgramRunner {
   ScratchLayout scratch_;
 };
 
+// One small step on whole inputs needs none of the runner, whose tables take longer to fetch than
+// the step takes. What it does need fits inside a std::function.
+std::optional<Kernel> MakeSingleStep(const OpContext& context) {
+  const ElementwiseProgram program = ProgramOf(context);
+  if (program.step_count != 1 || program.elements > kGrain) return std::nullopt;
+  for (int i = 0; i < program.input_count; ++i) {
+    if (context.input(i).shape.elements() != program.elements) return std::nullopt;
+  }
+  return Kernel{[loop = LoopOfStep(program.steps[0]), count = static_cast<int>(program.elements),
+                 from = std::to_array(program.steps[0].operands)](const KernelArgs& args) {
+    const void* operands[] = {args.inputs[from[0]], args.inputs[from[1]], args.inputs[from[2]]};
+    loop(operands, args.outputs[0], count);
+  }};
+}
+
 Kernel MakeElementwise(const OpContext& context) {
+  if (std::optional<Kernel> single = MakeSingleStep(context)) return std::move(*single);
   ProgramRunner runner(context);
   const size_t scratch = runner.piece_scratch_bytes();
   return {.run = std::move(runner), .piece_scratch_bytes = scratch};

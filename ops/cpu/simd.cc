@@ -22,6 +22,26 @@ namespace {
 HWY_INLINE Vec KeepNan(Vec x, Vec y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 HWY_INLINE Vec Exp(Vec x) { return KeepNan(x, hn::Exp(kD, hn::Min(x, All(100)))); }
 
+template <size_t kTerms>
+HWY_INLINE Vec Polynomial(Vec x, const float (&highest_first)[kTerms]) {
+  Vec sum = All(highest_first[0]);
+  GRAPHRUN_UNROLL for (size_t k = 1; k < kTerms; ++k) sum =
+      hn::MulAdd(sum, x, All(highest_first[k]));
+  return sum;
+}
+
+// x P(x²) / Q(x²), a minimax fit on [0, 4] with a relative error under 4e-7. Beyond 4 it is ±1.
+HWY_INLINE Vec Erf(Vec x) {
+  constexpr float kP[] = {1.9867884e-6, 2.8456483e-4, 3.8833017e-3,
+                          0.053101614,  0.19354409,   1.1283791};
+  constexpr float kQ[] = {3.742018e-5, 1.1855606e-3, 0.015207167, 0.1153496, 0.5048565, 1};
+  const Vec size = hn::Abs(x);
+  const Vec square = hn::Mul(x, x);
+  const Vec fit = hn::Div(hn::Mul(size, Polynomial(square, kP)), Polynomial(square, kQ));
+  const auto saturates = hn::Or(hn::Ge(size, All(4)), hn::Gt(fit, All(1)));
+  return hn::CopySign(hn::IfThenElse(saturates, All(1), fit), x);
+}
+
 template <ScalarOp kOp>
 HWY_INLINE Vec Compute(Vec a, Vec b) {
   if constexpr (kOp == ScalarOp::kNeg) return hn::Neg(a);
@@ -29,6 +49,7 @@ HWY_INLINE Vec Compute(Vec a, Vec b) {
   if constexpr (kOp == ScalarOp::kRelu) return hn::IfThenZeroElse(hn::Le(a, All(0)), a);
   if constexpr (kOp == ScalarOp::kSqrt) return hn::Sqrt(a);
   if constexpr (kOp == ScalarOp::kExp) return Exp(a);
+  if constexpr (kOp == ScalarOp::kErf) return Erf(a);
   if constexpr (kOp == ScalarOp::kTanh) return KeepNan(a, hn::Tanh(kD, a));
   if constexpr (kOp == ScalarOp::kSigmoid) return hn::Div(All(1), hn::Add(All(1), Exp(hn::Neg(a))));
   if constexpr (kOp == ScalarOp::kAdd) return hn::Add(a, b);
@@ -46,11 +67,31 @@ void Loop(const void* const* operands, void* result, int64_t count) {
   const auto* a = static_cast<const float*>(operands[0]);
   const auto* b = static_cast<const float*>(operands[1]);
   auto* out = static_cast<float*>(result);
+  // Scalars are common, and a partial vector's way through memory would take longer than the op.
+  if (count == 1) {
+    *out = hn::GetLane(Compute<kOp>(All(*a), All(*b)));
+    return;
+  }
   int64_t i = 0;
+#pragma GCC unroll 2
   for (; i + kLanes <= count; i += kLanes) Store(Compute<kOp>(Load(a + i), Load(b + i)), out + i);
   if (const int64_t rest = count - i; rest > 0) {
     StoreSome(Compute<kOp>(LoadSome(a + i, rest), LoadSome(b + i, rest)), out + i, rest);
   }
+}
+
+void Where(const void* const* operands, void* result, int64_t count) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const auto* holds = static_cast<const uint8_t*>(operands[0]);
+  const auto* a = static_cast<const float*>(operands[1]);
+  const auto* b = static_cast<const float*>(operands[2]);
+  auto* out = static_cast<float*>(result);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const auto fails = hn::Eq(hn::PromoteTo(kInts, hn::LoadU(bytes, holds + i)), hn::Zero(kInts));
+    Store(hn::IfThenElse(hn::RebindMask(kD, fails), Load(b + i), Load(a + i)), out + i);
+  }
+  for (; i < count; ++i) out[i] = holds[i] != 0 ? a[i] : b[i];
 }
 
 template <ScalarOp... kOps>
@@ -62,9 +103,10 @@ StepLoop LoopAmong(ScalarOp op) {
 
 StepLoop Step(ScalarOp op) {
   using Op = ScalarOp;
-  return LoopAmong<Op::kIdentity, Op::kNeg, Op::kAbs, Op::kRelu, Op::kSqrt, Op::kExp, Op::kTanh,
-                   Op::kSigmoid, Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMaximum, Op::kMinimum,
-                   Op::kReluGrad>(op);
+  if (op == Op::kWhere) return Where;
+  return LoopAmong<Op::kIdentity, Op::kNeg, Op::kAbs, Op::kRelu, Op::kSqrt, Op::kExp, Op::kErf,
+                   Op::kTanh, Op::kSigmoid, Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMaximum,
+                   Op::kMinimum, Op::kReluGrad>(op);
 }
 
 void BytesToFloats(const void* const* operands, void* result, int64_t count) {
@@ -99,6 +141,23 @@ float Sum(const float* x, int64_t count) {
   float sum = hn::GetLane(hn::SumOfLanes(kD, hn::Add(even, odd)));
   for (; i < count; ++i) sum += x[i];
   return sum;
+}
+
+float Peak(const float* x, int64_t count) {
+  Vec peaks = All(x[0]);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) peaks = hn::Max(peaks, Load(x + i));
+  float peak = hn::GetLane(hn::MaxOfLanes(kD, peaks));
+  for (; i < count; ++i) peak = std::max(peak, x[i]);
+  return peak;
+}
+
+void ShiftAndScale(const float* x, float shift, float scale, float* y, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    Store(hn::Mul(hn::Add(Load(x + i), All(shift)), All(scale)), y + i);
+  }
+  for (; i < count; ++i) y[i] = (x[i] + shift) * scale;
 }
 
 void SumRows(const float* rows, int64_t count, int64_t stride, float* out, int64_t width) {
@@ -216,7 +275,8 @@ void Adam(const AdamStep<float>& settings, float* variable, float* mean, float* 
 }  // namespace
 
 VectorLoops MakeVectorLoops() {
-  return {Step, BytesToFloats, AddBias, Sum, SumRows, AllFinite, MaxPool, Sgd, Adam};
+  return {Step,    BytesToFloats, AddBias, ShiftAndScale, Peak, Sum,
+          SumRows, AllFinite,     MaxPool, Sgd,           Adam};
 }
 
 }  // namespace gr::cpu::HWY_NAMESPACE

@@ -16,7 +16,11 @@ struct VectorLoops {
   StepLoop bytes_to_floats;
   // rows[r * stride + i] += bias[i]
   void (*add_bias)(const float* bias, int64_t width, float* rows, int64_t count, int64_t stride);
+  // y[i] = (x[i] + shift) * scale
+  void (*shift_and_scale)(const float* x, float shift, float scale, float* y, int64_t count);
 
+  // The largest of one or more values. If one is NaN, it may be any of them.
+  float (*peak)(const float* x, int64_t count);
   float (*sum)(const float* x, int64_t count);
   // out[i] = the sum of rows[r * stride + i], in the order of r. There is at least one row.
   void (*sum_rows)(const float* rows, int64_t count, int64_t stride, float* out, int64_t width);

@@ -1,4 +1,5 @@
 #include <array>
+#include <numeric>
 
 #include "graphrun/ops/cpu/simd.h"
 #include "graphrun/ops/cpu/support.h"
@@ -8,6 +9,26 @@ namespace gr::cpu {
 namespace {
 
 constexpr int64_t kMaxRowsPerPiece = 256;
+
+// The passes over a row: in vectors for float32, and in plain loops for float64.
+float Peak(const float* x, int64_t count) { return Vectors().peak(x, count); }
+double Peak(const double* x, int64_t count) { return *std::max_element(x, x + count); }
+
+void ShiftAndScale(const float* x, double shift, double scale, float* y, int64_t count) {
+  Vectors().shift_and_scale(x, static_cast<float>(shift), static_cast<float>(scale), y, count);
+}
+void ShiftAndScale(const double* x, double shift, double scale, double* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) y[i] = (x[i] + shift) * scale;
+}
+
+double Sum(const float* x, int64_t count) {
+  // Short enough that a float32 sum loses next to nothing.
+  constexpr int64_t kRun = 256;
+  double sum = 0;
+  for (int64_t i = 0; i < count; i += kRun) sum += Vectors().sum(x + i, std::min(kRun, count - i));
+  return sum;
+}
+double Sum(const double* x, int64_t count) { return std::accumulate(x, x + count, 0.0); }
 
 // Sets output `which` to exp(logits - the row's peak), and then calls finish(row, logits, that
 // output, peak, sum) with each row's parts. One loop takes the exponentials of many rows, because
@@ -22,24 +43,14 @@ void ForExponentials(const KernelArgs& args, const AxisGeometry& shape, int whic
     T* y = args.output<T>(which) + first * classes;
     std::array<T, kMaxRowsPerPiece> peaks;
     for (int64_t row = 0, at = 0; row < count; ++row, at += classes) {
-      T peak = x[at];
-      for (int64_t i = 1; i < classes; ++i) peak = std::max(peak, x[at + i]);
-      for (int64_t i = 0; i < classes; ++i) y[at + i] = x[at + i] - peak;
-      peaks[row] = peak;
+      peaks[row] = Peak(x + at, classes);
+      ShiftAndScale(x + at, -peaks[row], 1, y + at, classes);
     }
     FinishRows<T>(nullptr, ScalarOp::kExp, y, count, classes, classes);
     for (int64_t row = 0, at = 0; row < count; ++row, at += classes) {
-      double sum = 0;
-      for (int64_t i = 0; i < classes; ++i) sum += y[at + i];
-      finish(first + row, x + at, y + at, peaks[row], sum);
+      finish(first + row, x + at, y + at, peaks[row], Sum(y + at, classes));
     }
   });
-}
-
-template <typename T>
-void Normalize(T* y, int64_t classes, double sum) {
-  const T scale = static_cast<T>(1 / sum);
-  for (int64_t i = 0; i < classes; ++i) y[i] *= scale;
 }
 
 AxisGeometry RowsOf(const OpContext& context) {
@@ -52,9 +63,9 @@ Kernel MakeSoftmax(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) {
     return Kernel{[shape = RowsOf(context), logarithm](const KernelArgs& args) {
       ForExponentials<T>(args, shape, 0, [&](int64_t, const T* x, T* y, T peak, double sum) {
-        if (!logarithm) return Normalize(y, shape.size, sum);
-        const T log_sum = static_cast<T>(std::log(sum));
-        for (int64_t i = 0; i < shape.size; ++i) y[i] = (x[i] - peak) - log_sum;
+        if (!logarithm) return ShiftAndScale(y, 0, 1 / sum, y, shape.size);
+        ShiftAndScale(x, -peak, 1, y, shape.size);
+        ShiftAndScale(y, -std::log(sum), 1, y, shape.size);
       });
     }};
   });
@@ -76,7 +87,7 @@ Kernel MakeCrossEntropy(const OpContext& context) {
       ForExponentials<T>(args, shape, 1, [&](int64_t row, const T* x, T* y, T peak, double sum) {
         const int64_t label = LabelAt(args, labels, row);
         args.output<T>()[row] = static_cast<T>(std::log(sum) - (x[label] - peak));
-        Normalize(y, shape.size, sum);
+        ShiftAndScale(y, 0, 1 / sum, y, shape.size);
         y[label] -= 1;
       });
     }};

@@ -25,10 +25,8 @@ Outcome RunLayer(const Layer& layer, DType dtype, const Trial& trial = {}) {
 
 // Partial tiles, groups and slabs, and blocks of one vector and of two.
 const Layer kLayers[] = {
-    {{5, 16, 16, 16}, 16, Padding::Same()},
-    {{7, 13, 18, 16}, 48, Padding::Valid()},
-    {{11, 7, 11, 32}, 80, Padding::Same()},
-    {{3, 15, 9, 48}, 32, Padding::Explicit({0, 3, 2, 4})},
+    {{5, 16, 16, 16}, 16, Padding::Same()}, {{7, 13, 18, 16}, 48, Padding::Valid()},
+    {{11, 7, 11, 32}, 80, Padding::Same()}, {{3, 15, 9, 48}, 32, Padding::Explicit({0, 3, 2, 4})},
     {{37, 4, 3, 64}, 144, Padding::Same()},
 };
 
