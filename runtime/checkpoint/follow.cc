@@ -63,11 +63,14 @@ void FollowRun(Session& session, const std::string& folder, const Dataset& data,
   const int64_t batch = ChooseBatch(session, options.batch);
 
   int64_t last_step = -1;
+  bool awaits_run = options.awaits_run;
+  const std::vector<int64_t> steps_at_start = CheckpointSteps(folder);
   Clock::time_point last_sign_of_life = Clock::now();
   while (!(options.should_stop && options.should_stop())) {
     // In this order, no checkpoint can slip in between the listing and the run's end.
     const RunStatus status = StatusOf(folder);
     const std::vector<int64_t> steps = CheckpointSteps(folder);
+    awaits_run = awaits_run && status != RunStatus::kRunning && steps == steps_at_start;
     if (const auto next = std::ranges::upper_bound(steps, last_step); next != steps.end()) {
       last_step = *next;
       if (TryToLoad(session, folder, last_step, options)) {
@@ -77,10 +80,12 @@ void FollowRun(Session& session, const std::string& folder, const Dataset& data,
       last_sign_of_life = Clock::now();
       continue;
     }
-    if (status == RunStatus::kEnded) return;
     if (status == RunStatus::kRunning) last_sign_of_life = Clock::now();
     const std::chrono::duration<double> silence = Clock::now() - last_sign_of_life;
-    if (status != RunStatus::kRunning && silence.count() > options.timeout_seconds) {
+    const bool timed_out =
+        status != RunStatus::kRunning && silence.count() > options.timeout_seconds;
+    if (status == RunStatus::kEnded && (timed_out || !awaits_run)) return;
+    if (timed_out) {
       Fail<RunError>("{}: {} within {} s", folder,
                      status == RunStatus::kNotStarted
                          ? "no run has started in this folder"

@@ -14,6 +14,9 @@ struct FollowOptions {
   int64_t batch = 0;
   // How long no job may be using the folder: before the run starts, or after it was killed.
   double timeout_seconds = 60;
+  // For an evaluator that starts together with its job: if the folder's last run has ended, it
+  // waits that long for the next.
+  bool awaits_run = false;
 
   // Any may be empty. During `on_eval` the session has the checkpoint's variables, step and epoch.
   std::function<void(const Metrics&)> on_eval;

@@ -77,6 +77,7 @@ void FollowRunDir(const Options& options, const std::string& folder, Session& se
                            : fmt::format("step {}  {}", session.step(), ToString(metrics)));
   };
   FollowOptions follow = {.batch = GlobalBatch(options, session.placed()),
+                          .awaits_run = options.workers.evaluator,
                           .on_eval = print,
                           .on_warning = Warn,
                           .should_stop = CatchStopSignals()};

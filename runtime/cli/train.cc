@@ -39,9 +39,10 @@ void RunEvaluator(const Model& model, Options options) {
 void RunWorker(const Model& model, Options options) {
   std::optional<RunFolder> folder = OpenRunDir(options);
   const bool resumes = folder && folder->step() > 0;
+  const int ps_tasks = options.workers.ps_tasks;
   Options start = options;
-  // The checkpoint has later ones.
-  if (resumes) start.weights.clear();
+  // The checkpoint has later ones, and in async mode only the chief's count.
+  if (resumes || (ps_tasks > 0 && !options.workers.chief)) start.weights.clear();
   Session session = OpenSession(model.graph, start);
   const auto [data, eval_data] = OpenTrainingData(options, session);
   if (folder && !resumes && options.workers.chief) SaveClasses(data.classes(), folder->path());
@@ -60,9 +61,8 @@ void RunWorker(const Model& model, Options options) {
       .run_folder = folder ? &*folder : nullptr,
       .checkpoint_every = options.train.checkpoint_every};
 
-  const int ps_tasks = options.workers.ps_tasks;
   if (ps_tasks > 0) {
-    Note("async mode, with {} and {}; no two runs give the same weights",
+    Note("async mode, with {} and {}; the weights will depend on timing",
          Count(options.workers.communicator->size() - ps_tasks, "worker"),
          Count(ps_tasks, "ps task"));
   }

@@ -1,8 +1,10 @@
 #include "graphrun/runtime/async/async.h"
 
-#include <atomic>
+#include <fmt/core.h>
+
 #include <csignal>
 #include <future>
+#include <list>
 
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/ops/nn/nn.h"
@@ -11,6 +13,7 @@
 #include "graphrun/runtime/data/tensor_files.h"
 #include "tests/checkpoint/small_run.h"
 #include "tests/support/errors.h"
+#include "tests/workers/harness.h"
 
 namespace gr::testing {
 namespace {
@@ -196,6 +199,20 @@ class AsyncCommand : public SmallCommand {
     return std::stod(outcome.out.substr(outcome.out.rfind(key) + key.size()));
   }
 
+  // Of an evaluator, the chief, a worker and a ps task that have all been started.
+  void ExpectTrainedAndFollowed(std::list<Background>& tasks) const {
+    std::vector<Outcome> outcomes;
+    for (Background& task : tasks) outcomes.push_back(task.Finish());
+    for (const Outcome& outcome : outcomes) EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcomes[0].out, AllOf(HasSubstr("\"step\":6,"), HasSubstr("\"step\":12,")));
+    EXPECT_EQ(LastAccuracy(outcomes[0]), LastAccuracy(outcomes[1]));
+    EXPECT_EQ(outcomes[2].out + outcomes[3].out, "");
+    EXPECT_EQ(Read("w.safetensors"), Unbroken(12, ""));
+  }
+
+  const std::string task_ = train_ +
+                            "--eval-data test.safetensors --epochs 2 --staleness 0 --json "
+                            "--run-dir run --save w.safetensors ";
   const std::string endless_ = train_ + "--workers 2 --ps 2 --epochs 1000000000 --json ";
 };
 
@@ -210,6 +227,47 @@ TEST_F(AsyncCommand, LearnsAsWellAsTheSynchronousRun) {
   EXPECT_NEAR(async, sync, 0.02);
   const std::string eval = "eval g.pbtxt --devices cpu:0 --data test.safetensors --json ";
   EXPECT_EQ(LastAccuracy(Succeed(eval + "--weights w.safetensors")), async);
+}
+
+TEST_F(AsyncCommand, RunsFromTfConfigWithAnEvaluator) {
+  const ReservedPort chief;
+  const ReservedPort worker;
+  const ReservedPort ps;
+  std::list<Background> tasks;
+  for (const char* type : {"evaluator", "chief", "worker", "ps"}) {
+    const std::string config =
+        fmt::format(R"(TF_CONFIG={{"cluster":{{"chief":["{}"],"worker":["{}"],"ps":["{}"]}},)"
+                    R"("task":{{"type":"{}","index":0}}}})",
+                    chief.address(), worker.address(), ps.address(), type);
+    tasks.emplace_back(task_, dir_.Path(), std::vector{config});
+  }
+  ExpectTrainedAndFollowed(tasks);
+}
+
+TEST_F(AsyncCommand, RunsFromAClusterFileWithAnEvaler) {
+  const ReservedPort chief;
+  dir_.Write(
+      "cluster.pbtxt",
+      fmt::format(R"(mode: ASYNC worker {{ name: "/job:trainer" replicas: 2 target: "{}" }} )"
+                  R"(ps {{ name: "/job:ps" }} evaler {{ name: "/job:evaler" replicas: 1 }})",
+                  chief.address()));
+  std::list<Background> tasks;
+  for (const char* task : {"evaler:0", "worker:0", "worker:1", "ps:0"}) {
+    tasks.emplace_back(task_ + "--cluster cluster.pbtxt --task " + task, dir_.Path());
+  }
+  ExpectTrainedAndFollowed(tasks);
+}
+
+TEST_F(AsyncCommand, ComesBackFromTheDeathOfAPsTask) {
+  Background job(endless_ + "--staleness 0 --max-restarts 1 --run-dir run --save w.safetensors",
+                 dir_.Path());
+  job.WaitUntil([&] { return !StepsIn(dir_.Path("run")).empty(); });
+  kill(job.Children().at(2), SIGKILL);
+  job.WaitUntil([&] { return job.Err().find("resuming") != std::string::npos; });
+  job.WaitForMoreOutput();
+  kill(job.pid(), SIGTERM);
+  EXPECT_EQ(job.Finish().status, 0) << job.Err();
+  EXPECT_EQ(Read("w.safetensors"), Unbroken(StepsIn(dir_.Path("run")).back(), ""));
 }
 
 TEST_F(AsyncCommand, ASignalToAWorkerOrAPsTaskSavesAndStopsAll) {

@@ -28,9 +28,8 @@ class RunDir : public SmallCommand {
  protected:
   int64_t SavedStep() const { return StepsIn(dir_.Path("run")).back(); }
 
-  // Some moments fall into the start, and most into a step or a save.
-  void WaitForARandomMoment(Background& process) {
-    const bool in_start = random_() % 4 == 0;
+  // Within the start, or else within a step or a save.
+  void WaitForARandomMoment(Background& process, bool in_start) {
     if (!in_start) process.WaitForMoreOutput();
     std::this_thread::sleep_for(std::chrono::microseconds(random_() % (in_start ? 30'000 : 5'000)));
   }
@@ -155,7 +154,7 @@ TEST_F(RunDir, FiftyKillsEndInTheSameBytes) {
   for (int round = 0; round < 50; ++round) {
     const std::string workers = "--workers " + std::to_string(1 + random_() % 3);
     Background job(endless_ + "--checkpoint-every 1 " + workers, dir_.Path());
-    WaitForARandomMoment(job);
+    WaitForARandomMoment(job, /*in_start=*/round % 4 == 3);
     kill(-job.pid(), SIGKILL);
     const Outcome outcome = job.Finish();
     ASSERT_EQ(outcome.status, 128 + SIGKILL) << outcome.err;
@@ -173,7 +172,8 @@ TEST_F(RunDir, FiftyKillsOfOneWorkerAreFiftyRestarts) {
       workers = job.Children();
       return restarted && workers.size() == 2;
     });
-    WaitForARandomMoment(job);
+    // Seldom, since a worker that waits for another to arrive takes seconds to give up.
+    WaitForARandomMoment(job, /*in_start=*/round == 25);
     kill(workers[random_() % 2], SIGKILL);
   }
   job.WaitUntil([&] { return CountOf(job.Err(), "starting again") == 50; });

@@ -1,5 +1,4 @@
 // Fit() with a run folder, alone and in a job, and an evaluator beside it.
-#include <atomic>
 #include <filesystem>
 #include <future>
 #include <sstream>
@@ -221,6 +220,20 @@ TEST(Evaluator, EvaluatesEachCheckpointAndEndsWithTheRun) {
   evaluator.get();
   ASSERT_EQ(followed.size(), 3);
   for (const int64_t step : {6, 12, 15}) EXPECT_NEAR(followed.at(step), own.at(step), 1e-6);
+}
+
+TEST(Evaluator, CanWaitForARunThatHasEndedToResume) {
+  const TempDir dir;
+  Continue(dir.Path(), {.steps = 2});
+  Session session(SmallGraph(), OnCpu(1));
+  int looks = 0;
+  // The first look finds step 2, and the second nothing.
+  const auto resume_late = [&] {
+    if (++looks == 3) Continue(dir.Path(), {.steps = 4});
+    return false;
+  };
+  FollowRun(session, dir.Path(), SmallData(), {.awaits_run = true, .should_stop = resume_late});
+  EXPECT_EQ(session.step(), 4);
 }
 
 TEST(Evaluator, GivesUpOnARunThatNeverStartsOrIsCutOff) {
