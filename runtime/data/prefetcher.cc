@@ -9,6 +9,8 @@ namespace gr {
 namespace {
 
 constexpr int64_t kChunkBytes = 2 << 20;
+// An evaluation's chunks come on top of those of the training, which wait meanwhile.
+constexpr int64_t kEvaluationChunkBytes = 256 << 10;
 constexpr int64_t kMostBatchesPerChunk = 64;
 
 }  // namespace
@@ -29,7 +31,8 @@ Prefetcher::Prefetcher(Examples examples, const BatchOrder& order, Session* sess
   for (const Examples::Column& column : examples_.columns) {
     batch_bytes += most_own_rows_ * RowElements(column.values.shape()) * SizeOf(column.input_dtype);
   }
-  batches_per_chunk_ = std::clamp<int64_t>(kChunkBytes / batch_bytes, 1, kMostBatchesPerChunk);
+  const int64_t chunk_bytes = order.evaluation ? kEvaluationChunkBytes : kChunkBytes;
+  batches_per_chunk_ = std::clamp<int64_t>(chunk_bytes / batch_bytes, 1, kMostBatchesPerChunk);
   for (Chunk& chunk : chunks_) {
     for (const Examples::Column& column : examples_.columns) {
       const TensorType type = {

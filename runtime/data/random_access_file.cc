@@ -81,7 +81,10 @@ std::string RandomAccessFile::ReadString(int64_t offset, int64_t bytes) const {
 void RandomAccessFile::Gather(std::span<const int64_t> offsets, int bytes_each, char* to) const {
   std::call_once(mapped_, [&] {
     void* map = mmap(nullptr, size_, PROT_READ, MAP_SHARED, descriptor_, 0);
-    if (map != MAP_FAILED) map_ = static_cast<char*>(map);
+    if (map == MAP_FAILED) return;
+    map_ = static_cast<char*>(map);
+    // Reading ahead of each piece would read the whole file.
+    madvise(map, size_, MADV_RANDOM);
   });
   if (map_ == nullptr) {
     // As under a limit on address space.

@@ -247,7 +247,7 @@ TEST_F(Images, CropAndFlipFollowTheSeedEpochAndRowAlone) {
     EXPECT_THAT(plain.Rows(row, 1).ToDoubles(), ElementsAre(1, 2, 3, 4));
 }
 
-TEST_F(Images, TrainToTheSameBytesOnAnyThreadsAndArePredictedByName) {
+TEST_F(Images, TrainToTheSameBytesOnAnyLayoutAndArePredictedByName) {
   for (uint8_t k = 0; k < 20; ++k) {
     const uint8_t top = k % 2 == 0 ? 255 - k : k;
     Put(std::string(k % 2 == 0 ? "f/up/" : "f/down/") + std::to_string(k) + ".png",
@@ -258,6 +258,11 @@ TEST_F(Images, TrainToTheSameBytesOnAnyThreadsAndArePredictedByName) {
   Succeed(train + "--threads 1 --save one.safetensors");
   Succeed(train + "--threads 2 --save two.safetensors");
   EXPECT_TRUE(Read("one.safetensors") == Read("two.safetensors"));
+  Succeed(train + "--towers 2 --save alone.safetensors");
+  Succeed(train + "--towers 2 --run-dir r --steps 7");
+  Succeed(train + "--workers 2 --run-dir r --save resumed.safetensors");
+  EXPECT_TRUE(Read("alone.safetensors") == Read("resumed.safetensors"));
+  EXPECT_TRUE(Fails(2, train + "--run-dir r --resize 30", {"resize 30"}));
   Put("new/unsorted/a, b.png", Png(1, 1, {5}));
   Succeed("run mlp.pbtxt --devices cpu:0 --weights one.safetensors --feed new --out p.csv");
   EXPECT_THAT(Read("p.csv"), HasSubstr("file,logits_0,"));
