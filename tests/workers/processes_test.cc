@@ -231,7 +231,7 @@ TEST_F(Launcher, NamesAFrozenChiefAndRemovesIt) {
 TEST_F(Launcher, PassesOnAStopAndDoesNotRestart) {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string folder = fmt::format("run{}", signal);
-    Background& launcher = Launch(kEndless + "--max-restarts 2 --run-dir " + folder);
+    Background& launcher = Launch(fmt::format("{}--max-restarts 2 --run-dir {}", kEndless, folder));
     kill(launcher.pid(), signal);
     EXPECT_EQ(launcher.Finish().status, 0) << launcher.Err();
     EXPECT_THAT(launcher.Err(), Not(HasSubstr("starting again")));
