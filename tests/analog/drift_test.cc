@@ -34,7 +34,7 @@ TEST(PcmModel, GivesTheWorkedTable) {
 // A tile whose first weight, 2, takes the largest conductance. The others are all equal.
 class Chip {
  public:
-  Chip(float weight, const PcmModel& model, nn::AnalogDenseOptions options = Exact())
+  Chip(float weight, const PcmModel& model, const nn::AnalogDenseOptions& options = Exact())
       : session_(Layer(weight, model, options), Towers(1)), chip_(session_) {}
 
   PcmChip* operator->() { return &chip_; }

@@ -164,7 +164,7 @@ class Comparison:
     def speed(self) -> None:
         weights = (self.options.weights or START).resolve()
         x, labels = self.images("t10k")
-        batches = list(zip(x.split(BATCH), labels.split(BATCH), strict=True))[:40]
+        batches = list(zip(x.split(BATCH), labels.split(BATCH), strict=True))[:20]
 
         def ours(graph: Path) -> float:
             flags = ["--data", self.options.data, "--weights", weights, "--seconds", 1, "--json"]
