@@ -22,7 +22,7 @@ using ::testing::HasSubstr;
 using Workers = std::shared_ptr<Communicator>;
 
 // As a program that is started afresh would, on 3 towers unless the folder says otherwise.
-FitResult Continue(const std::string& path, FitOptions options, RunFolderOptions keep = {}) {
+FitResult Continue(const std::string& path, FitOptions options, const RunFolderOptions& keep = {}) {
   RunFolder folder(path, keep);
   Session session(SmallGraph(),
                   OnCpu(folder.towers() > 0 ? folder.towers() : 3, keep.communicator));
