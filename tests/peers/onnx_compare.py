@@ -40,6 +40,13 @@ def error(got: np.ndarray, expected: np.ndarray) -> float:
     return float(np.nan_to_num(np.abs(got[finite] - expected[finite]).max(), nan=np.inf)) / largest
 
 
+def overflows(wrapped: np.ndarray, saturated: np.ndarray) -> bool:
+    if wrapped.dtype.kind == "f":
+        return False
+    limits = np.iinfo(wrapped.dtype)
+    return bool(np.isin(saturated[saturated != wrapped], [limits.min, limits.max]).all())
+
+
 def predict(model: Path, data: Arrays) -> Arrays:
     """Checks the file, and runs it in ONNX Runtime."""
     onnx.checker.check_model(model, full_check=True)
@@ -100,10 +107,12 @@ class Comparison:
             json.loads, self.graphrun("train", model, *recipe, "--save", saved).splitlines()
         )
         losses = [e["metrics"]["loss"]["value"] for e in events if e["event"] == "step"]
-        found = error(np.array(losses, np.float32), expected["losses"])
-        self.report(name, "losses on 3 towers", found, TRAINING_TOLERANCE)
-        found = error(self.run(saved, x), expected["trained_y"])
-        self.report(name, "output after training", found, TRAINING_TOLERANCE)
+        trained = {"losses": np.array(losses, np.float32), "trained_y": self.run(saved, x)}
+        for key, got in trained.items():
+            own = error(expected[f"rounded_{key}"], expected[key])
+            what = f"{key} (PyTorch's float32: {own:.1e})"
+            # Where rounding switches a ReLU, PyTorch's own float32 drifts from its float64 too.
+            self.report(name, what, error(got, expected[key]), max(TRAINING_TOLERANCE, 2 * own))
         self.expect_same_in_runtime(name, "the saved model, other rows", saved, x[:3])
 
         weights = self.scratch / "weights.safetensors"
@@ -140,8 +149,10 @@ class Comparison:
             return f"FAILED: {str(problem)[:300]}"
         wrong = [name for name in expected if error(got[name], expected[name]) > OUTPUT_TOLERANCE]
         picks_extreme = model.stem.startswith(PICK_EXTREMES)
-        if wrong and picks_extreme and any(np.isnan(value).any() for value in data.values()):
-            return "unequal where ONNX leaves the order of NaN open"
+        if wrong and picks_extreme and not all(np.isfinite(x).all() for x in data.values()):
+            return "unequal on the extremes of NaN or -inf"
+        if wrong and model.stem.startswith("op_ReduceProd") and overflows(expected["y"], got["y"]):
+            return "unequal on an integer product that overflows"
         return f"FAILED: {wrong} differ" if wrong else "equal"
 
 

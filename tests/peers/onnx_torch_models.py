@@ -3,9 +3,11 @@
     python tests/peers/onnx_torch_models.py FOLDER [PATTERN]
 
 For each case it writes NAME.onnx, NAME.data.safetensors (x, labels) and NAME.expected.safetensors
-(y in evaluation mode, and the losses of a few SGD steps). onnx_compare.py reads them.
+(y in evaluation mode, and what a few SGD steps give in float64 and, as "rounded", in float32).
+onnx_compare.py reads them.
 """
 
+import copy
 import fnmatch
 import sys
 from collections.abc import Callable
@@ -120,6 +122,22 @@ CALLS: dict[str, dict[str, Any]] = {
 }
 
 
+def train(model: nn.Module, x: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    optimizer = torch.optim.SGD(model.train().parameters(), lr=RATE)
+    losses = []
+    for _ in range(STEPS):
+        logits = model(x)
+        loss = nn.functional.cross_entropy(
+            logits.transpose(1, 2) if logits.dim() == 3 else logits, labels
+        )
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.detach())
+    with torch.no_grad():
+        return {"losses": torch.stack(losses).float(), "trained_y": model.eval()(x).float()}
+
+
 def write_case(stem: Path, model_name: str, call: str) -> None:
     torch.manual_seed(0)
     model, x, labels = MODELS[model_name]()
@@ -140,20 +158,10 @@ def write_case(stem: Path, model_name: str, call: str) -> None:
     with torch.no_grad():
         expected = {"y": model.eval()(x)}
     if not call.endswith("plain"):
-        optimizer = torch.optim.SGD(model.train().parameters(), lr=RATE)
-        losses = []
-        for _ in range(STEPS):
-            logits = model(x)
-            loss = nn.functional.cross_entropy(
-                logits.transpose(1, 2) if logits.dim() == 3 else logits, labels
-            )
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            losses.append(loss.detach())
-        expected["losses"] = torch.stack(losses)
-        with torch.no_grad():
-            expected["trained_y"] = model.eval()(x)
+        exact = train(
+            copy.deepcopy(model).double(), x.double() if x.is_floating_point() else x, labels
+        )
+        expected |= exact | {f"rounded_{k}": v for k, v in train(model, x, labels).items()}
     save_file(
         {"x": x.clone().contiguous(), "labels": labels.clone().contiguous()},
         f"{stem}.data.safetensors",

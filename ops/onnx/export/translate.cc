@@ -86,7 +86,7 @@ class Translator {
 
   Ref Variable(const VariableOptions& options) {
     if (options.use == VariableUse::kInternal) {
-      return draft_.Refuse("a variable of an optimizer or a metric");
+      return draft_.Refuse("a variable that is not saved with the model");
     }
     if (options.sync != VariableSync::kMirrored) {
       return draft_.Refuse("a variable of which each tower has its own");
