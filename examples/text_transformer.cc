@@ -51,7 +51,7 @@ gr::Dataset ReadLines(const std::string& path) {
   std::vector<int64_t> next;
   for (std::string line; std::getline(file, line);) {
     if (line.empty()) continue;
-    line = '\n' + line + '\n';
+    line.insert(0, 1, '\n').push_back('\n');
     for (size_t i = 0; i < kLength; ++i) {
       const bool real = i + 1 < line.size();
       tokens.push_back(real ? line[i] : 0);

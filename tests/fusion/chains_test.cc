@@ -26,6 +26,22 @@ TEST(Elementwise, RunsAChainWithCastsAndBroadcastsAsOneKernel) {
   EXPECT_TRUE(Agree(fused, RunUnfused(graph)));
 }
 
+TEST(Elementwise, JoinsABatchNormWithItsShortcutAndActivation) {
+  Graph graph;
+  const Value shortcut = Unknown(graph, "shortcut", {211, 7, 19});
+  const std::vector<Value> by_channel = {
+      Unknown(graph, "center", {19}), Unknown(graph, "scale", {19}), Unknown(graph, "bias", {19})};
+  Value x = shortcut;
+  // Five steps each, so that they do not fit into one program.
+  for (int i = 0; i < 7; ++i) {
+    x = Relu(graph.Add("Rescale", {x, by_channel[0], by_channel[1], by_channel[2]}) + shortcut);
+  }
+  graph.Output("y", x);
+  const Outcome fused = RunFused(graph);
+  EXPECT_EQ(fused.kernels, (Counts{{"FusedElementwise", 1}, {"Rescale", 1}}));
+  EXPECT_TRUE(Agree(fused, RunUnfused(graph)));
+}
+
 TEST(Elementwise, CutsAChainThatIsTooLongOrHasTooManyEnds) {
   Graph graph;
   Value x = Unknown(graph, "x", {19});
