@@ -256,6 +256,8 @@ TEST_F(Launcher, ARestartedJobEndsWithTheSameBytes) {
   const std::string line =
       kTrain + "--towers 2 --batch 6 --steps 600 --json --log-every 60 --save ";
   Background& launcher = Launch(line + "job.safetensors --run-dir run --max-restarts 1");
+  // An epoch's line may come before its checkpoint is written, so this waits for a later epoch.
+  launcher.WaitUntil([&] { return launcher.Out().find(R"("step":120)") != std::string::npos; });
   kill(workers_[1], SIGKILL);
   EXPECT_EQ(launcher.Finish().status, 0) << launcher.Err();
   EXPECT_THAT(launcher.Err(), ::testing::ContainsRegex("starting again.*resum"));
