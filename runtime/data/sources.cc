@@ -105,8 +105,8 @@ Dataset::Array OpenFile(const std::string& name, const std::string& text,
   return arrays.at(wanted);
 }
 
-void AddAll(Dataset& data, NamedArrays arrays) {
-  for (auto& [name, array] : arrays) {
+void AddAll(Dataset& data, const NamedArrays& arrays) {
+  for (auto [name, array] : arrays) {
     array.may_be_unused = true;
     data.Add(name, std::move(array));
   }
@@ -131,7 +131,7 @@ void AddSource(Dataset& data, const std::string& source, const DataOptions& opti
   if (!IsFolder(path)) return data.Add(name, OpenFile(name, path, options));
   NamedArrays arrays = OpenFolder(path, options, split);
   data.Add(name, std::move(arrays.extract("images").mapped()));
-  AddAll(data, std::move(arrays));
+  AddAll(data, arrays);
 }
 
 }  // namespace

@@ -61,9 +61,9 @@ std::string Zip(const std::map<std::string, std::string>& members, bool deflate,
     const uLong checksum = crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
     const std::string shared = Bytes(45, 4) + Bytes(deflate ? 8 : 0, 6) + Bytes(checksum, 4) +
                                narrow(packed.size()) + narrow(bytes.size()) + Bytes(name.size(), 2);
-    directory += "PK\1\2" + Bytes(45, 2) + shared + Bytes(extra.size(), 8) + Bytes(0, 4) +
-                 narrow(body.size()) + name + extra;
-    body += "PK\3\4" + shared + Bytes(0, 2) + name + packed;
+    directory += "PK\1\2" + Bytes(45, 2) + shared + Bytes(extra.size(), 8) + Bytes(0, 4);
+    directory.append(narrow(body.size())).append(name).append(extra);
+    body.append("PK\3\4").append(shared).append(Bytes(0, 2)).append(name).append(packed);
   }
   std::string end;
   if (zip64) {

@@ -55,8 +55,12 @@ TEST_F(Tables, AreTheSameHoweverTheyWereSaved) {
            "Fruit\n" + kClean, "Fruit of 2024,,\nExported,3\n,,\n" + kClean,
            "Fruit, by size, in spring\n\n" + kClean,
            "# by the orchard, 2024\n# size,weight,kind\n" + body,
-           "size,weight,kind,\"a "
-           "\"\"long\"\"\nnote\"\n1.5,20,pear,\n-3,0.25,Äpfel,\"a,b\n\"\n4,1e3,pear,\n",
+           R"(size,weight,kind,"a ""long""
+note"
+1.5,20,pear,
+-3,0.25,Äpfel,"a,b
+"
+4,1e3,pear,)",
            "size weight  kind\n 1.5 20 pear\n-3\t0.25 Äpfel\n4 1e3 pear \n"}) {
     SCOPED_TRACE(text);
     for (const char* columns : {"size,weight", "1-2"}) {

@@ -114,9 +114,10 @@ NamedArrays OpenImageFolder(const std::string& folder, const DataOptions& option
   NamedArrays arrays;
   const auto has_class = [](const std::string& image) { return !ClassOf(image).empty(); };
   if (std::ranges::any_of(listing.images, has_class)) {
-    const auto loose = std::ranges::stable_partition(listing.images, has_class);
-    listing.others.insert(listing.others.begin(), loose.begin(), loose.end());
-    listing.images.erase(loose.begin(), loose.end());
+    const auto loose =
+        std::stable_partition(listing.images.begin(), listing.images.end(), has_class);
+    listing.others.insert(listing.others.begin(), loose, listing.images.end());
+    listing.images.erase(loose, listing.images.end());
     arrays["labels"] = Labels(root, listing.images, options.classes);
   }
   const auto plural = [](const auto& list) { return list.size() == 1 ? "" : "s"; };
