@@ -133,6 +133,7 @@ void ExpectNoRefusals(const Translation& translation) {
     nodes_by_cause[node.op].insert(node.source->name);
   }
   std::vector<std::string> causes;
+  causes.reserve(nodes_by_cause.size());
   for (const auto& [cause, nodes] : nodes_by_cause) {
     causes.push_back(
         fmt::format("{} (node '{}'{})", cause, *nodes.begin(),
