@@ -116,7 +116,7 @@ TEST(Towers, SumsAndCountsSpanTheGlobalBatch) {
 
 TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
   const auto expect = [](Model model, const Tensor& expected) {
-    model.Input("x", "float32[batch,3]").Output("y");
+    model.Input("x", "float32[batch,?]").Output("y");
     EXPECT_TRUE(Close(model.Run({{"x", kRows}}), expected));
     EXPECT_TRUE(Refuses<Error>([&] { model.Run({{"x", kRows}}, 2); }, {"needs one tower"}));
   };

@@ -28,8 +28,9 @@ std::optional<Dims> WholeNumbers(const Tensor& tensor) {
 Binding::Binding(Tensor constant)
     : dtype_(constant.dtype()), sizes_(DimsOf(constant.shape())), constant_(std::move(constant)) {}
 
-Binding::Binding(Array array)
-    : settled(false), dtype_(array.dtype()), sizes_(array.sizes()), array_(std::move(array)) {}
+Binding::Binding(Array array) : settled(false), dtype_(array.dtype()), sizes_(array.sizes()) {
+  *array_ = std::move(array);
+}
 
 Binding::Binding(const TensorType& type, const Dims& elements)
     : dtype_(type.dtype), sizes_(DimsOf(type.shape)) {
@@ -49,12 +50,13 @@ Binding::Binding(std::vector<Array> sequence) : settled(false), sequence_(std::m
 
 const Array& Binding::In(Graph graph) {
   if (sequence_) Fail("expected a tensor, but got a sequence");
-  if (!array_) {
+  std::optional<Array>& array = *array_;
+  if (!array) {
     // As a float, the batch size is there to divide a sum, which spans the towers. As an integer it
     // makes indices into the tower's own rows.
-    array_ = constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph, IsFloat(dtype_));
+    array = constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph, IsFloat(dtype_));
   }
-  return *array_;
+  return *array;
 }
 
 Array Binding::OverAllTowers(const Graph& graph) {
@@ -78,8 +80,9 @@ std::optional<Dims> Binding::AsDims(Unknowns& unknowns) const {
   const Dim count = Product(sizes_);
   if (!settled || !count.is_known() || count.number() > kMostElements) return std::nullopt;
   if (constant_) return WholeNumbers(*constant_);
-  if (!array_ || IsFloat(dtype_)) return std::nullopt;
-  const Value vector = Cast(array_->Reshaped({count}).Plain(), kInt64);
+  const std::optional<Array>& array = *array_;
+  if (!array || IsFloat(dtype_)) return std::nullopt;
+  const Value vector = Cast(array->Reshaped({count}).Plain(), kInt64);
   Dims elements;
   for (int64_t i = 0; i < count.number(); ++i) {
     elements.push_back(unknowns.OfScalar(Squeeze(Slice(vector, 0, i, i + 1), {0})));

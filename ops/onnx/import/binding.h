@@ -1,6 +1,7 @@
 // What a name of the model stands for.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -46,7 +47,8 @@ class Binding {
   Dims sizes_;
   std::optional<Tensor> constant_;
   std::optional<Dims> elements_;
-  std::optional<Array> array_;
+  // Copies share it, so that a constant goes into the graph once, under however many names.
+  std::shared_ptr<std::optional<Array>> array_ = std::make_shared<std::optional<Array>>();
   std::optional<std::vector<Array>> sequence_;
 };
 

@@ -55,6 +55,16 @@ std::optional<Dim> OutsideBatch(const Array& x) {
   return std::nullopt;
 }
 
+// Whether a reshape deals the elements out to other rows.
+bool MovesBatch(const Array& from, const Array& to) {
+  const std::optional<Dim> before = OutsideBatch(from);
+  const std::optional<Dim> after = OutsideBatch(to);
+  if (!before || !after || before == after) return false;
+  // Sizes with different unknowns may well turn out equal.
+  return before->is_known() || after->is_known() || before->DividedExactly(*after) ||
+         after->DividedExactly(*before);
+}
+
 Binding ConvertReshape(Call& call) {
   const Array& x = call.input();
   const Dim total = Product(x.sizes());
@@ -90,11 +100,7 @@ Binding ConvertReshape(Call& call) {
     *open = total / taken;
   }
   const Array y = x.Reshaped(sizes);
-  const std::optional<Dim> before = OutsideBatch(x);
-  const std::optional<Dim> after = OutsideBatch(y);
-  const bool mixes_rows =
-      before && after && before->is_known() && after->is_known() && before != after;
-  return mixes_rows ? OnOneTower(y) : y;
+  return MovesBatch(x, y) ? OnOneTower(y) : y;
 }
 
 Binding ConvertFlatten(Call& call) {
