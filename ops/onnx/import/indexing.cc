@@ -36,7 +36,7 @@ Dim Bounded(const Dim& number) {
 
 Array Sliced(const Array& x, int axis, const Dim& first, const Dim& last, int64_t step) {
   if (step == 0) Fail("a step is 0");
-  const Dim size = x.size(axis);
+  const Dim& size = x.size(axis);
   const auto place = [&](const Dim& given, const Dim& low, const Dim& high) {
     const Dim counted = given.never_negative() ? given : IfNegative(given, given + size, given);
     return Min(Max(counted, low), high);

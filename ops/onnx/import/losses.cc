@@ -27,7 +27,7 @@ Array NegativeLogLikelihood(const Call& call, const Array& scores) {
   const Value unweighted = -Squeeze(picked, {1});
   Value weights = OnesLike(unweighted);
   if (call.has_input(2)) weights = Gather(call.input(2).Reshaped({scores.size(1)}).Plain(), labels);
-  const Array losses(Where(ignored, 0, unweighted * weights), sizes);
+  Array losses(Where(ignored, 0, unweighted * weights), sizes);
 
   const std::string reduction = call.Word("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return losses;

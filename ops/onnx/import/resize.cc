@@ -62,6 +62,7 @@ void KeepAspectRatio(const Call& call, std::vector<Stretch>& stretches) {
       call.Word("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == "stretch" || stretches.empty()) return;
   std::vector<double> scales;
+  scales.reserve(stretches.size());
   for (const Stretch& stretch : stretches) {
     scales.push_back(static_cast<double>(stretch.to.number()) /
                      static_cast<double>(std::max<int64_t>(stretch.from.number(), 1)));
