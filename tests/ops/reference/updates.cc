@@ -68,7 +68,10 @@ Arrays Adam(const Attrs& attrs, const Arrays& in) {
       g += decay * state[0];
     }
     const Number m = state[1] = beta1 * state[1] + (1 - beta1) * g;
-    const Number v = state[2] = beta2 * state[2] + (1 - beta2) * g * g;
+    // A square that overflows the variable's type does so here too.
+    const Number stored = Scalar("Mul", in[4].dtype, g, g);
+    const Number square = std::isinf(stored) ? stored : g * g;
+    const Number v = state[2] = beta2 * state[2] + (1 - beta2) * square;
     state[0] -= keras ? rate * std::sqrt(unbias2) / unbias1 * m / (std::sqrt(v) + epsilon)
                       : rate * (m / unbias1) / (std::sqrt(v / unbias2) + epsilon);
   });
