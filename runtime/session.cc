@@ -1,7 +1,6 @@
 #include "graphrun/runtime/session.h"
 
 #include <algorithm>
-#include <list>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/collectives/lower.h"
@@ -11,55 +10,15 @@
 #include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/distributed/own_feeds.h"
 #include "graphrun/runtime/plan/calls.h"
-#include "graphrun/runtime/prepared_call.h"
+#include "graphrun/runtime/plan_cache.h"
 #include "graphrun/runtime/session_options.h"
 
 namespace gr {
 namespace {
 
-// Enough for a training loop's full and short batches, several times over.
-constexpr size_t kMostPlans = 16;
 // Steps count in the low half of the random counter's range, and all other calls in the high half.
 // Those that a worker makes alone count down from the top.
 constexpr int64_t kOtherCalls = int64_t{1} << 31;
-
-enum class CallKind : uint8_t { kTrain, kEvaluate, kRun, kRunTraining, kRunAlone };
-
-// A call as the user made it.
-struct Call {
-  CallKind kind;
-  std::span<const Feeds> batches;
-  bool per_tower = false;
-  std::span<const std::string> fetches;
-  // Of the global batch, if only this worker's share is given.
-  std::optional<int64_t> rows;
-
-  bool fetches_metrics() const { return kind == CallKind::kTrain || kind == CallKind::kEvaluate; }
-};
-
-struct CachedPlan {
-  CallKind kind;
-  bool per_tower;
-  std::vector<std::string> fetches;
-  std::optional<int64_t> rows;
-  std::vector<FeedTypes> batches;
-  std::unique_ptr<PreparedCall> prepared;
-  // Reused from step to step.
-  std::vector<Tensor> metric_totals;
-
-  bool Serves(const Call& call) const {
-    const auto same_feed = [](const auto& known, const Feed& feed) {
-      return known.first == feed.name && known.second == feed.value.type();
-    };
-    const auto same_batch = [&](const FeedTypes& known, const Feeds& batch) {
-      return std::equal(known.begin(), known.end(), batch.begin(), batch.end(), same_feed);
-    };
-    return kind == call.kind && per_tower == call.per_tower && rows == call.rows &&
-           std::equal(fetches.begin(), fetches.end(), call.fetches.begin(), call.fetches.end()) &&
-           std::equal(batches.begin(), batches.end(), call.batches.begin(), call.batches.end(),
-                      same_batch);
-  }
-};
 
 std::unique_ptr<Backend> OpenBackend(std::unique_ptr<Backend> backend,
                                      const SessionOptions& options, const Placement& own) {
@@ -114,12 +73,11 @@ class Session::Impl {
     Start(call, number, number % kOtherCalls);
   }
 
-  Metrics FinishTrain() {
+  void FinishTrain(Metrics& metrics) {
     if (started_ == finished_) Fail("there is no step to finish");
     try {
-      Metrics metrics = FinishMetrics();
+      FinishMetrics(metrics);
       ++step;
-      return metrics;
     } catch (const Error&) {
       RethrowAt(fmt::format("step {}", step + 1), std::current_exception());
     }
@@ -128,12 +86,16 @@ class Session::Impl {
   Metrics Train(const Call& call) {
     ExpectIdle();
     StartTrain(call);
-    return FinishTrain();
+    Metrics metrics;
+    FinishTrain(metrics);
+    return metrics;
   }
 
   Metrics Evaluate(const Call& call) {
     StartOther(call);
-    return FinishMetrics();
+    Metrics metrics;
+    FinishMetrics(metrics);
+    return metrics;
   }
 
   TensorMap Run(CallKind kind, const Feeds& batch, std::vector<std::string> names) {
@@ -267,40 +229,26 @@ class Session::Impl {
     }
   }
 
-  Metrics FinishMetrics() {
+  void FinishMetrics(Metrics& metrics) {
     std::vector<Tensor>& totals = Oldest().plan->metric_totals;
     stop_agreed = Finish(totals);
-    Metrics metrics;
+    const auto is_there = [&](const MetricDef& metric) { return metrics.contains(metric.name); };
+    if (metrics.size() != placed.metrics.size() || !std::ranges::all_of(placed.metrics, is_there)) {
+      metrics.clear();
+    }
     auto total = totals.begin();
     for (const MetricDef& metric : placed.metrics) {
       const double sum = (total++)->At(0);
       metrics[metric.name] = metric.weight ? Metric::Mean(sum, (total++)->At(0)) : Metric::Sum(sum);
     }
-    return metrics;
   }
 
   CachedPlan& PlanFor(const Call& call) {
-    const auto found = std::find_if(plans_.begin(), plans_.end(),
-                                    [&](const CachedPlan& plan) { return plan.Serves(call); });
-    if (found != plans_.end()) {
-      plans_.splice(plans_.begin(), plans_, found);
-    } else {
-      if (plans_.size() == kMostPlans) plans_.pop_back();
-      plans_.push_front(NewPlan(call));
-    }
-    return plans_.front();
-  }
-
-  CachedPlan NewPlan(const Call& call) {
-    CachedPlan plan{
-        call.kind, call.per_tower, {call.fetches.begin(), call.fetches.end()}, call.rows};
-    for (const Feeds& batch : call.batches) {
-      FeedTypes& types = plan.batches.emplace_back();
-      for (const Feed& feed : batch) types.emplace_back(feed.name, feed.value.type());
-    }
-    plan.prepared = call.kind == CallKind::kRunAlone ? PrepareAlone(plan) : Prepare(call, plan);
-    if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
-    return plan;
+    if (CachedPlan* known = plans_.Find(call)) return *known;
+    return plans_.Add(call, [&](CachedPlan& plan) {
+      plan.prepared = call.kind == CallKind::kRunAlone ? PrepareAlone(plan) : Prepare(call, plan);
+      if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
+    });
   }
 
   std::unique_ptr<PreparedCall> Prepare(const Call& call, const CachedPlan& plan) {
@@ -354,8 +302,7 @@ class Session::Impl {
   const std::unique_ptr<Backend> backend_;
   const GraphDef lowered_;
   Variables variables_;
-  // The most recently used first, so that none in flight is dropped.
-  std::list<CachedPlan> plans_;
+  PlanCache plans_;
   std::array<Flight, kRunsInFlight> flights_;
   int64_t started_ = 0;
   int64_t finished_ = 0;
@@ -392,7 +339,12 @@ void Session::StartTrain(const Feeds& batch) { impl_->StartTrain({CallKind::kTra
 void Session::StartTrain(const Feeds& share, int64_t rows) {
   impl_->StartTrain({.kind = CallKind::kTrain, .batches = {&share, 1}, .rows = rows});
 }
-Metrics Session::FinishTrain() { return impl_->FinishTrain(); }
+Metrics Session::FinishTrain() {
+  Metrics metrics;
+  FinishTrain(metrics);
+  return metrics;
+}
+void Session::FinishTrain(Metrics& metrics) { impl_->FinishTrain(metrics); }
 void Session::set_stop_wanted(bool wanted) { impl_->stop_wanted = wanted; }
 bool Session::stop_agreed() const { return impl_->stop_agreed; }
 

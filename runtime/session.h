@@ -106,6 +106,8 @@ class Session {
   void StartTrain(const Feeds& batch);
   void StartTrain(const Feeds& share, int64_t rows);
   Metrics FinishTrain();
+  // The same into the metrics of an earlier step, so that a steady step allocates nothing.
+  void FinishTrain(Metrics& metrics);
 
   // Each step or evaluation carries this worker's wish, as it stands when the call starts, to all
   // the others. stop_agreed() says whether any worker had it in the call that finished last.

@@ -39,9 +39,14 @@ dnnl::memory Wrap(const Desc& desc, const void* data) {
   return {desc, Engine(), const_cast<void*>(data)};
 }
 
-void Execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnnl::memory>& args) {
+// Through the C interface, as the C++ one would allocate a map and a list for each call.
+template <size_t kCount>
+void Execute(const dnnl::primitive& primitive, const std::pair<int, dnnl::memory> (&args)[kCount]) {
+  dnnl_exec_arg_t list[kCount];
+  for (size_t i = 0; i < kCount; ++i) list[i] = {args[i].first, args[i].second.get()};
   dnnl::stream stream(Engine());
-  primitive.execute(stream, args);
+  dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive.get(), stream.get(), kCount, list),
+                          "oneDNN could not run a convolution");
   stream.wait();
 }
 

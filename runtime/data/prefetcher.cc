@@ -1,6 +1,7 @@
 #include "graphrun/runtime/data/prefetcher.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/shuffle.h"
@@ -107,12 +108,17 @@ void Prefetcher::FillBatch(Chunk& chunk, int64_t index) {
   }
   const ReadContext context = {!position_.evaluation, position_.seed, position_.epoch, threads_};
   Batch& batch = chunk.batches[index];
-  batch.global_rows = place.count;
-  batch.feeds = examples_.whole;
+  // The views stay from the last use of this place, unless its batch had another size.
+  if (std::exchange(batch.global_rows, place.count) != place.count) {
+    batch.feeds = examples_.whole;
+    for (size_t k = 0; k < examples_.columns.size(); ++k) {
+      batch.feeds.emplace_back(
+          examples_.columns[k].input,
+          chunk.storage[k].Rows(index * most_own_rows_, std::ssize(own_rows_)));
+    }
+  }
   for (size_t k = 0; k < examples_.columns.size(); ++k) {
-    Tensor values = chunk.storage[k].Rows(index * most_own_rows_, std::ssize(own_rows_));
-    examples_.columns[k].Gather(own_rows_, context, values);
-    batch.feeds.emplace_back(examples_.columns[k].input, std::move(values));
+    examples_.columns[k].Gather(own_rows_, context, batch.feeds[examples_.whole.size() + k].value);
   }
 }
 

@@ -78,19 +78,20 @@ bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count
     --count;
     return true;
   };
+  Metrics metrics;
   const auto finish_oldest = [&] {
     // A step that fails takes the later one with it.
     const int later = std::exchange(in_flight, 0) - 1;
-    Metrics metrics = session.FinishTrain();
+    session.FinishTrain(metrics);
     in_flight = later;
     stopped = stopped || session.stop_agreed();
-    return metrics;
   };
   try {
     while (true) {
       while (in_flight < (overlap ? 2 : 1) && start_another()) ++in_flight;
       if (in_flight == 0) return stopped;
-      finished(finish_oldest());
+      finish_oldest();
+      finished(metrics);
     }
   } catch (...) {
     // The steps still read their batches. If one of them fails, its error is the one thrown.
