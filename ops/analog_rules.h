@@ -90,7 +90,7 @@ struct Periphery {
     input = {io.inp_bound, io.inp_res, io.inp_noise};
     output = {io.out_bound, io.out_res, io.out_noise};
     manages_noise = io.noise_management;
-    if (io.nm_thres > 0) most_peak = static_cast<T>(io.nm_thres);
+    if (manages_noise && io.nm_thres > 0) most_peak = static_cast<T>(io.nm_thres);
     T most_divisor = static_cast<T>(io.max_bm_factor);
     if (input.step > 0) {
       most_divisor = std::min(most_divisor, static_cast<T>(io.max_bm_res) / input.step);
