@@ -2,11 +2,10 @@
 //
 // Gloo ends the process if a message is longer than its receive. So a message travels in the slot
 // whose number is its size, where it can meet only a receive that fits, and a label that tells the
-// size travels beside it in slot 0.
+// size travels beside it on a plain socket, where it costs one write and not Gloo's three.
 #include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 
-#include <deque>
 #include <functional>
 #include <mutex>
 #include <random>
@@ -20,7 +19,6 @@ namespace {
 using gloo::transport::UnboundBuffer;
 using std::chrono::milliseconds;
 
-constexpr uint64_t kLabelSlot = 0;
 // The heartbeats end a wait, not Gloo.
 constexpr milliseconds kForEver = std::chrono::years(100);
 
@@ -48,10 +46,10 @@ class SigpipeDropped {
 
 class Pairs final : public GlooLinks {
  public:
-  Pairs(int rank, int size, const std::string& host, double timeout_seconds)
+  Pairs(int rank, int size, const std::string& host, double timeout_seconds, Links& labels)
       : timeout_(std::chrono::ceil<milliseconds>(Seconds(timeout_seconds))),
         passwords_(size),
-        early_labels_(size) {
+        labels_(labels) {
     const SignalsBlocked blocked;
     context_ = gloo::transport::tcp::CreateDevice(host.c_str())->createContext(rank, size);
     context_->setTimeout(timeout_);
@@ -83,29 +81,16 @@ class Pairs final : public GlooLinks {
       sends.push_back({peer, invitation.data(), length});
       receives.push_back({peer, answers[peer].data(), length});
     }
-    Transfer(sends, receives, timeout_);
+    Transfer(sends, receives, timeout_, [] {});
     if (answers != passwords_) Fail<RunError>("a stranger has taken a worker's place");
   }
 
   void Transfer(std::span<const Communicator::Send> sends,
                 std::span<const Communicator::Receive> receives) override {
-    Transfer(sends, receives, kForEver);
+    Transfer(sends, receives, kForEver, [&] { CompareSizes(sends, receives); });
   }
 
-  // Takes the label of the next message from any of the peers.
-  int AwaitAny(std::span<const int> peers) override {
-    for (const int peer : peers) {
-      if (early_labels_[peer] != 0) return peer;
-    }
-    int peer = peers[0];
-    Guarded(peer, [&] {
-      Operation& label = Add(peer, nullptr, 0);
-      label.buffer->recv(std::vector(peers.begin(), peers.end()), kLabelSlot);
-      if (!label.buffer->waitRecv(&peer, kForEver)) throw Broken{peer};
-      early_labels_[peer] = label.size;
-    });
-    return peer;
-  }
+  int AwaitAny(std::span<const int> peers) override { return labels_.AwaitAny(peers); }
 
   void Interrupt() override {
     const std::lock_guard lock(mutex_);
@@ -118,53 +103,57 @@ class Pairs final : public GlooLinks {
   }
 
  private:
-  // The send or receive of a message or of a label.
+  // The send or receive of a message.
   struct Operation {
     int peer = 0;
-    // The message's size, and for a label what its buffer holds.
-    uint64_t size = 0;
-    uint64_t expected = 0;
     std::unique_ptr<UnboundBuffer> buffer;
   };
 
+  // Calls `meanwhile` once all are under way.
   void Transfer(std::span<const Communicator::Send> sends,
-                std::span<const Communicator::Receive> receives, milliseconds patience) {
+                std::span<const Communicator::Receive> receives, milliseconds patience,
+                const std::function<void()>& meanwhile) {
     int current = 0;
     Guarded(current, [&] {
       for (const auto& [peer, data, bytes] : receives) {
         current = peer;
-        if (const uint64_t early = std::exchange(early_labels_[peer], 0); early == 0) {
-          Add(peer, nullptr, bytes).buffer->recv(peer, kLabelSlot);
-        } else if (early != bytes) {
-          throw Broken{peer, early, bytes};
-        }
-        Add(peer, data, bytes).buffer->recv(peer, bytes);
+        Add(peer, data, bytes).recv(peer, bytes);
       }
-      const size_t incoming = operations_.size();
       for (const auto& [peer, data, bytes] : sends) {
         current = peer;
-        Add(peer, nullptr, bytes).buffer->send(peer, kLabelSlot);
-        Add(peer, const_cast<void*>(data), bytes).buffer->send(peer, bytes);
+        Add(peer, const_cast<void*>(data), bytes).send(peer, bytes);
       }
+      meanwhile();
       for (size_t i = 0; i < operations_.size(); ++i) {
-        const auto& [peer, size, expected, buffer] = operations_[i];
+        const auto& [peer, buffer] = operations_[i];
         current = peer;
-        const bool done = i < incoming ? buffer->waitRecv(patience) : buffer->waitSend(patience);
+        const bool done =
+            i < receives.size() ? buffer->waitRecv(patience) : buffer->waitSend(patience);
         if (!done) throw Broken{peer};
-        if (size != expected) throw Broken{peer, size, expected};
       }
     });
   }
 
-  // Without `data`, for the label.
-  Operation& Add(int peer, void* data, uint64_t bytes) {
+  void CompareSizes(std::span<const Communicator::Send> sends,
+                    std::span<const Communicator::Receive> receives) {
+    for (const Communicator::Send& send : sends) {
+      const Communicator::Send label = {send.peer, &send.bytes, sizeof send.bytes};
+      labels_.Transfer({&label, 1}, {});
+    }
+    // One by one, since after a wrong one no more may come.
+    for (const Communicator::Receive& receive : receives) {
+      size_t sent = 0;
+      const Communicator::Receive label = {receive.peer, &sent, sizeof sent};
+      labels_.Transfer({}, {&label, 1});
+      if (sent != receive.bytes) throw Broken{receive.peer, sent, receive.bytes};
+    }
+  }
+
+  UnboundBuffer& Add(int peer, void* data, size_t bytes) {
     const std::lock_guard lock(mutex_);
     if (interrupted_) throw Broken{peer};
-    operations_.push_back({peer, bytes, bytes});
-    Operation& added = operations_.back();
-    added.buffer = data == nullptr ? context_->createUnboundBuffer(&added.size, sizeof added.size)
-                                   : context_->createUnboundBuffer(data, bytes);
-    return added;
+    operations_.push_back({peer, context_->createUnboundBuffer(data, bytes)});
+    return *operations_.back().buffer;
   }
 
   // Blames Gloo's errors on `peer`, as it is by then. Afterwards Gloo holds none of the buffers.
@@ -188,19 +177,18 @@ class Pairs final : public GlooLinks {
   std::vector<int> peers_;
   // By rank.
   std::vector<std::string> passwords_;
-  // By rank, the label that AwaitAny() has taken; or 0.
-  std::vector<uint64_t> early_labels_;
+  Links& labels_;
 
   std::mutex mutex_;
-  std::deque<Operation> operations_;
+  std::vector<Operation> operations_;
   bool interrupted_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<GlooLinks> MakeGlooLinks(int rank, int size, const std::string& host,
-                                         double timeout_seconds) {
-  return std::make_unique<Pairs>(rank, size, host, timeout_seconds);
+                                         double timeout_seconds, Links& labels) {
+  return std::make_unique<Pairs>(rank, size, host, timeout_seconds, labels);
 }
 
 }  // namespace gr::net

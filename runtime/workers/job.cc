@@ -61,7 +61,7 @@ class TcpCommunicator final : public Communicator {
   // The invitations travel over the meeting's sockets.
   void StartGloo(const net::Mesh& mesh) {
     try {
-      auto gloo = net::MakeGlooLinks(rank(), size(), mesh.host, mesh.timeout_seconds);
+      auto gloo = net::MakeGlooLinks(rank(), size(), mesh.host, mesh.timeout_seconds, *sockets_);
       {
         const std::lock_guard lock(mutex_);
         gloo_ = std::move(gloo);

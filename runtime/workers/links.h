@@ -47,8 +47,8 @@ class GlooLinks : public Links {
   virtual void Connect(const std::vector<std::string>& invitations) = 0;
 };
 
-// Listens at `host`, an IP address of this machine.
+// Listens at `host`, an IP address of this machine. The messages' sizes travel over `labels`.
 std::unique_ptr<GlooLinks> MakeGlooLinks(int rank, int size, const std::string& host,
-                                         double timeout_seconds);
+                                         double timeout_seconds, Links& labels);
 
 }  // namespace gr::net

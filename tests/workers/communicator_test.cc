@@ -285,8 +285,9 @@ TEST_F(Tcp, StraysNeitherStopNorStallAJob) {
 }
 
 TEST(GlooLinks, AStrangerOnAPairsPortIsAnError) {
-  const auto chief = net::MakeGlooLinks(0, 2, "127.0.0.1", 30);
-  const auto worker = net::MakeGlooLinks(1, 2, "127.0.0.1", 30);
+  const auto unused = net::MakeSocketLinks({});
+  const auto chief = net::MakeGlooLinks(0, 2, "127.0.0.1", 30, *unused);
+  const auto worker = net::MakeGlooLinks(1, 2, "127.0.0.1", 30, *unused);
   std::string forged = chief->InvitationFor(1);
   forged[0] ^= 1;
   const std::vector<std::string> for_chief = {"", worker->InvitationFor(0)};
