@@ -65,9 +65,16 @@ void QueueBackend::Attach(const Surroundings& surroundings) {
   Communicator& workers = *surroundings.workers;
   job_ranks_ = JobRanks(workers, *device_, options_.links);
   if (!has_job_ranks()) return;
+  presence_ = &PresenceOf(&workers);
+  excuse_ = [&workers, presence = presence_] {
+    // NCCL would wait for ever for a worker that is gone.
+    if (const std::optional<std::string> failure = workers.failure()) throw RunError(*failure);
+    return presence->another_is_busy.load();
+  };
+  const Presence::Waiting waiting(*presence_);
   const auto own = job_ranks_.begin() + ptrdiff_t{workers.rank()} * device_->memories();
   device_->JoinJob(Broadcast(workers, workers.rank() == 0 ? device_->NewJobId() : ""),
-                   std::ranges::max(job_ranks_) + 1, {own, own + device_->memories()});
+                   std::ranges::max(job_ranks_) + 1, {own, own + device_->memories()}, excuse_);
   CheckJobLinks(*this);
 }
 
@@ -168,11 +175,11 @@ int QueueBackend::FreeSlot() const {
 
 void QueueBackend::Await(Event event) {
   // A sleep lasts at least 50 microseconds, which is a whole step of a small model.
-  constexpr double kSpinSeconds = 0.005;
-  const auto start = std::chrono::steady_clock::now();
+  const auto spin_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(5);
+  Deadline deadline(options_.timeout_seconds, excuse_);
   while (!device_->HasHappened(event)) {
-    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-    if (waited.count() > options_.timeout_seconds) {
+    if (std::chrono::steady_clock::now() < spin_until) continue;
+    if (deadline.HasPassed()) {
       std::vector<std::string> cards;
       cards.reserve(statuses_.size());
       for (int memory = 0; memory < device_->memories(); ++memory) {
@@ -181,10 +188,6 @@ void QueueBackend::Await(Event event) {
       Fail<RunError>("gpu:{} did not finish its work within {} s", Join(cards, ","),
                      options_.timeout_seconds);
     }
-    if (waited.count() <= kSpinSeconds) continue;
-    // NCCL would wait for ever for a worker that is gone.
-    const auto failure = has_job_ranks() ? surroundings_.workers->failure() : std::nullopt;
-    if (failure) throw RunError(*failure);
     std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
 }

@@ -5,6 +5,7 @@
 
 #include "graphrun/runtime/devices/gpu.h"
 #include "graphrun/runtime/devices/queue_device.h"
+#include "graphrun/runtime/workers/presence.h"
 
 namespace gr {
 
@@ -85,6 +86,7 @@ class QueueBackend : public Backend {
   template <typename Action>
   void Guarded(const Action& action) {
     ExpectUsable();
+    const Presence::Waiting waiting(*presence_);
     try {
       action();
     } catch (const std::exception& error) {
@@ -103,6 +105,9 @@ class QueueBackend : public Backend {
   GpuOptions options_;
   Surroundings surroundings_;
   std::vector<int> job_ranks_;
+  Presence* presence_ = &PresenceOf(nullptr);
+  // Empty unless NCCL joins the workers.
+  Excuse excuse_;
   std::vector<std::shared_ptr<void>> statuses_;
   std::shared_ptr<void> board_;
   // By memory: the latest arena, and its size.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "graphrun/runtime/devices/backend.h"
+#include "graphrun/runtime/devices/deadline.h"
 
 namespace gr {
 
@@ -109,8 +110,10 @@ class QueueDevice {
   // The same library between processes. Differs between any two cards, on any machines.
   virtual std::string IdentityOf(int memory) const = 0;
   // One worker makes the id, and then all join with it together. `ranks` has that of each memory.
+  // `excuse` applies to this call's wait for the others, and to those of the two below.
   virtual std::string NewJobId() = 0;
-  virtual void JoinJob(const std::string& id, int size, const std::vector<int>& ranks) = 0;
+  virtual void JoinJob(const std::string& id, int size, const std::vector<int>& ranks,
+                       const Excuse& excuse) = 0;
   // As Exchange() and Sum(), with this worker's part alone. All workers keep one order.
   virtual void ExchangeInJob(Stream stream, std::span<const Posting> postings) = 0;
   virtual void SumInJob(Stream stream, std::span<const Summand> summands, DType dtype) = 0;

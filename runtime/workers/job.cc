@@ -51,6 +51,8 @@ class TcpCommunicator final : public Communicator {
   }
   std::optional<std::string> failure() const override { return monitor_.failure(); }
 
+  Presence& presence() { return monitor_.presence(); }
+
  private:
   void Transfer(std::span<const Send> sends, std::span<const Receive> receives) override {
     monitor_.ThrowIfFailed();
@@ -90,6 +92,7 @@ class TcpCommunicator final : public Communicator {
 
   // Turns what the links throw into the job's failure.
   void Explained(const auto& work) {
+    const Presence::Waiting waiting(presence());
     try {
       work();
     } catch (const net::Links::Broken& broken) {
@@ -139,6 +142,12 @@ void Check(const JobOptions& job) {
 }
 
 }  // namespace
+
+Presence& PresenceOf(Communicator* workers) {
+  static Presence unheard;
+  auto* const tcp = dynamic_cast<TcpCommunicator*>(workers);
+  return tcp != nullptr ? tcp->presence() : unheard;
+}
 
 JobOptions JobFromCluster(const ClusterSpec& cluster) {
   const bool async = cluster.mode == ClusterMode::kAsync;

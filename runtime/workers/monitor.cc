@@ -100,6 +100,8 @@ void Monitor::Watch() {
   Clock::time_point next_beat = Clock::now() + beat;
   std::vector<pollfd> sockets;
   while (!failed_ && !leaving_) {
+    presence_.another_is_busy =
+        std::ranges::any_of(peers_, [](const Watched& peer) { return peer.line && peer.busy; });
     sockets.clear();
     for (const Watched& peer : peers_) sockets.push_back({peer.line.socket().fd(), POLLIN});
     sockets.push_back({wake_.fd(), POLLIN});
@@ -114,7 +116,9 @@ void Monitor::Watch() {
       Watched& peer = peers_[rank];
       if (due && peer.line) {
         peer.silence += beat;
-        peer.line.Send(CountsFor(rank));
+        Heartbeat heartbeat = CountsFor(rank);
+        heartbeat.busy = presence_.waits == 0 ? 1 : 0;
+        peer.line.Send(heartbeat);
       }
       if (sockets[rank].revents != 0) Hear(rank);
     }
@@ -144,6 +148,7 @@ void Monitor::Hear(int rank) {
     }
     const auto* theirs = std::get_if<Heartbeat>(&*message);
     if (theirs == nullptr) continue;
+    peer.busy = theirs->busy != 0;
     // While a worker waits its counts stay, so a heartbeat that shows it waiting is still true.
     const auto waits = [&](const Heartbeat& one, const Heartbeat& other) {
       return one.receives > other.sends || (sends_wait_ && one.sends > other.receives);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graphrun/runtime/workers/meeting.h"
+#include "graphrun/runtime/workers/presence.h"
 
 namespace gr::net {
 
@@ -36,10 +37,13 @@ class Monitor {
   void Count(std::span<const Communicator::Send> sends,
              std::span<const Communicator::Receive> receives);
 
+  Presence& presence() { return presence_; }
+
  private:
   struct Watched {
     Line line;
     Clock::duration silence{};
+    bool busy = true;
     // Written under `mutex_`.
     Heartbeat counts;
     bool left = false;
@@ -60,6 +64,7 @@ class Monitor {
   std::vector<Watched> peers_;
   Door door_;
   Descriptor wake_;
+  Presence presence_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

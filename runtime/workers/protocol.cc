@@ -16,7 +16,7 @@ void Fields(Hello& m, auto& io) { io(m.token, m.rank, m.size, m.ps_tasks, m.addr
 void Fields(Welcome& m, auto& io) { io(m.timeout_ms, m.gloo, m.addresses); }
 void Fields(Refusal& m, auto& io) { io(m.reason); }
 void Fields(Link& m, auto& io) { io(m.token, m.rank, m.purpose); }
-void Fields(Heartbeat& m, auto& io) { io(m.receives, m.sends); }
+void Fields(Heartbeat& m, auto& io) { io(m.receives, m.sends, m.busy); }
 void Fields(Failure& m, auto& io) { io(m.message); }
 void Fields(Goodbye& /*m*/, auto& /*io*/) {}
 

@@ -62,6 +62,8 @@ struct Heartbeat {
   // The receives that the sender has begun from the addressee, and its sends to it.
   uint64_t receives = 0;
   uint64_t sends = 0;
+  // 1 if it is busy; see Presence.
+  uint32_t busy = 0;
 
   bool operator==(const Heartbeat&) const = default;
 };

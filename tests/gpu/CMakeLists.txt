@@ -1,4 +1,5 @@
 graphrun_add_tests(gpu .)
+target_sources(gpu_tests PRIVATE ../workers/harness.cc)
 
 # Stands in for the NVIDIA driver, to test what is said about an old or broken one.
 add_library(fake_driver SHARED fake_driver/driver.cc)

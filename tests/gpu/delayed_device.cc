@@ -176,7 +176,8 @@ class DelayedDevice final : public QueueDevice {
 
   std::string IdentityOf(int memory) const override { return std::to_string(CardOf(memory)); }
   std::string NewJobId() override { return Fabric::NewId(); }
-  void JoinJob(const std::string& id, int size, const std::vector<int>& ranks) override {
+  void JoinJob(const std::string& id, int size, const std::vector<int>& ranks,
+               const Excuse& /*excuse*/) override {
     fabric_ = Fabric::Join(id, size);
     job_ranks_ = ranks;
   }

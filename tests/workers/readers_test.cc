@@ -19,7 +19,7 @@ const std::vector<net::Message> kMessages = {net::Hello{"token", 2, 300, 1, "[::
                                              net::Welcome{60000, 1, {"", "a:1", "b:2"}},
                                              net::Refusal{"no"},
                                              net::Link{"", 1, net::Link::kData},
-                                             net::Heartbeat{uint64_t{1} << 40, 255},
+                                             net::Heartbeat{uint64_t{1} << 40, 255, 1},
                                              net::Failure{"worker 1 failed"},
                                              net::Goodbye{}};
 

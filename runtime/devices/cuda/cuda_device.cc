@@ -183,13 +183,14 @@ class CudaDevice final : public QueueDevice {
     return {id.internal, sizeof(id.internal)};
   }
 
-  void JoinJob(const std::string& bytes, int size, const std::vector<int>& ranks) override {
+  void JoinJob(const std::string& bytes, int size, const std::vector<int>& ranks,
+               const Excuse& excuse) override {
     ncclUniqueId id = {};
     bytes.copy(id.internal, sizeof(id.internal));
     std::map<int, int> members;
     for (int memory = 0; memory < memories(); ++memory) members[ranks[memory]] = CardOf(memory);
     job_ranks_ = ranks;
-    job_ = std::make_unique<NcclWorld>(id, size, members, timeout_seconds_);
+    job_ = std::make_unique<NcclWorld>(id, size, members, timeout_seconds_, excuse);
   }
 
   void ExchangeInJob(Stream stream, std::span<const Posting> postings) override {

@@ -92,8 +92,8 @@ ncclUniqueId NcclWorld::NewId() {
 }
 
 NcclWorld::NcclWorld(const ncclUniqueId& id, int size, const std::map<int, int>& cards,
-                     double timeout_seconds)
-    : timeout_seconds_(timeout_seconds) {
+                     double timeout_seconds, Excuse excuse)
+    : timeout_seconds_(timeout_seconds), excuse_(std::move(excuse)) {
   constexpr const char* kDoing = "joining the GPUs";
   for (const auto& [rank, card] : cards) {
     ranks_[rank] = {card, nullptr, NewStream(card), NewEvent(card)};
@@ -203,10 +203,9 @@ void NcclWorld::Abort() noexcept {
 }
 
 void NcclWorld::Settle(const char* doing) const {
-  const auto start = std::chrono::steady_clock::now();
+  Deadline deadline(timeout_seconds_, excuse_);
   while (!IsSettled(doing)) {
-    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-    if (waited.count() > timeout_seconds_) {
+    if (deadline.HasPassed()) {
       Fail<RunError>("NCCL did not finish {} within {} s", doing, timeout_seconds_);
     }
     std::this_thread::sleep_for(std::chrono::microseconds(20));

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "graphrun/runtime/devices/cuda/calls.h"
+#include "graphrun/runtime/devices/deadline.h"
 #include "graphrun/runtime/devices/postings.h"
 
 namespace gr::cuda {
@@ -19,7 +20,7 @@ class NcclWorld {
 
   // Joins with the ranks in `cards`, each on its card, and waits for all `size` ranks to join.
   NcclWorld(const ncclUniqueId& id, int size, const std::map<int, int>& cards,
-            double timeout_seconds);
+            double timeout_seconds, Excuse excuse = {});
   NcclWorld(const NcclWorld&) = delete;
   NcclWorld& operator=(const NcclWorld&) = delete;
   // Its work must have ended, and the graphs that captured it must be gone.
@@ -56,6 +57,7 @@ class NcclWorld {
 
   std::map<int, Rank> ranks_;
   double timeout_seconds_;
+  Excuse excuse_;
 };
 
 }  // namespace gr::cuda

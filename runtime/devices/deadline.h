@@ -1,0 +1,31 @@
+// The end of a wait for GPUs or for NCCL. Not part of the public API.
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+namespace gr {
+
+// Whether a wait may be for a worker that is slow but alive. Throws once the job has failed.
+using Excuse = std::function<bool()>;
+
+class Deadline {
+ public:
+  // The time starts anew whenever `excuse`, which may be empty, holds.
+  Deadline(double seconds, const Excuse& excuse) : limit_(seconds), excuse_(excuse) {}
+
+  bool HasPassed() {
+    const Clock::time_point now = Clock::now();
+    if (excuse_ && excuse_()) start_ = now;
+    return now - start_ > limit_;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::chrono::duration<double> limit_;
+  const Excuse& excuse_;
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace gr
