@@ -46,6 +46,15 @@ std::vector<std::string> GpuIds(const std::string& devices) {
   return ids;
 }
 
+// Among the workers that have any.
+size_t FewestGpus(Communicator& workers, size_t own) {
+  size_t fewest = own;
+  for (const std::string& count : AllGather(workers, std::to_string(own))) {
+    if (count != "0") fewest = std::min<size_t>(fewest, std::stoul(count));
+  }
+  return fewest;
+}
+
 }  // namespace
 
 SessionOptions ShareMachine(Communicator& workers, SessionOptions options) {
@@ -56,11 +65,15 @@ SessionOptions ShareMachine(Communicator& workers, SessionOptions options) {
       AmongSharers(workers, Join(gpus) + '\n' + (visible == nullptr ? "" : visible));
 
   if (options.threads == 0) options.threads = std::max(AvailableCores() / on_cores.count, 1);
-  if (!gpus.empty() && on_gpus.count > 1) {
-    // Equal parts, as the slowest worker sets the pace. With too few GPUs they take turns.
-    const size_t each = std::max<size_t>(gpus.size() / on_gpus.count, 1);
+
+  // Equal parts, as the slowest worker sets the pace. With too few GPUs they take turns.
+  const size_t each = gpus.empty() ? 0 : std::max<size_t>(gpus.size() / on_gpus.count, 1);
+  const size_t fewest = FewestGpus(workers, each);
+  // The workers of one session need equally many, on whichever machine.
+  const size_t count = options.communicator ? std::min(each, fewest) : each;
+  if (count < gpus.size()) {
     const auto first = gpus.begin() + on_gpus.index * each % gpus.size();
-    options.devices = "gpu:" + Join(std::vector(first, first + each), ",");
+    options.devices = "gpu:" + Join(std::vector(first, first + count), ",");
   }
   return options;
 }

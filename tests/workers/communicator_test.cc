@@ -200,6 +200,21 @@ TEST_P(EachKind, WorkersShareOutTheCoresAndGpus) {
   EXPECT_THAT(errors, Each(""));
 }
 
+TEST(ShareMachine, GivesTheWorkersOfASessionEquallyManyGpus) {
+  // The first two share four GPUs, and the last has three to itself.
+  const std::string seen[] = {"gpu:0-3", "gpu:0-3", "gpu:4-6"};
+  std::vector<std::future<std::string>> devices;
+  for (const std::shared_ptr<Communicator>& workers : InProcessCommunicators(3)) {
+    devices.push_back(std::async(std::launch::async, [&seen, workers] {
+      return ShareMachine(*workers, {.devices = seen[workers->rank()], .communicator = workers})
+          .devices;
+    }));
+  }
+  EXPECT_EQ(devices[0].get(), "gpu:0,1");
+  EXPECT_EQ(devices[1].get(), "gpu:2,3");
+  EXPECT_EQ(devices[2].get(), "gpu:4,5");
+}
+
 TEST_F(Tcp, SlowIsNotDead) {
   JobOptions chief = Job(0, 2);
   chief.timeout_seconds = 2;
