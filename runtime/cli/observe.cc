@@ -1,6 +1,5 @@
 #include "graphrun/runtime/cli/observe.h"
 
-#include "graphrun/graph/files.h"
 #include "graphrun/runtime/cli/flags.h"
 #include "graphrun/runtime/cli/options.h"
 #include "graphrun/runtime/cli/output.h"
@@ -33,7 +32,6 @@ void AddObserveFlags(Flags& flags, Options& options) {
   });
   flags.Value("--trace FILE", "Write a timeline for Perfetto (JSON)",
               [&options](const std::string& path) {
-                CheckWritable(path);
                 options.observe.trace = std::make_shared<Trace>();
                 options.observe.trace_file = path;
                 options.session.observer = std::make_shared<Recorders>(options.observe);

@@ -12,9 +12,26 @@
 #include "graphrun/runtime/cli/setup.h"
 #include "graphrun/runtime/devices/fallback.h"
 #include "graphrun/runtime/plan/planned_memory.h"
+#include "graphrun/runtime/workers/job.h"
 
 namespace gr::cli {
 namespace {
+
+// Placing asks a job only for its size.
+class PlannedJob final : public Communicator {
+ public:
+  explicit PlannedJob(int size) : size_(size) {}
+  int rank() const override { return 0; }
+  int size() const override { return size_; }
+  void Abort(const std::string& /*cause*/) noexcept override {}
+
+ private:
+  void Transfer(std::span<const Send> /*sends*/, std::span<const Receive> /*receives*/) override {
+    Fail<Error>("the job is only planned");
+  }
+
+  const int size_;
+};
 
 void PrintFallbacks(const GraphDef& placed) {
   if (std::ranges::none_of(placed.placement->devices, &PlacedDevice::is_gpu)) return;
@@ -33,6 +50,13 @@ void DeclarePlace(Flags& flags, Options& options) {
   AddBatch(flags, options);
   AddTraining(flags, options);
   AddLayout(flags, options);
+  flags.Value("--workers N", "Place for N workers, each with --devices [1]",
+              [&](const std::string& text) {
+                const int workers = ParseNumber("--workers", text, 1);
+                if (workers > JobOptions::kMostProcesses)
+                  Fail("--workers: {} is out of range", workers);
+                options.session.communicator = std::make_shared<PlannedJob>(workers);
+              });
   flags.Value("--cluster FILE", "Place for this cluster, not for --devices",
               [&](const std::string& path) { options.session.placer.cluster = LoadCluster(path); });
   AddPlacer(flags, options);

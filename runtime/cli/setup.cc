@@ -7,6 +7,7 @@
 #include "graphrun/placer/report.h"
 #include "graphrun/runtime/checkpoint/checkpoint.h"
 #include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/train/fit.h"
 
 namespace gr::cli {
@@ -24,13 +25,15 @@ Session OpenSession(const Graph& graph, const Options& options) {
   for (const std::string& warning : PlacementWarnings(session.placed())) {
     Note("warning: {}", warning);
   }
-  if (options.weights.empty()) return session;
-  // Only the chief needs the file.
-  const TensorMap weights = session.is_chief() ? ReadWeights(options.weights) : TensorMap();
+  // Only the chief needs the file, or the flag.
+  const std::string path =
+      OnChief(options.session.communicator.get(), [&] { return options.weights; });
+  if (path.empty()) return session;
+  const TensorMap weights = session.is_chief() ? ReadWeights(path) : TensorMap();
   try {
     session.SetWeights(weights);
-  } catch (const Error&) {
-    RethrowAt(options.weights, std::current_exception());
+  } catch (const InputError&) {
+    RethrowAt(path, std::current_exception());
   }
   return session;
 }

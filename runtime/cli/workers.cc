@@ -8,8 +8,11 @@
 #include <mutex>
 #include <thread>
 
+#include "graphrun/graph/files.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/output.h"
+#include "graphrun/runtime/cli/stop_signals.h"
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/workers/agree.h"
 #include "graphrun/runtime/workers/job.h"
 #include "graphrun/runtime/workers/launch.h"
@@ -21,16 +24,6 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kLookEvery(50);
 constexpr milliseconds kPatience(2000);
-
-std::atomic<int> stop_level = 0;
-std::atomic<int> stop_signal = 0;
-
-// A second Ctrl-C does not wait for the step and the checkpoint.
-void OnSignal(int signal) {
-  if (signal == SIGINT && stop_signal == SIGINT) stop_level = 2;
-  if (stop_level == 0) stop_level = 1;
-  if (stop_signal != SIGINT) stop_signal = signal;
-}
 
 // Ends the process if the job has failed and the command, in a long load or step, has not noticed.
 class Watchdog {
@@ -84,7 +77,9 @@ JobOptions JobOfCluster(const WorkerFlags& flags, ClusterSpec& cluster) {
 std::string FirstGpus(const std::string& list, int count) {
   if (list.empty()) return fmt::format("gpu:0-{}", count - 1);
   const std::vector<int> ids = ParseDeviceList(list).ids;
-  if (ids.size() < count) Fail("the cluster asks for {} GPUs, but this worker has {}", count, list);
+  if (ids.size() < count) {
+    Fail("the cluster asks for {} GPUs, but each worker gets only {}", count, ids.size());
+  }
   std::vector<std::string> first(count);
   for (int i = 0; i < count; ++i) first[i] = std::to_string(ids[i]);
   return "gpu:" + Join(first, ",");
@@ -110,12 +105,9 @@ void ChooseDevices(Options& options, const JobOptions& job, const JobSpec* spec)
   }
 }
 
-// Bad input usually is bad for all. Then the chief is to report it, and not as a worker's failure.
-bool ChiefFailsToo(const Communicator& workers) {
-  for (milliseconds waited(0); waited < kPatience && !workers.failure(); waited += kLookEvery) {
-    std::this_thread::sleep_for(kLookEvery);
-  }
-  return workers.failure().has_value();
+void CheckAndRun(const Options& options) {
+  if (options.workers.chief && options.observe.trace) CheckWritable(options.observe.trace_file);
+  options.command(options);
 }
 
 }  // namespace
@@ -150,22 +142,22 @@ int Launch(const WorkerFlags& flags, const char* const* argv) {
   std::string program(PATH_MAX, '\0');
   program.resize(std::max<ssize_t>(readlink("/proc/self/exe", program.data(), PATH_MAX), 0));
   if (program.empty()) Fail<RunError>("cannot start workers: /proc/self/exe cannot be read");
+  const StopSignals& stop = RecordStopSignals();
   LaunchOptions launch = {
       .command = {program},
       .workers = flags.count,
       .ps_tasks = flags.ps_tasks,
       .max_restarts = flags.max_restarts,
-      .stop = &stop_level,
+      .stop = &stop.level,
       .on_restart = [](const std::string& cause) { Note("{}; starting again", cause); }};
   while (*++argv != nullptr) launch.command.emplace_back(*argv);
   if (flags.timeout_seconds > 0) launch.timeout_seconds = flags.timeout_seconds;
 
   std::signal(SIGCHLD, SIG_DFL);
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, OnSignal);
   const LaunchResult result = LaunchWorkers(launch);
   if (result.message.empty()) return result.status;
   // The signal has ended the workers, as it would have ended a process on its own.
-  if (stop_signal != 0) return 128 + stop_signal;
+  if (stop.first != 0) return 128 + stop.first;
   throw RunError(result.message);
 }
 
@@ -190,7 +182,7 @@ void RunCommandInJob(Options options) {
                                               : &cluster.worker;
   if (job.size == 1) {
     ChooseDevices(options, job, spec);
-    return options.command(options);
+    return CheckAndRun(options);
   }
 
   if (!flags.chief) Mute();
@@ -200,14 +192,15 @@ void RunCommandInJob(Options options) {
   try {
     const Watchdog watchdog(workers);
     ChooseDevices(options, job, spec);
-    options.command(options);
+    CheckAndRun(options);
     // So that none reports success before the chief has written its files.
     Barrier(workers);
   } catch (const InputError& error) {
-    const bool alone = !flags.chief && !ChiefFailsToo(workers);
-    workers.Abort(error.what());
-    if (alone) throw RunError(workers.failure().value_or(error.what()));
-    throw;
+    EndJob(workers, error);
+    // What is bad for this worker but not for the chief is a failure of the job.
+    const std::string failure = workers.failure().value_or(error.what());
+    if (flags.chief || failure.starts_with("worker 0 failed")) throw;
+    throw RunError(failure);
   } catch (const std::exception& error) {
     workers.Abort(error.what());
     throw;

@@ -43,6 +43,7 @@ inline std::string_view BytesOf(const Tensor& tensor) {
 }
 
 // Tells apart bytes that differ by accident. `before` is the checksum of the bytes before these.
+// It is zlib's CRC-32. Checkpoints store it, so it must stay that.
 uint32_t Checksum(std::string_view bytes, uint32_t before = 0);
 
 }  // namespace gr

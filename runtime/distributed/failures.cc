@@ -1,5 +1,8 @@
 #include "graphrun/runtime/distributed/failures.h"
 
+#include <chrono>
+#include <thread>
+
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/distributed/bytes.h"
 #include "graphrun/runtime/distributed/round.h"
@@ -7,6 +10,11 @@
 
 namespace gr {
 namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kChiefsLead(1000);
+constexpr milliseconds kLookEvery(5);
 
 struct Earliest {
   int worker = 0;
@@ -32,6 +40,15 @@ std::optional<Earliest> FindEarliest(Communicator& workers,
 }
 
 }  // namespace
+
+void EndJob(Communicator& workers, const std::exception& error) {
+  if (workers.rank() != 0 && dynamic_cast<const InputError*>(&error) != nullptr) {
+    for (milliseconds waited(0); waited < kChiefsLead && !workers.failure(); waited += kLookEvery) {
+      std::this_thread::sleep_for(kLookEvery);
+    }
+  }
+  workers.Abort(error.what());
+}
 
 std::string OnChief(Communicator* workers, const std::function<std::string()>& work) {
   if (workers == nullptr) return work();

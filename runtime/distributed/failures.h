@@ -10,6 +10,10 @@
 
 namespace gr {
 
+// Ends the job with `error` as its cause. Bad input usually is bad for all, so another worker first
+// gives the chief a moment to find it, and to report it as such and not as that worker's failure.
+void EndJob(Communicator& workers, const std::exception& error);
+
 // For work that the other workers would wait for: if it throws, the job ends with that cause.
 // `workers` may be null.
 template <typename Work>
@@ -17,7 +21,7 @@ auto OrEndJob(Communicator* workers, const Work& work) {
   try {
     return work();
   } catch (const std::exception& error) {
-    if (workers != nullptr) workers->Abort(error.what());
+    if (workers != nullptr) EndJob(*workers, error);
     throw;
   }
 }

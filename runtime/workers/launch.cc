@@ -177,7 +177,8 @@ class Attempt {
       if (!Any(&Process::running)) return;
       const bool failed = Any(&Process::failed);
       if (!std::ranges::all_of(processes_, &Process::running)) {
-        const auto patience = failed ? kGrace : net::Seconds(options_.timeout_seconds);
+        const auto patience =
+            std::max<Clock::duration>(kGrace, net::Seconds(failed ? 0 : options_.timeout_seconds));
         deadline = std::min(deadline, Clock::now() + patience);
       }
       for (Process& process : processes_) {

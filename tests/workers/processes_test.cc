@@ -4,6 +4,7 @@
 #include <csignal>
 #include <deque>
 #include <filesystem>
+#include <thread>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graphrun.h"
@@ -115,6 +116,46 @@ TEST_F(Job, BadInputForAllIsReportedOnceWithStatus2) {
   EXPECT_TRUE(Fails(2, kShort + "--workers 0", {"--workers"}));
   EXPECT_TRUE(Fails(2, kShort + "--max-restarts 1", {"--workers"}));
   EXPECT_TRUE(Fails(2, "bench mlp.pbtxt --workers 1 --ps 1", {"async"}));
+}
+
+// The others may find it first, while the chief is still sending to one of them.
+TEST_F(Job, BadInputForAllIsTheChiefsToReportHoweverFastTheOthersAre) {
+  Succeed(kShort + "--run-dir run");
+  for (int round = 0; round < 5; ++round) {
+    Background& launcher =
+        Start(kShort + "--run-dir run --seed 1 --workers 4", {"GRAPHRUN_TRANSPORT=gloo"});
+    EXPECT_EQ(launcher.Finish().status, 2);
+    EXPECT_THAT(launcher.Err(),
+                ::testing::AllOf(HasSubstr("seed was 0"), Not(HasSubstr("failed"))));
+  }
+}
+
+TEST_F(Job, OnlyTheChiefsWeightsAndTraceCount) {
+  const std::string weights = "--weights start.safetensors ";
+  StartWorker(0, 3, saving_ + weights);
+  StartWorker(1, 3, kShort);
+  StartWorker(2, 3, kShort + "--weights none.safetensors --trace none/trace.json");
+  for (Background& worker : started_) EXPECT_EQ(worker.Finish().status, 0) << worker.Err();
+  Succeed(kShort + weights + "--save alone.safetensors");
+  EXPECT_TRUE(Read("job.safetensors") == Read("alone.safetensors"));
+  EXPECT_TRUE(Fails(2, kShort + "--trace none/trace.json --workers 2", {"none/trace.json"}));
+}
+
+TEST_F(Job, TrainsAGraphThatWasPlacedForItsWorkers) {
+  Succeed("place mlp.pbtxt --devices cpu:0 --towers 3 --workers 2 --out placed.pb");
+  const std::string line = "train placed.pb --data rows.safetensors --steps 4 --json ";
+  EXPECT_TRUE(Fails(2, line + "--workers 3", {"for 2 workers, not 3"}));
+  Start(line + "--workers 2 --save job.safetensors");
+  ExpectSameAsAlone();
+}
+
+TEST_F(Job, DataThatDoesNotFitOnOneWorkerEndsAllWithStatus1) {
+  StartWorker(0, 2, kShort);
+  StartWorker(1, 2, "train mlp.pbtxt --devices cpu:0 --towers 3 --data start.safetensors");
+  for (Background& worker : started_) {
+    EXPECT_EQ(worker.Finish().status, 1);
+    EXPECT_THAT(worker.Err(), HasSubstr("worker 1 failed: no data for the input"));
+  }
 }
 
 TEST_F(Job, AWorkerThatFailsOnItsOwnDataEndsAll) {
@@ -232,6 +273,9 @@ TEST_F(Launcher, PassesOnAStopAndDoesNotRestart) {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string folder = fmt::format("run{}", signal);
     Background& launcher = Launch(fmt::format("{}--max-restarts 2 --run-dir {}", kEndless, folder));
+    // Twice, as `timeout` sends it: to the process and to its group.
+    kill(launcher.pid(), signal);
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
     kill(launcher.pid(), signal);
     EXPECT_EQ(launcher.Finish().status, 0) << launcher.Err();
     EXPECT_THAT(launcher.Err(), Not(HasSubstr("starting again")));
