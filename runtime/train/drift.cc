@@ -2,6 +2,7 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/nn/moving_average.h"
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/train/drift_tile.h"
 #include "graphrun/runtime/train/fit.h"
 
@@ -48,23 +49,27 @@ Spread SpreadOf(const std::vector<Metrics>& runs, const std::string& name) {
 }  // namespace
 
 // AnalogMatMul divides the kernel by the scale, and multiplies its result by it. So to compensate,
-// both are multiplied by the factor.
+// both are multiplied by the factor. Only the chief has the weights and tiles; the other workers
+// take what it sets.
 class PcmChip::Layer {
  public:
-  Layer(Session& session, const GraphDef& graph, const Node& node)
+  Layer(Session& session, const TensorMap& variables, const GraphDef& graph, const Node& node)
       : settings_(AnalogSettingsOf(node.attrs)),
         kernel_name_(node.attrs.GetString("layer") + "/kernel"),
         scale_name_(node.attrs.GetString("layer") + "/" + kTileScale),
-        kernel_(session.Variable(kernel_name_).Clone()),
-        stored_scale_(session.Variable(scale_name_).Clone()),
         in_(graph.type(node.inputs[1]).shape[0], settings_.mapping.max_input_size),
         out_(graph.type(node.inputs[1]).shape[1], settings_.mapping.max_output_size),
         key_{session.options().seed, 0, static_cast<uint32_t>(node.attrs.GetInt("stream"))} {
-    const TensorType scale_type = {kernel_.dtype(), {in_.parts, out_.total}};
-    if (kernel_.type() != graph.type(node.inputs[1]) || stored_scale_.type() != scale_type) {
-      Fail("{}: '{}' and '{}' are not its variables", Describe(node), kernel_name_, scale_name_);
-    }
     ExpectNoAverageRead(session, kernel_name_);
+    if (!session.is_chief()) return;
+    const auto copy_of = [&](const std::string& name, ValueId input) {
+      if (!variables.contains(name) || variables.at(name).type() != graph.type(input)) {
+        Fail("{}: '{}' is not its variable", Describe(node), name);
+      }
+      return variables.at(name).Clone();
+    };
+    kernel_ = copy_of(kernel_name_, node.inputs[1]);
+    stored_scale_ = copy_of(scale_name_, node.inputs[2]);
     scale_ = stored_scale_.ToDoubles();
     for (int64_t tile = 0; tile < in_.parts * out_.parts; ++tile) MapIfNew(PlaceOf(tile));
   }
@@ -72,7 +77,7 @@ class PcmChip::Layer {
   void Program(Session& session, uint32_t programming) {
     key_.counter = programming;
     tiles_.clear();
-    for (int64_t tile = 0; tile < in_.parts * out_.parts; ++tile) {
+    for (int64_t tile = 0; session.is_chief() && tile < in_.parts * out_.parts; ++tile) {
       const Place place = PlaceOf(tile);
       Tensor weights(kFloat64, {place.rows, place.columns});
       auto* next = weights.data<double>();
@@ -160,10 +165,13 @@ PcmChip::PcmChip(Session& session) : session_(session) {
     if (node.Is("AnalogMatMul")) nodes.emplace(node.attrs.GetString("layer"), &node);
   }
   if (nodes.empty()) Fail("the graph has no analog layers, so nothing in it can drift");
-  for (const auto& [name, node] : nodes) {
-    if (name.empty()) Fail("{} does not name its layer", Describe(*node));
-    layers_.emplace_back(session, session.placed(), *node);
-  }
+  const TensorMap variables = session.StateView().variables;
+  OrEndJob(session.options().communicator.get(), [&] {
+    for (const auto& [name, node] : nodes) {
+      if (name.empty()) Fail("{} does not name its layer", Describe(*node));
+      layers_.emplace_back(session, variables, session.placed(), *node);
+    }
+  });
 }
 
 PcmChip::~PcmChip() = default;

@@ -13,7 +13,8 @@ namespace gr {
 
 // Remembers a session's weights, and gives it those that a chip would hold instead. The noise
 // depends on the session's seed, the programming's number and the time alone. The session must
-// outlive the chip, and should not train until Restore().
+// outlive the chip, and should not train until Restore(). In a job, all workers make the same
+// calls, the constructor included.
 class PcmChip {
  public:
   // Changes nothing yet. Throws if the graph has no analog layers.

@@ -222,6 +222,11 @@ TEST_F(AnalogCommand, PrintsTheDriftAsATableOrAsJson) {
   }
 }
 
+TEST_F(AnalogCommand, DriftsAlikeWhereAWorkerHoldsNoWeights) {
+  const std::string line = eval_ + "--drift --drift-times 1d --programmings 1 --json --towers 1";
+  EXPECT_EQ(Succeed(line + " --workers 2"), Succeed(line));
+}
+
 TEST_F(AnalogCommand, RefusesBadUse) {
   for (const char* times : {"1week", "-1s", "1s,,1h", "inf", "h"}) {
     EXPECT_TRUE(Fails(2, eval_ + "--drift --drift-times=" + times, {"--drift-times", "such as"}));
