@@ -123,13 +123,10 @@ void EventFile::WriteScalars(int64_t step, const Scalars& scalars) {
   WriteRecord(event.SerializeAsString());
 }
 
-void EventFile::Flush() {
-  if (std::fflush(file_.get()) != 0) FailToWrite();
-}
-
 void EventFile::WriteRecord(const std::string& bytes) {
   const std::string record = WithChecksum(LittleEndian(bytes.size(), 8)) + WithChecksum(bytes);
   if (std::fwrite(record.data(), record.size(), 1, file_.get()) != 1) FailToWrite();
+  if (std::fflush(file_.get()) != 0) FailToWrite();
 }
 
 void EventFile::FailToWrite() const {

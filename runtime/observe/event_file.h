@@ -11,7 +11,8 @@
 
 namespace gr {
 
-// Events are buffered until Flush(), or the end. A failed write throws a RunError.
+// No event waits in a buffer, so a run that is killed has all its points up to its last checkpoint.
+// A failed write throws a RunError.
 class EventFile {
  public:
   using Scalars = std::vector<std::pair<std::string, double>>;
@@ -22,7 +23,6 @@ class EventFile {
 
   void WriteGraph(const GraphDef& graph);
   void WriteScalars(int64_t step, const Scalars& scalars);
-  void Flush();
 
  private:
   void WriteRecord(const std::string& bytes);

@@ -6,8 +6,8 @@
 namespace gr {
 namespace {
 
-// How long a point may wait in the buffer, and what the throughput is averaged over.
-constexpr double kFlushSeconds = 1;
+// What the throughput is averaged over.
+constexpr double kSpeedSeconds = 1;
 
 EventFile::Scalars Tagged(const std::string& prefix, const Metrics& metrics) {
   EventFile::Scalars scalars;
@@ -23,7 +23,6 @@ class Curves {
   Curves(const std::string& folder, const Session& session)
       : file_(folder, session.step() + 1), rate_(session.placed(), *session.options().rate) {
     file_.WriteGraph(session.placed());
-    file_.Flush();
   }
 
   void OnStep(const Progress& at, const Metrics& metrics) {
@@ -32,35 +31,33 @@ class Curves {
       scalars.emplace_back("run/learning_rate", *rate);
     }
     file_.WriteScalars(at.step, scalars);
-    if (at.seconds - flushed_.seconds >= kFlushSeconds) WriteThroughputAndFlush(at);
+    if (at.seconds - timed_.seconds >= kSpeedSeconds) WriteThroughput(at);
   }
 
   void OnEpoch(const Progress& at, const Metrics& metrics) {
     if (at.epoch_is_complete()) file_.WriteScalars(at.step, Tagged("epoch/", metrics));
-    WriteThroughputAndFlush(at);
-    flushed_ = {};
+    WriteThroughput(at);
+    timed_ = {};
   }
 
   void OnEval(const Progress& at, const Metrics& metrics) {
     file_.WriteScalars(at.step, Tagged("eval/", metrics));
-    file_.Flush();
   }
 
  private:
-  void WriteThroughputAndFlush(const Progress& at) {
-    if (at.seconds > flushed_.seconds) {
-      const auto examples = static_cast<double>(at.examples - flushed_.examples);
+  void WriteThroughput(const Progress& at) {
+    if (at.seconds > timed_.seconds) {
+      const auto examples = static_cast<double>(at.examples - timed_.examples);
       file_.WriteScalars(at.step,
-                         {{"run/examples_per_second", examples / (at.seconds - flushed_.seconds)}});
+                         {{"run/examples_per_second", examples / (at.seconds - timed_.seconds)}});
     }
-    file_.Flush();
-    flushed_ = at;
+    timed_ = at;
   }
 
   EventFile file_;
   ScheduledRate rate_;
-  // Within this epoch.
-  Progress flushed_;
+  // The last point of the throughput, within this epoch.
+  Progress timed_;
 };
 
 }  // namespace

@@ -178,6 +178,17 @@ TEST(TensorBoard, ForgetsTheStepsThatAResumeTakesAgain) {
   EXPECT_THAT(Board(dir.Path()).curves["train/loss"], ElementsAre(Key(1), Key(2), Key(3)));
 }
 
+// A checkpoint may follow any step, and a kill the checkpoint.
+TEST(TensorBoard, HasEachPointInTheFileWhenItsStepEnds) {
+  const TempDir dir;
+  Session session(Linear({}), {.devices = "cpu:0"});
+  const FitCallbacks look = {.on_step = [&](const Progress& at, const Metrics&) {
+    EXPECT_EQ(std::ssize(Board(dir.Path()).curves["train/loss"]), at.step);
+  }};
+  Fit(session, Dataset({{"x", Tensor::Of<float>({3}, {1, 1, 1})}}),
+      {.batch = 1, .callbacks = {WriteTensorBoard(dir.Path(), session), look}});
+}
+
 TEST(TensorBoard, ShowsTheGraphWithEveryEdgeAndDevice) {
   const TempDir dir;
   const Session session(Linear({}), {.devices = "cpu:0-1"});
