@@ -15,6 +15,7 @@ void DeclareEval(Flags& flags, Options& options) {
   AddGraph(flags, options);
   AddData(flags, options, "What to evaluate on");
   flags.List("--eval-data SRC", options.eval_data, "The same, but a FOLDER gives its test set");
+  AddEvalFraction(flags, options, "Only the rows that train held out, by the same --seed");
   AddBatch(flags, options);
   flags.Group("Model");
   AddStart(flags, options);

@@ -143,6 +143,8 @@ void InspectOnnx(const std::string& path) {
 
 void DeclareInspect(Flags& flags, Options& options) {
   flags.Argument("FILE", options.file, "A graph, an ONNX model, weights, a checkpoint or data");
+  flags.Group("Tables");
+  AddTableFlags(flags, options.sources.reading.tables);
 }
 
 void InspectCommand(const Options& options) {
@@ -155,7 +157,7 @@ void InspectCommand(const Options& options) {
   } else if (const std::optional<std::string> text = DescribeCheckpoints(path)) {
     PrintLine(*text);
   } else {
-    InspectData(path);
+    InspectData(path, options.sources.reading);
   }
 }
 

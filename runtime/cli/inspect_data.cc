@@ -10,6 +10,8 @@
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/data/array_formats.h"
 #include "graphrun/runtime/data/classes.h"
+#include "graphrun/runtime/data/images/folder.h"
+#include "graphrun/runtime/data/images/image.h"
 #include "graphrun/runtime/data/row_source.h"
 #include "graphrun/runtime/data/tables/table.h"
 
@@ -87,8 +89,8 @@ void InspectFolder(const std::string& folder, DataSplit split) {
   if (data.arrays().contains("labels")) PrintClasses(data.arrays().at("labels"));
 }
 
-void InspectTable(const std::string& path) {
-  const TableColumns table = ReadEachColumn(path, {});
+void InspectTable(const std::string& path, const DataOptions& options) {
+  const TableColumns table = ReadEachColumn(path, options);
   Table rows;
   for (const auto& [name, array, problem] : table.columns) {
     if (!problem.empty()) {
@@ -106,14 +108,17 @@ void InspectTable(const std::string& path) {
 
 }  // namespace
 
-void InspectData(const std::string& path) {
+void InspectData(const std::string& path, const DataOptions& options) {
   if (struct stat status{}; stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
     InspectFolder(path, DataSplit::kTrain);
     if (HasTestSet(path)) InspectFolder(path, DataSplit::kTest);
   } else if (Extension(path) == ".safetensors" || Extension(path) == ".npz") {
     InspectArrays(path, OpenData({path}));
   } else if (IsTable(path)) {
-    InspectTable(path);
+    InspectTable(path, options);
+  } else if (IsImage(path)) {
+    const Shape shape = ReadImage(path, 1, options.most_pixels).shape();
+    Print("{}: an image, {} high and {} wide", path, shape[0], shape[1]);
   } else {
     const Dataset::Array array = OpenArray(path, {});
     Print("{}: {}  {}", path, ToString(TypeOf(array)), Statistics(array));

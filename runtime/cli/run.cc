@@ -1,5 +1,6 @@
 // graphrun run
 #include <algorithm>
+#include <filesystem>
 
 #include "graphrun/graph/files.h"
 #include "graphrun/runtime/cli/commands.h"
@@ -34,7 +35,9 @@ struct FedModel {
 
 // Imports an ONNX model for the feeds alone: those that decide shapes become constants.
 FedModel ImportForFeeds(const Options& options) {
-  const Dataset all = LoadData(options.feeds);
+  DataOptions reading = options.sources.reading;
+  reading.most_bytes_in_memory = INT64_MAX;
+  const Dataset all = OpenData(options.feeds, reading);
   TensorMap feeds;
   for (const auto& [name, array] : all.arrays()) {
     if (!array.source) feeds[name] = array.values;
@@ -76,6 +79,16 @@ Dataset OpenFeeds(const Options& options, const ClassNames& classes) {
   }
 }
 
+// The predictions would replace the table, not join it.
+void RefuseToReplaceTable(const Options& options, const Dataset& data) {
+  for (const auto& [name, array] : data.arrays()) {
+    std::error_code absent;
+    if (array.table && std::filesystem::equivalent(array.file, options.out, absent)) {
+      Fail("{}: --out would replace the table that '{}' comes from", options.out, name);
+    }
+  }
+}
+
 // Before the run, which may then need much memory.
 void NoteOneLargeBatch(const Options& options, const Session& session, const Dataset& data) {
   constexpr int64_t kManyRows = 1000;
@@ -107,7 +120,7 @@ void PrintSummary(const PredictionSummary& summary) {
 void DeclareRun(Flags& flags, Options& options) {
   AddGraph(flags, options);
   flags.Group("Data");
-  flags.List("--feed SRC...", options.feeds, "The inputs, as NAME=FILE or any other SRC")
+  flags.List("--feed,--data SRC...", options.feeds, "The inputs, as NAME=FILE or any other SRC")
       .TakesMany();
   flags.List("--fetch NAME...", options.fetches, "Outputs or nodes to compute [all outputs]")
       .TakesMany();
@@ -133,6 +146,7 @@ void RunCommand(const Options& options) {
   Session session = OpenSession(model.graph, options);
   const ClassNames classes = ModelClasses(options, session.inputs());
   const Dataset data = own_data ? *own_data : OpenFeeds(options, classes);
+  RefuseToReplaceTable(options, data);
   DescribeData(data, options);
   PredictOptions predict = {.fetches = options.fetches, .batch = options.batch};
   if (classes.contains("labels")) {

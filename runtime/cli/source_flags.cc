@@ -12,8 +12,10 @@ namespace {
 constexpr const char* kSources = R"(
 SRC is one of:
   FILE.safetensors, FILE.npz  arrays named after the graph's inputs
-  INPUT=FILE                  one IDX or .npy file, gzipped or not, or an ONNX tensor (.pb)
-  INPUT=FILE.csv[:COLUMNS]    a table; COLUMNS is such as price, 1-4, age,city or ^price (all but)
+  INPUT=FILE                  one IDX or .npy file, gzipped or not, an ONNX tensor (.pb) or an image
+  INPUT=FILE.npz:NAME         one array of an archive
+  INPUT=FILE.csv[:COLUMNS]    a table; COLUMNS is such as price, age,city, 1-4 (from 1),
+                              last or ^price (all but)
   FOLDER                      MNIST's files, or a folder of images for each class, for 'images'
                               and 'labels': --data takes its training set, --eval-data its test set)";
 
@@ -41,17 +43,14 @@ bool ParseEither(const std::string& flag, const std::string& text, const char* o
   return text == one;
 }
 
-void AddTableFlags(Flags& flags, TableOptions& tables) {
-  flags.Value("--header ROW", "A table's row of column names, or none [found]",
-              [&](const std::string& text) {
-                tables.header_row = text == "none" ? 0 : ParseNumber<int64_t>("--header", text, 1);
-              });
-  flags.Value("--separator CHAR", "Between a table's cells; also tab or space [found]",
-              [&](const std::string& text) { tables.separator = ParseSeparator(text); });
-  flags.Value("--decimal MARK", "A table's decimal mark: point or comma [found]",
-              [&](const std::string& text) {
-                tables.decimal_mark = ParseEither("--decimal", text, "point", "comma") ? '.' : ',';
-              });
+int64_t ParseHeaderRow(const std::string& text) {
+  if (text == "0") Fail("--header: rows count from 1; for a table without a header, say none");
+  return text == "none" ? 0 : ParseNumber<int64_t>("--header", text, 1);
+}
+
+char ParseDecimalMark(const std::string& text) {
+  if (text == "." || text == ",") return text[0];
+  return ParseEither("--decimal", text, "point", "comma") ? '.' : ',';
 }
 
 void AddImageFlags(Flags& flags, ImageOptions& images) {
@@ -83,6 +82,15 @@ void AddImageFlags(Flags& flags, ImageOptions& images) {
 
 }  // namespace
 
+void AddTableFlags(Flags& flags, TableOptions& tables) {
+  flags.Value("--header ROW", "A table's row of column names, or none [found]",
+              [&](const std::string& text) { tables.header_row = ParseHeaderRow(text); });
+  flags.Value("--separator CHAR", "Between a table's cells; also tab or space [found]",
+              [&](const std::string& text) { tables.separator = ParseSeparator(text); });
+  flags.Value("--decimal MARK", "A table's decimal mark: point or comma [found]",
+              [&](const std::string& text) { tables.decimal_mark = ParseDecimalMark(text); });
+}
+
 void AddData(Flags& flags, Options& options, const std::string& help) {
   flags.Group("Data");
   flags.List("--data SRC", options.data, help + "; repeatable");
@@ -100,14 +108,17 @@ void AddReading(Flags& flags, Options& options) {
   flags.Footer(kSources);
 }
 
+void AddEvalFraction(Flags& flags, Options& options, const std::string& help) {
+  flags.Value("--eval-fraction X", help, [&](const std::string& text) {
+    options.sources.eval_fraction = ParseNumber("--eval-fraction", text, 0.0);
+    if (options.sources.eval_fraction >= 1) {
+      Fail("--eval-fraction: expected a number below 1, got '{}'", text);
+    }
+  });
+}
+
 void AddTrainingData(Flags& flags, Options& options) {
-  flags.Value("--eval-fraction X", "Evaluate on this share of --data, train on the rest",
-              [&](const std::string& text) {
-                options.sources.eval_fraction = ParseNumber("--eval-fraction", text, 0.0);
-                if (options.sources.eval_fraction >= 1) {
-                  Fail("--eval-fraction: expected a number below 1, got '{}'", text);
-                }
-              });
+  AddEvalFraction(flags, options, "Evaluate on this share of --data, train on the rest");
   flags.Group("Tables and images");
   ImageOptions& images = options.sources.reading.images;
   flags.Number<int64_t>("--crop BORDER", images.crop, 0,

@@ -11,6 +11,7 @@
 #include "graphrun/runtime/data/classes.h"
 #include "graphrun/runtime/data/row_source.h"
 #include "graphrun/runtime/data/tables/columns.h"
+#include "graphrun/runtime/data/tables/origin.h"
 
 namespace gr::cli {
 namespace {
@@ -129,6 +130,24 @@ void NoteFiles(const Dataset& data) {
     if (!array.note.empty() && told.emplace(array.file, array.note).second) {
       Note("{}: {}", array.file, array.note);
     }
+    if (array.table) {
+      Note("  '{}' is column{} {}", name, array.table->columns.size() > 1 ? "s" : "",
+           array.table->ListColumns());
+    }
+  }
+}
+
+// A range of columns follows each file's own order.
+void ExpectColumnsInOneOrder(const Dataset& train, const Dataset& eval) {
+  for (const auto& [name, ours] : train.arrays()) {
+    const auto found = eval.arrays().find(name);
+    if (!ours.table || found == eval.arrays().end() || !found->second.table) continue;
+    const TableOrigin& theirs = *found->second.table;
+    if (ours.table->names != theirs.names &&
+        std::ranges::is_permutation(ours.table->names, theirs.names)) {
+      Fail("'{}' is columns {} of {}, but {} of {}; pick them by name, in one order", name,
+           ours.table->ListColumns(), ours.file, theirs.ListColumns(), found->second.file);
+    }
   }
 }
 
@@ -172,7 +191,10 @@ Dataset OpenSources(const Options& options, const Session& session,
   CheckClassCount(data, session, known, is_trained);
   DescribeData(data, options);
   NoteClasses(data);
-  return data;
+  const double fraction = options.sources.eval_fraction;
+  if (fraction == 0) return data;
+  if (options.data.empty()) Fail("--eval-fraction takes its rows from --data");
+  return data.HoldOut(fraction, session.options().seed).second;
 }
 
 TrainingData OpenTrainingData(const Options& options, const Session& session) {
@@ -192,6 +214,7 @@ TrainingData OpenTrainingData(const Options& options, const Session& session) {
   classes.merge(GivenClasses(options, session.inputs()));
   Dataset eval = Open(options, EvalSources(options), DataSplit::kTest, classes);
   CheckClassCount(eval, session, classes, /*needs_all=*/true);
+  ExpectColumnsInOneOrder(data, eval);
   NoteFiles(eval);
   return {data, std::move(eval)};
 }

@@ -23,6 +23,8 @@ struct SourceFlags {
 void AddData(Flags& flags, Options& options, const std::string& help);
 // How tables and images are read.
 void AddReading(Flags& flags, Options& options);
+void AddTableFlags(Flags& flags, TableOptions& tables);
+void AddEvalFraction(Flags& flags, Options& options, const std::string& help);
 // After AddData(), for train.
 void AddTrainingData(Flags& flags, Options& options);
 
@@ -32,7 +34,8 @@ ClassNames ModelClasses(const Options& options, const std::map<std::string, Tens
 // Tells the user how the files were understood. Throws if flags for images meet no images.
 void DescribeData(const Dataset& data, const Options& options);
 
-// Opens sources for a model that is trained already, and describes them.
+// Opens sources for a model that is trained already, and describes them. With --eval-fraction,
+// it gives the rows that training held out.
 Dataset OpenSources(const Options& options, const Session& session,
                     const std::vector<std::string>& sources, DataSplit split = DataSplit::kTrain);
 

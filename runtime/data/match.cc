@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/examples.h"
 #include "graphrun/runtime/data/shuffle.h"
@@ -28,8 +29,11 @@ std::vector<std::string> KeysOf(const Map& map) {
                                 const TensorType& type) {
   std::vector<std::string> present;
   for (const auto& [name, array] : data.arrays()) present.push_back(Describe(name, array));
-  Fail("no data for the input '{}', of type {}{}{}", input, ToString(type),
-       present.empty() ? "" : "; there is only ", Join(present));
+  const auto is_in_npz = [](const auto& entry) { return Extension(entry.second.file) == ".npz"; };
+  Fail(
+      "no data for the input '{}', of type {}{}{}{}", input, ToString(type),
+      present.empty() ? "" : "; there is only ", Join(present),
+      std::ranges::any_of(data.arrays(), is_in_npz) ? "; pick one as " + input + "=FILE:NAME" : "");
 }
 
 // Whether both shapes hold the same elements in an order that cannot be mistaken: they differ in
@@ -50,13 +54,8 @@ Shape FitShape(const Shape& given, const Shape& input, const TableOrigin* table)
   }
   std::string advice;
   if (table != nullptr) {
-    std::vector<std::string> shown = table->columns;
-    if (shown.size() > 12) {
-      shown.erase(shown.begin() + 10, shown.end() - 1);
-      shown[9] = "...";
-    }
-    advice =
-        fmt::format("; the columns taken are {}; pick others as INPUT=FILE:COLUMNS", Join(shown));
+    advice = fmt::format("; the columns taken are {}; pick others as INPUT=FILE:COLUMNS",
+                         table->ListColumns());
   }
   Fail("it has the shape {}, but the input expects {}{}", ToString(given), ToString(input), advice);
 }

@@ -37,7 +37,9 @@ ArrayHeader ReadArrayHeader(ByteStream& file) {
   if (!first) Fail("the file is empty; expected an IDX or .npy file");
   if (*first == kIdxFirstByte) return ReadIdxHeader(file);
   if (*first == kNpyFirstByte) return ReadNpyHeader(file);
-  Fail("expected an IDX or .npy file, but it starts as neither does");
+  Fail(
+      "expected an IDX or .npy file, but it starts as neither does; a table's name must end in "
+      ".csv or .tsv");
 }
 
 Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header, const DataOptions& options) {

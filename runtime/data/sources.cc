@@ -73,12 +73,13 @@ NamedArrays OpenArchive(const std::string& path, const DataOptions& options) {
   return arrays;
 }
 
-// Splits FILE:PART, where the file is a table or an archive. Paths may hold colons too.
+// Splits FILE:PART, where the file is an archive, or else a table. Paths may hold colons too.
 std::pair<std::string, std::string> SplitOffPart(const std::string& text) {
   if (Exists(text)) return {text, ""};
   for (size_t at = text.find(':'); at != std::string::npos; at = text.find(':', at + 1)) {
     const std::string path = text.substr(0, at);
-    if (IsTable(path) || IsArchive(path)) return {path, text.substr(at + 1)};
+    if (IsTable(path) || IsArchive(path) || (Exists(path) && !IsFolder(path)))
+      return {path, text.substr(at + 1)};
   }
   return {text, ""};
 }
@@ -86,7 +87,12 @@ std::pair<std::string, std::string> SplitOffPart(const std::string& text) {
 Dataset::Array OpenFile(const std::string& name, const std::string& text,
                         const DataOptions& options) {
   const auto [path, part] = SplitOffPart(text);
-  if (IsTable(path)) return ReadTable(path, part, name, options);
+  const bool has_columns = !part.empty() && !IsArchive(path);
+  if (has_columns && Extension(path) == ".npy") {
+    Fail("{}: columns can be picked only from a table", text);
+  }
+  if (IsTable(path) || has_columns) return ReadTable(path, part, name, options);
+  if (IsImage(path)) return OpenImage(path, options);
   if (Extension(path) == ".pb") return {ReadOnnxTensor(path), path};
   if (Extension(path).starts_with(".xls") || Extension(path) == ".ods") {
     Fail("{}: spreadsheets cannot be read; save the sheet as CSV", path);
@@ -116,11 +122,14 @@ void AddSource(Dataset& data, const std::string& source, const DataOptions& opti
                DataSplit split) {
   if (IsFolder(source)) return AddAll(data, OpenFolder(source, options, split));
   if (Exists(source) && IsArchive(source)) return AddAll(data, OpenArchive(source, options));
+  if (Exists(source) && IsImage(source)) {
+    return AddAll(data, {{"images", OpenImage(source, options)}});
+  }
   if (const std::string path = SplitOffPart(source).first; Exists(path)) {
     // An unreadable file has a more useful error than the one below.
-    if (!IsTable(path)) OpenFile("", source, options);
+    const bool is_table = IsTable(path) || OpenFile("", source, options).table;
     Fail("{0}: say which input this {1} is for, as INPUT={0}{2}", source,
-         IsTable(path) ? "table" : "array",
+         is_table ? "table" : "array",
          IsTable(source) ? fmt::format(" or INPUT={}:COLUMNS", source) : "");
   }
   const size_t equals = source.find('=');

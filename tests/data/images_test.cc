@@ -224,6 +224,33 @@ TEST_F(Images, FoldersNameTheClassesAndStrayFilesAreTold) {
   EXPECT_NE(fingerprint(), before);
 }
 
+TEST_F(Images, TheFoldersOfSplitsAreNoClasses) {
+  for (const char* name :
+       {"both/Training/a/1.png", "both/Training/b/1.png", "both/Testing/b/1.png",
+        "alone/train/a/1.png", "alone/train/b/1.png", "rides/bus/1.png", "rides/train/old/1.png"}) {
+    Put(name, Png(1, 1, {5}));
+  }
+  const auto classes = [&](const std::string& folder, DataSplit split = DataSplit::kTrain) {
+    return OpenData({dir_.Path(folder)}, {}, split).classes().at("labels");
+  };
+  EXPECT_THAT(classes("both"), ElementsAre("a", "b"));
+  EXPECT_THAT(classes("both", DataSplit::kTest), ElementsAre("b"));
+  EXPECT_THAT(classes("alone"), ElementsAre("a", "b"));
+  EXPECT_THAT(classes("rides"), ElementsAre("bus", "train"));
+}
+
+TEST_F(Images, OneFileIsOneRow) {
+  Put("f/cat.png", Png(1, 2, {5, 200}));
+  const std::string run = "run mlp.pbtxt --devices cpu:0 --weights start.safetensors --feed ";
+  Succeed(run + "f --out folder.csv");
+  for (const char* feed : {"f/cat.png", "images=f/cat.png"}) {
+    Succeed(run + feed + " --out file.csv");
+    EXPECT_EQ(Read("file.csv"), Read("folder.csv"));
+  }
+  EXPECT_THAT(Succeed("inspect f/cat.png"), HasSubstr("1 high and 2 wide"));
+  EXPECT_TRUE(Fails(2, run + "images=dog.png", {"dog.png", "No such file"}));
+}
+
 TEST_F(Images, CropAndFlipFollowTheSeedEpochAndRowAlone) {
   for (int row = 0; row < 8; ++row)
     Put("f/" + std::to_string(row) + ".png", Png(2, 2, {1, 2, 3, 4}));

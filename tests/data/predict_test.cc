@@ -144,8 +144,28 @@ TEST_F(Predictions, ClassesKeepTheirNumbersFromTrainingToPrediction) {
   EXPECT_THAT(Succeed("inspect all.csv"), HasSubstr("3 classes  0 cherry, 1 melon, 2 pear"));
 }
 
+TEST_F(Predictions, TablesAreNeitherMixedUpNorReplaced) {
+  Graph g;
+  const Value y = g.Output("y", nn::Dense("dense", g.Input("x", kFloat32, {kBatch, 2}), 1));
+  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(y)));
+  Save(g, dir_.Path("g.pbtxt"));
+  dir_.Write("a.csv", "u,v\n1,2\n");
+  dir_.Write("b.csv", "V,U\n2,1\n");
+  const std::string train = "train g.pbtxt --devices cpu:0 --data x=a.csv --eval-data x=b.csv";
+  EXPECT_TRUE(Fails(2, train, {"1 ('u'), 2 ('v') of a.csv", "1 ('V'), 2 ('U') of b.csv"}));
+  EXPECT_THAT(Run(train + ":u,v").err, HasSubstr("'x' is columns 2 ('U'), 1 ('V')"));
+  EXPECT_TRUE(Fails(2, "run g.pbtxt --devices cpu:0 --data x=a.csv --out ./a.csv", {"replace"}));
+  EXPECT_EQ(Read("a.csv"), "u,v\n1,2\n");
+  dir_.Write("years.csv", "2023;2024\n1,5;2\n");
+  EXPECT_THAT(Succeed("inspect years.csv --header 1 --decimal ,"), HasSubstr("2 ('2024')"));
+}
+
 TEST_F(Predictions, EvalFractionHoldsRowsOut) {
-  const std::string lines = Succeed(kTrain + "--epochs 1 --json --eval-fraction 0.1");
+  const std::string flags = "--json --eval-fraction 0.1 --seed 3 ";
+  const std::string lines = Succeed(kTrain + flags + "--epochs 1 --save w.safetensors");
+  const std::string eval = "eval mlp.pbtxt --devices cpu:0 --weights w.safetensors " + flags;
+  EXPECT_EQ(Succeed(eval + "--data rows.safetensors"), lines.substr(lines.rfind("{\"event\"")));
+  EXPECT_TRUE(Fails(2, eval + "--eval-data rows.safetensors", {"--eval-fraction", "--data"}));
   EXPECT_THAT(lines.substr(lines.find("\"event\":\"epoch\"")), HasSubstr("\"weight\":270}"));
   EXPECT_THAT(lines.substr(lines.find("\"event\":\"eval\"")), HasSubstr("\"weight\":30}"));
   EXPECT_TRUE(Fails(2, kTrain + "--eval-fraction 1", {"--eval-fraction"}));

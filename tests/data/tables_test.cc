@@ -79,6 +79,8 @@ TEST_F(Tables, OfOneColumnNeedNothingSaid) {
   EXPECT_THAT(Values("1\n2.5\n"), ElementsAre(1, 2.5));
   EXPECT_THAT(Values("7"), ElementsAre(7));
   EXPECT_THAT(Values("price\n1,5\n2\n3,25\n"), ElementsAre(1.5, 2, 3.25));
+  EXPECT_THAT(Values("1,5\n2,25\n", "1", {.tables = {.decimal_mark = ','}}),
+              ElementsAre(1.5, 2.25));
   EXPECT_THAT(Values("Prices\n\nprice\n1\n2\n"), ElementsAre(1, 2));
   EXPECT_THAT(Values("sold\nTRUE\ntrue\nFalse\n"), ElementsAre(1, 1, 0));
   EXPECT_THAT(Values("kind\nred fox\ncat\nred fox\n"), ElementsAre(1, 0, 1));
@@ -102,13 +104,21 @@ TEST_F(Tables, HaveColumnsPickedByNameNumberOrRange) {
   EXPECT_THAT(Values(text, "x-1-3,5", header), ElementsAre(2, 3, 5));
   EXPECT_THAT(Values(text, "id..x-1", header), ElementsAre(1, 2));
   EXPECT_THAT(Values(text, "4-", header), ElementsAre(4, 5));
-  EXPECT_THAT(Values(text, "^id,^last", header), ElementsAre(2, 3, 4));
+  EXPECT_THAT(Values(text, "^id,^last"), ElementsAre(2, 3, 4));
   EXPECT_TRUE(Refused(kClean, "wieght", {"t.csv", "size, weight, kind", "did you mean 'weight'"}));
   EXPECT_TRUE(Refused(kClean, "0", {"from 1 to 3"}));
   EXPECT_TRUE(Refused(kClean, "1-2,size", {"twice"}));
   EXPECT_TRUE(Refused(kClean, "2-1", {"backwards"}));
   EXPECT_TRUE(Refused("a,a\n1,2\n", "a", {"both named"}));
   EXPECT_TRUE(Refused("1,2\n", "a", {"no header"}));
+}
+
+TEST_F(Tables, MayHaveAnyNameIfColumnsArePicked) {
+  const std::string source = "x=" + dir_.Write("fruit.data", kClean);
+  EXPECT_THAT(OpenData({source + ":size"}).arrays().at("x").values.ToDoubles(),
+              ElementsAre(1.5, -3, 4));
+  EXPECT_TRUE(Refuses([&] { OpenData({source}); }, {"fruit.data", ".csv"}));
+  EXPECT_TRUE(Refuses([&] { OpenData({"x=" + dir_.Write("a.npy", "") + ":1"}); }, {"a table"}));
 }
 
 TEST_F(Tables, NameABadCellInAnyRow) {
@@ -135,7 +145,12 @@ TEST_F(Tables, DropNoRowSilently) {
   EXPECT_TRUE(Refused("1,\"a\n2,b\n3,\"c\"\n", "1", {"row 1", "quote"}));
   EXPECT_TRUE(Refused("a,b\n1,x\na,b\n2,y\n", "b", {"row 3 repeats the header"}));
   EXPECT_TRUE(Refused("id,a\nx,1\ny,2\nTotal,3\n", "a", {"row 4", "totals"}));
-  EXPECT_TRUE(Refused("0,1,2\n0.5,0.1,0.7\n", "", {"pandas", "--header 1"}));
+  EXPECT_THAT(Values("op,a\nsum,1\nmax,2\nsum,3\n", "a"), ElementsAre(1, 2, 3));
+  for (const char* text : {"0,1,2\n0.5,0.1,0.7\n", "0,1,2\n0.5,0.1,1\n", ",0,1\n0,7,8\n",
+                           "0,1,2,3,4,5,6,7\n0,0,9,255,3,0,0,0\n"}) {
+    EXPECT_TRUE(Refused(text, "2", {"pandas", "--header 1"})) << text;
+  }
+  EXPECT_THAT(Values("0,1,2,3,4,5,6,7\n8,9,10,11,12,13,14,15\n", "2"), ElementsAre(1, 9));
   EXPECT_THAT(Values("0,1,2\n0.5,0.1,0.7\n", "", {.tables = {.header_row = 1}}),
               ElementsAre(0.5, 0.1, 0.7));
   EXPECT_TRUE(Refused("a,b\n", "", {"no rows"}));

@@ -15,28 +15,49 @@ namespace fs = std::filesystem;
 // Also ends a loop of links.
 constexpr int kDeepestFolder = 16;
 
-bool IsImage(const std::string& name) {
-  const std::string ending = Extension(name);
-  return ending == ".jpg" || ending == ".jpeg" || ending == ".jpe" || ending == ".jfif" ||
-         ending == ".png";
-}
-
 // What file managers and archivers leave behind.
 bool IsHidden(const std::string& name) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "Thumbs.db" ||
          name == "desktop.ini";
 }
 
-// "" if there is none.
+// Those that are not hidden, in order. A folder that cannot be read has none.
+std::vector<fs::path> FoldersIn(const fs::path& folder) {
+  std::vector<fs::path> folders;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    if (std::error_code dangling;
+        entry->is_directory(dangling) && !IsHidden(entry->path().filename())) {
+      folders.push_back(entry->path());
+    }
+  }
+  std::ranges::sort(folders);
+  return folders;
+}
+
+// Its name may be in any letter case. "" if there is none.
 std::string SplitFolder(const std::string& folder, DataSplit split) {
   const std::vector<std::string> names =
-      split == DataSplit::kTrain ? std::vector<std::string>{"train", "training"}
-                                 : std::vector<std::string>{"val", "valid", "validation", "test"};
+      split == DataSplit::kTrain
+          ? std::vector<std::string>{"train", "training"}
+          : std::vector<std::string>{"val", "valid", "validation", "test", "testing", "eval"};
+  const std::vector<fs::path> folders = FoldersIn(folder);
   for (const std::string& name : names) {
-    const fs::path path = fs::path(folder) / name;
-    if (std::error_code ignored; fs::is_directory(path, ignored)) return path;
+    for (const fs::path& path : folders) {
+      if (Folded(path.filename().string()) == name) return path;
+    }
   }
   return "";
+}
+
+// Where the classes' folders are. Beside other folders, "train" may itself be a class.
+std::string RootOf(const std::string& folder, DataSplit split) {
+  if (HasTestImages(folder)) return SplitFolder(folder, split);
+  const std::string train = SplitFolder(folder, DataSplit::kTrain);
+  const bool holds_classes =
+      !train.empty() && FoldersIn(folder).size() == 1 && !FoldersIn(train).empty();
+  return holds_classes ? train : folder;
 }
 
 // Paths within the folder, sorted, so that the order of the rows does not depend on the file
@@ -99,6 +120,18 @@ Dataset::Array Labels(const std::string& folder, const std::vector<std::string>&
 
 }  // namespace
 
+bool IsImage(const std::string& path) {
+  const std::string ending = Extension(path);
+  return ending == ".jpg" || ending == ".jpeg" || ending == ".jpe" || ending == ".jfif" ||
+         ending == ".png";
+}
+
+Dataset::Array OpenImage(const std::string& path, const DataOptions& options) {
+  const fs::path file(path);
+  const fs::path folder = file.has_parent_path() ? file.parent_path() : ".";
+  return {.file = path, .source = ImageRows(folder, {file.filename()}, options)};
+}
+
 bool HasTestImages(const std::string& folder) {
   return !SplitFolder(folder, DataSplit::kTrain).empty() &&
          !SplitFolder(folder, DataSplit::kTest).empty();
@@ -106,7 +139,7 @@ bool HasTestImages(const std::string& folder) {
 
 NamedArrays OpenImageFolder(const std::string& folder, const DataOptions& options,
                             DataSplit split) {
-  const std::string root = HasTestImages(folder) ? SplitFolder(folder, split) : folder;
+  const std::string root = RootOf(folder, split);
   Listing listing;
   List(root, "", 0, listing);
   if (listing.images.empty()) return {};

@@ -9,6 +9,11 @@ namespace gr {
 // images. It only lists the files. Errors name the folder.
 NamedArrays OpenImageFolder(const std::string& folder, const DataOptions& options, DataSplit split);
 
+// By its name.
+bool IsImage(const std::string& path);
+// One image, as one row.
+Dataset::Array OpenImage(const std::string& path, const DataOptions& options);
+
 // Whether it has a folder "train", and one such as "val" or "test".
 bool HasTestImages(const std::string& folder);
 

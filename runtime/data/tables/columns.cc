@@ -30,7 +30,8 @@ std::optional<int64_t> FindColumn(const std::string& text, const TableLayout& la
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || stop != text.data() + text.size()) return std::nullopt;
   if (number < 1 || number > layout.width) {
-    Fail("there is no column {}; they count from 1 to {}", number, layout.width);
+    Fail("there is no column {}; they count from 1 to {}, which is also called 'last'", number,
+         layout.width);
   }
   return number - 1;
 }

@@ -56,16 +56,17 @@ int64_t Score(std::string_view text, char separator) {
   return 2 * split > std::ssize(Body(rows)) ? numbers : -1;
 }
 
-// Such as "price", "1,5" and "2,25": one name above two cells of digits.
-bool IsOneColumnWithDecimalCommas(std::string_view text) {
+// A header may say so: "price" has no comma, and "1,5" and "2,25" below it have.
+bool IsOneColumnWithDecimalCommas(std::string_view text, std::optional<char> decimal_mark) {
   const Records rows = TrySample(text, ';');
   const auto is_number = [](const Record& row) { return IsNumber(row.cells[0]); };
   const auto first = std::ranges::find_if(rows, is_number);
-  return first != rows.begin() && (first - 1)->cells[0].find(',') == std::string::npos &&
-         std::ranges::all_of(Body(rows), is_number);
+  const bool has_one_name =
+      first != rows.begin() && (first - 1)->cells[0].find(',') == std::string::npos;
+  return (has_one_name || decimal_mark == ',') && std::ranges::all_of(Body(rows), is_number);
 }
 
-char FindSeparator(std::string_view text) {
+char FindSeparator(std::string_view text, std::optional<char> decimal_mark) {
   // Excel's way to say it.
   if (text.starts_with("sep=") && text.find_first_of("\r\n") == 5) return text[4];
   // Commas come last, because they also stand within numbers and text.
@@ -77,7 +78,7 @@ char FindSeparator(std::string_view text) {
       best_score = score;
     }
   }
-  if ((best == ',' || best == 0) && IsOneColumnWithDecimalCommas(text)) return ';';
+  if ((best == ',' || best == 0) && IsOneColumnWithDecimalCommas(text, decimal_mark)) return ';';
   if (best != 0) return best;
   // Names of classes have blanks too, but not between several numbers.
   return Score(text, ' ') >= 2 * std::ssize(Body(TrySample(text, ','))) ? ' ' : ',';
@@ -136,7 +137,8 @@ class HeaderFinder {
 
   static bool HasAny(const Record& row, const std::vector<std::string>& picks) {
     return std::ranges::any_of(picks, [&](const std::string& pick) {
-      return IsWord(pick) && std::ranges::count(row.cells, Folded(pick), Folded) > 0;
+      const std::string name = pick.substr(pick.starts_with('^') ? 1 : 0);
+      return IsWord(name) && std::ranges::count(row.cells, Folded(name), Folded) > 0;
     });
   }
 
@@ -176,7 +178,7 @@ class HeaderFinder {
       Fail(
           "row {0} counts from 0 to {1}, as the header does that pandas writes; say --header {0} "
           "or --header none",
-          row.line, width_ - 1);
+          row.line, row.cells[width_ - 1]);
     }
     const auto word =
         std::ranges::find_if(numeric_, [&](int64_t column) { return IsWord(row.cells[column]); });
@@ -200,15 +202,21 @@ class HeaderFinder {
     return false;
   }
 
-  // Whether it is 0, 1, 2 and so on, above numbers with fractions.
+  // Whether it is 0, 1, 2 and so on, and so unlike the data: an index's empty name comes first, or
+  // most numbers below have fractions, or it is long and the data does not count on.
   bool CountsColumns(const Record& row) const {
-    for (int64_t column = 0; column < width_; ++column) {
-      if (row.cells[column] != std::to_string(column)) return false;
+    constexpr int64_t kLong = 8;
+    const int64_t first = row.cells[0].empty() ? 1 : 0;
+    for (int64_t column = first; column < width_; ++column) {
+      if (row.cells[column] != std::to_string(column - first)) return false;
     }
-    return width_ > 2 && std::ranges::all_of(rows_.back().cells, [](const std::string& cell) {
-             const std::optional<CellNumber> number = ParseCell(cell);
-             return number && number->mark != 0;
-           });
+    if (first == 1 || width_ < 3) return first == 1;
+    const auto has_fraction = [](const std::string& cell) {
+      return ParseCell(cell).value_or(CellNumber()).mark != 0;
+    };
+    const Record& last = rows_.back();
+    const bool counts_on = last.cells[0] == std::to_string(width_ * (last.line - row.line));
+    return 2 * Count(last, has_fraction) > width_ || (width_ >= kLong && !counts_on);
   }
 
   std::string_view text_;
@@ -239,7 +247,8 @@ std::string TableLayout::Describe(int64_t column) const {
 
 TableLayout FindLayout(std::string_view text, const TableOptions& options,
                        const std::vector<std::string>& picks, const KnownClasses* classes) {
-  TableLayout layout{.separator = options.separator ? *options.separator : FindSeparator(text)};
+  TableLayout layout{.separator = options.separator ? *options.separator
+                                                    : FindSeparator(text, options.decimal_mark)};
   const Records rows = Sample(text, layout.separator);
   if (rows.empty()) Fail("the table is empty");
   for (const Record& row : Body(rows)) {

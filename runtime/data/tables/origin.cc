@@ -26,6 +26,15 @@ std::string TableOrigin::Place(int64_t row, int64_t column) const {
   return fmt::format("row {}, column {}", lines[row], columns[column]);
 }
 
+std::string TableOrigin::ListColumns() const {
+  std::vector<std::string> shown = columns;
+  if (shown.size() > 12) {
+    shown.erase(shown.begin() + 10, shown.end() - 1);
+    shown[9] = "...";
+  }
+  return Join(shown);
+}
+
 void TableOrigin::Check(const Tensor& values, const TensorType& input) const {
   const auto width = std::ssize(columns);
   // The caller may have put other values in the array.

@@ -43,7 +43,10 @@ class TableReader {
   TableReader(const TableLayout& layout, std::vector<int64_t> columns, const TableOptions& options,
               const std::vector<std::string>* classes)
       : layout_(layout), columns_(std::move(columns)), mark_(options.decimal_mark) {
-    for (const int64_t column : columns_) origin_.columns.push_back(layout.Describe(column));
+    for (const int64_t column : columns_) {
+      origin_.columns.push_back(layout.Describe(column));
+      if (!layout.names.empty()) origin_.names.push_back(Folded(layout.names[column]));
+    }
     if (classes != nullptr) {
       names_ = *classes;
       known_.emplace(names_);
@@ -187,13 +190,17 @@ class TableReader {
 };
 
 // A last row that sums up the others would pass for data if its first column were not picked.
-void RefuseTotals(const Record& last, const std::vector<int64_t>& columns) {
-  const std::string first = Folded(last.cells[0]);
-  for (const std::string_view word : {"total", "totals", "total:", "grand total", "sum"}) {
-    if (first != word || (columns.size() == 1 && columns[0] == 0)) continue;
-    Fail("row {} starts with '{}', so it seems to hold totals; remove it", last.line,
-         last.cells[0]);
+void RefuseTotals(const Record& last, const std::vector<int64_t>& columns, std::string_view text,
+                  char separator) {
+  constexpr std::string_view kWords[] = {"total", "totals", "total:", "grand total", "sum"};
+  if (std::ranges::count(kWords, Folded(last.cells[0])) == 0) return;
+  if (columns.size() == 1 && columns[0] == 0) return;
+  // A word that starts other rows too is a class.
+  RecordReader reader(text, separator);
+  for (Record row; reader.Next(row) && row.line < last.line;) {
+    if (row.cells[0] == last.cells[0]) return;
   }
+  Fail("row {} starts with '{}', so it seems to hold totals; remove it", last.line, last.cells[0]);
 }
 
 std::string Summary(const TableLayout& layout, int64_t rows, int64_t blank_rows) {
@@ -234,7 +241,7 @@ Dataset::Array ReadTable(const std::string& path, const std::string& columns,
       table.Add(row);
     }
     Dataset::Array array = std::move(table).Finish();
-    RefuseTotals(last, picked);
+    RefuseTotals(last, picked, text, layout.separator);
     array.file = path;
     array.note = Summary(layout, array.values.shape()[0], reader.blank_rows());
     return array;
