@@ -79,6 +79,17 @@ Dataset OpenFeeds(const Options& options, const ClassNames& classes) {
   }
 }
 
+// Says how to export the model again, where the plain error would only compare shapes.
+void ExpectModelTakesRows(const Model& model, const Session& session, const Dataset& data) {
+  for (const auto& [name, input] : session.inputs()) {
+    if (!model.onnx || !data.arrays().contains(name) || input.shape.rank() < 2) continue;
+    const Shape fed = TypeOf(data.arrays().at(name)).shape;
+    const bool has_other_rows = fed.rank() > 1 && input.shape[0] > 0 && fed[0] != input.shape[0];
+    const bool is_reshaped = fed.is_static() && fed.elements() == input.shape.elements();
+    if (has_other_rows && !is_reshaped) model.onnx->ExpectFreeBatch();
+  }
+}
+
 // The predictions would replace the table, not join it.
 void RefuseToReplaceTable(const Options& options, const Dataset& data) {
   for (const auto& [name, array] : data.arrays()) {
@@ -146,6 +157,7 @@ void RunCommand(const Options& options) {
   Session session = OpenSession(model.graph, options);
   const ClassNames classes = ModelClasses(options, session.inputs());
   const Dataset data = own_data ? *own_data : OpenFeeds(options, classes);
+  ExpectModelTakesRows(model, session, data);
   RefuseToReplaceTable(options, data);
   DescribeData(data, options);
   PredictOptions predict = {.fetches = options.fetches, .batch = options.batch};

@@ -160,6 +160,17 @@ TEST_F(Predictions, TablesAreNeitherMixedUpNorReplaced) {
   EXPECT_THAT(Succeed("inspect years.csv --header 1 --decimal ,"), HasSubstr("2 ('2024')"));
 }
 
+TEST_F(Predictions, AModelWithAFixedBatchSaysHowToFreeIt) {
+  Graph g;
+  g.Output("y", Relu(g.Input("x", kFloat32, {1, 2})));
+  Save(g, dir_.Path("g.pbtxt"));
+  Succeed("convert g.pbtxt g.onnx");
+  dir_.Write("one.csv", "1,2\n");
+  dir_.Write("two.csv", "1,2\n3,4\n");
+  Succeed("run g.onnx --devices cpu:0 --feed x=one.csv");
+  EXPECT_TRUE(Fails(2, "run g.onnx --devices cpu:0 --feed x=two.csv", {"fixed", "docs/onnx.md"}));
+}
+
 TEST_F(Predictions, EvalFractionHoldsRowsOut) {
   const std::string flags = "--json --eval-fraction 0.1 --seed 3 ";
   const std::string lines = Succeed(kTrain + flags + "--epochs 1 --save w.safetensors");

@@ -52,7 +52,7 @@ TEST_F(Tables, AreTheSameHoweverTheyWereSaved) {
            "sep=;\nsize;weight;kind;\n1,5;20;pear;\n-3;0,25;Äpfel;\n4;1000;pear;\n",
            "\"size\",\"weight\",\"kind\"\n\"1,5\",20,\"pear\"\n\"-3\",\"0,25\",Äpfel\n4,1e3,pear\n",
            "\n size , weight,kind \n\n+1.5, 20 ,pear\n,,\n−3,.25, \"Äpfel\"\n4.,1e3,pear\n\n\n",
-           "Fruit\n" + kClean, "Fruit of 2024,,\nExported,3\n,,\n" + kClean,
+           "Fruit\n" + kClean, "2024\n" + kClean, "Fruit of 2024,,\nExported,3\n,,\n" + kClean,
            "Fruit, by size, in spring\n\n" + kClean,
            "# by the orchard, 2024\n# size,weight,kind\n" + body,
            R"(size,weight,kind,"a ""long""
@@ -138,6 +138,7 @@ TEST_F(Tables, NameABadCellInAnyRow) {
 
 TEST_F(Tables, DropNoRowSilently) {
   EXPECT_TRUE(Refused("a,b,c\n1,2\n1,2,3\n", "a", {"row 2 has 2 cells", "'c'"}));
+  EXPECT_TRUE(Refused("1\n1,2,3\n1,2,3\n", "1", {"row 1 has 1 cell"}));
   EXPECT_TRUE(Refused("1,2\n1,2,3\n1,2,3\n", "1", {"row 1 has 2 cells"}));
   EXPECT_TRUE(Refused("a,b\n1,2\n1,5,3\n3,4\n4,5\n", "a", {"row 3 has 3 cells"}));
   EXPECT_TRUE(Refused("a,b\n1,5,2,5\n3,5,4,5\n", "", {"row 2 has 4 cells"}));

@@ -117,6 +117,10 @@ class HeaderFinder {
       const Record& row = rows_[index];
       const bool is_short = row.filled() < width_;
       if (!is_short && HasAny(row, picks)) return {index, true};
+      if (is_short && row.filled() == 1 && IsNumber(row.cells[0])) {
+        doubtful = doubtful.value_or(index);
+        continue;
+      }
       if (is_short && std::ranges::any_of(row.cells, IsWord)) {
         if (!doubtful && Count(row, IsNumber) > 0) doubtful = index;
         if (Count(row, IsWord) > 0 || Count(row, IsNumber) == 0) continue;
