@@ -1,6 +1,8 @@
 #include "graphrun/ops/nn/batch_norm.h"
 
+#include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/collective.h"
@@ -37,17 +39,48 @@ struct Statistics {
   Value squares;
 };
 
+// Takes back the step's gated Assign to the variable, if it has one.
+std::optional<Node> TakeAssignment(const Value& variable) {
+  Graph graph = variable.graph();
+  const auto assigns = [&](int update) {
+    const Node& node = graph.def().nodes[update];
+    return node.Is("Assign") && node.inputs.size() == 3 && node.inputs[0] == variable.id();
+  };
+  const auto& updates = graph.def().updates;
+  const auto found = std::find_if(updates.rbegin(), updates.rend(), assigns);
+  if (found == updates.rend()) return std::nullopt;
+  const int taken = *found;
+  for (const Value& update : graph.TakeUpdates()) {
+    if (update.id().node != taken) graph.Update(update);
+  }
+  return graph.def().nodes[taken];
+}
+
+// Moves a running statistic, from where an earlier batch norm that shares it has left it.
+void Follow(const Value& running, const Value& target, double rate, const Value& gate) {
+  Graph graph = running.graph();
+  const auto moved = [&](const Value& from) {
+    return from + (As(target, from.dtype()) - from) * rate;
+  };
+  const std::optional<Node> earlier = TakeAssignment(running);
+  if (!earlier) {
+    graph.Update(Assign(running, moved(running), gate));
+    return;
+  }
+  const Value earlier_gate(graph, earlier->inputs[2]);
+  const Value from = Where(earlier_gate, Value(graph, earlier->inputs[1]), running);
+  const Value to = Where(gate, moved(from), from);
+  graph.Update(Assign(running, to, Or(earlier_gate, gate)));
+}
+
 void UpdateRunning(const BatchNormValues& values, const Value& own_sums,
                    const BatchNormOptions& options) {
   const Statistics batch(SumOverBatch(own_sums));
   const Value count = ReduceMax(batch.count);
   const Value divisor = options.unbiased ? count - 1 : count;
-  const auto follow = [&](const Value& running, const Value& target, const Value& gate) {
-    const Value moved = running + (As(target, running.dtype()) - running) * options.rate;
-    running.graph().Update(Assign(running, moved, gate));
-  };
-  follow(values.mean, batch.mean, count > 0);
-  follow(values.variance, batch.squares / Maximum(divisor, 1), divisor > 0);
+  Follow(values.mean, batch.mean, options.rate, count > 0);
+  const Value variance = batch.squares / Maximum(divisor, 1);
+  Follow(values.variance, variance, options.rate, divisor > 0);
 }
 
 // Replaces the running statistics by the batch's, in training.

@@ -83,10 +83,8 @@ void InitializerSorter::FindRoles() {
     if (op->name != "BatchNormalization") continue;
     const std::string mean = original(node.input(3));
     const std::string variance = original(node.input(4));
-    ++statistics_[mean];
-    ++statistics_[variance];
-    partners_[mean] = variance;
-    partners_[variance] = mean;
+    partners_[mean].insert(variance);
+    partners_[variance].insert(mean);
   }
   for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
     const bool passes_on = (step->op->moves == 1 || step->op->name == "Identity") &&
@@ -122,11 +120,12 @@ OnnxInitializer::Kind InitializerSorter::KindOf(const std::string& name,
   if (!IsFloat(value.dtype()) || value.elements() == 0 || program_.deciding.contains(name)) {
     return Kind::kConstant;
   }
-  if (const auto found = statistics_.find(name); found != statistics_.end()) {
-    const std::string& partner = partners_.at(name);
-    const bool is_shared = found->second > 1 || statistics_.at(partner) > 1;
+  if (const auto found = partners_.find(name); found != partners_.end()) {
+    const std::string& partner = *found->second.begin();
+    const bool is_pair =
+        partner != name && found->second.size() == 1 && partners_.at(partner).size() == 1;
     const bool is_frozen = frozen_.contains(name) || frozen_.contains(partner);
-    return is_shared || is_frozen ? Kind::kFrozen : Kind::kStatistic;
+    return is_pair && !is_frozen ? Kind::kStatistic : Kind::kFrozen;
   }
   if (!trained_.contains(name) && LooksConstant(name, value)) return Kind::kConstant;
   return frozen_.contains(name) ? Kind::kFrozen : Kind::kTrainable;

@@ -26,10 +26,8 @@ class InitializerSorter {
   Names trained_;
   // The weights and biases of layers.
   Names parameters_;
-  // How many batch norms take each name as a running statistic.
-  std::unordered_map<std::string, int> statistics_;
-  // A mean's variance and a variance's mean, which can only be updated together.
-  std::unordered_map<std::string, std::string> partners_;
+  // For each running mean its variances, and the reverse. They can only be updated as one pair.
+  std::unordered_map<std::string, Names> partners_;
 };
 
 }  // namespace gr::onnx_import

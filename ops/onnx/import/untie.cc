@@ -1,4 +1,5 @@
 // UntieInitializers.
+#include <set>
 #include <unordered_map>
 
 #include "graphrun/ops/onnx/import/program.h"
@@ -42,7 +43,7 @@ class Untier {
     graph_.mutable_node()->Swap(&kept);
   }
 
-  // A running statistic is updated by its one batch norm, so nothing else may read it.
+  // A running statistic is updated by its batch norm, so no other layer may read it.
   void SeparateStatistics() {
     const auto is_statistic = [](const NodeProto& node, int input) {
       return node.op_type() == "BatchNormalization" && input >= 3;
@@ -53,13 +54,22 @@ class Untier {
         if (!is_statistic(node, i) && IsLayer(node)) claimed.insert(node.input(i));
       }
     }
+    // The stored inputs of the batch norms so far. A node with the same ones applies one again.
+    std::set<std::vector<std::string>> layers;
     for (NodeProto& node : *graph_.mutable_node()) {
-      for (int i = 3; i < node.input_size() && is_statistic(node, i); ++i) {
-        if (!floats_.contains(node.input(i)) || claimed.insert(node.input(i)).second) continue;
+      if (node.op_type() == "Identity" && node.input_size() == 1 && node.output_size() == 1) {
+        originals_[node.output(0)] = Stored(node.input(0));
+      }
+      if (node.op_type() != "BatchNormalization" || node.input_size() != 5) continue;
+      if (layers.contains(StoredInputs(node))) continue;
+      for (const int i : {3, 4}) {
+        const std::string stored = Stored(node.input(i));
+        if (stored.empty() || claimed.insert(stored).second) continue;
         const std::string name = FreeName(node, i == 3 ? "running_mean" : "running_var");
-        Copy(node.input(i), name);
+        Copy(stored, name);
         node.set_input(i, name);
       }
+      layers.insert(StoredInputs(node));
     }
   }
 
@@ -69,6 +79,19 @@ class Untier {
   static bool IsLayer(const NodeProto& node) {
     const std::string& op = node.op_type();
     return op.ends_with("Normalization") || op.starts_with("Conv") || op == "Gemm" || op == "Add";
+  }
+
+  // The float initialiser that a value is or only renames; empty if there is none.
+  std::string Stored(const std::string& value) const {
+    if (floats_.contains(value)) return value;
+    const auto found = originals_.find(value);
+    return found == originals_.end() ? "" : found->second;
+  }
+
+  std::vector<std::string> StoredInputs(const NodeProto& node) const {
+    std::vector<std::string> names;
+    for (int i = 1; i < node.input_size(); ++i) names.push_back(Stored(node.input(i)));
+    return names;
   }
 
   // Beside the batch norm's scale if that name is free: "bn2.weight" gives "bn2.running_mean".
@@ -100,6 +123,7 @@ class Untier {
   onnx_proto::ModelProto& model_;
   onnx_proto::GraphProto& graph_;
   std::unordered_map<std::string, const TensorProto*> floats_;
+  std::unordered_map<std::string, std::string> originals_;
   Names taken_;
   size_t allowance_ = size_t{16} << 20;
   int64_t renamed_ = 1;
