@@ -114,6 +114,42 @@ TEST(Towers, SumsAndCountsSpanTheGlobalBatch) {
   ExpectGives(shape, kRows, Tensor::Of<int64_t>({2}, {2, 3}));
 }
 
+// With `count`, the batch size, and `row`, the number of each row as [batch, 1].
+Model WithRowNumbers() {
+  Model model;
+  model.Initializer("zero", Tensor::Scalar(0, kInt64))
+      .Initializer("one", Tensor::Scalar(1, kInt64));
+  model.Integers("last", {-1}).Node("shape = Shape x").Node("count = Gather shape, zero");
+  return model.Node("range = Range zero, count, one").Node("row = Unsqueeze range, last");
+}
+
+// As the divisor of an unbiased variance.
+TEST(Towers, ArithmeticOnTheBatchSizeSpansTheGlobalBatch) {
+  Model model = WithRowNumbers().Input("x", "float32[batch,1]").Node("fewer = Sub count, one");
+  model.Node("divisor = CastLike fewer, x").Node("y = Div x, divisor").Output("y");
+  ExpectGives(model, Floats({3, 1}, {2, 4, 6}), Floats({3, 1}, {1, 2, 3}));
+}
+
+TEST(Towers, AShapeThatWentThroughFloatsIsTheTowersOwn) {
+  Model model = WithRowNumbers().Input("x", "float32[batch,3]");
+  model.Initializer("factors", Floats({2}, {1, 0.5})).Node("floats = Cast shape", {{"to", 1}});
+  model.Node("scaled = Mul floats, factors").Node("sizes = Cast scaled", {{"to", 7}});
+  model.Node("ones = ConstantOfShape sizes", {{"value", Floats({1}, {1})}});
+  ExpectGives(model.Node("y = Add x, ones").Output("y"), kRows, Floats({2, 3}, {2, 3, 4, 5, 6, 7}));
+}
+
+// As both of PyTorch's exporters write x[arange(batch), place].
+TEST(Towers, RowNumbersPickAmongATowersOwnRows) {
+  Model model = WithRowNumbers().Input("x", "float32[batch,3]").Integers("three", {3});
+  model.Node("place = ArgMax x", {{"axis", 1}}).Output("y");
+  const Tensor x = Floats({2, 3}, {1, 7, 3, 9, 5, 6});
+  Model pairs = model;
+  pairs.Node("pairs = Concat row, place", {{"axis", 1}}).Node("y = GatherND x, pairs");
+  ExpectGives(pairs, x, Floats({2}, {7, 9}));
+  model.Node("start = Mul row, three").Node("at = Add start, place").Node("flat = Reshape x, last");
+  ExpectGives(model.Node("y = Gather flat, at"), x, Floats({2, 1}, {7, 9}));
+}
+
 TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
   const auto expect = [](Model model, const Tensor& expected) {
     model.Input("x", "float32[batch,?]").Output("y");
@@ -128,6 +164,37 @@ TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
          Floats({2, 3}, {1, 4, 2, 5, 3, 6}));
   expect(Model().Node("t = Transpose x").Node("y = Flatten t", {{"axis", 0}}),
          Floats({1, 6}, {1, 4, 2, 5, 3, 6}));
+  expect(Model().Node("pairs = Gemm x, x", {{"transB", 1}}).Node("y = MatMul pairs, x"),
+         Floats({2, 3}, {142, 188, 234, 340, 449, 558}));
+
+  expect(WithRowNumbers().Node("y = Identity row"), Tensor::Of<int64_t>({2, 1}, {0, 1}));
+  expect(WithRowNumbers().Node("real = CastLike row, x").Node("y = Mul x, real"),
+         Floats({2, 3}, {0, 0, 0, 4, 5, 6}));
+  expect(WithRowNumbers()
+             .Node("many = Greater count, one")
+             .Node("minus = Neg x")
+             .Node("y = Where many, x, minus"),
+         kRows);
+  expect(WithRowNumbers()
+             .Node("next = Add range, one")
+             .Node("rolled = Mod next, count")
+             .Node("y = Gather x, rolled"),
+         Floats({2, 3}, {4, 5, 6, 1, 2, 3}));
+  expect(
+      WithRowNumbers().Initializer("table", Floats({3}, {7, 8, 9})).Node("y = Gather table, range"),
+      Floats({2}, {7, 8}));
+  expect(Model()
+             .Initializer("table", Floats({3}, {7, 8, 9}))
+             .Integers("start", {0})
+             .Node("end = Shape x", {{"end", 1}})
+             .Node("y = Slice table, start, end"),
+         Floats({2}, {7, 8}));
+  expect(Model().Node("first = ArgMin x", {{"axis", 1}}).Node("y = GatherND x, first"),
+         Floats({2, 3}, {1, 2, 3, 1, 2, 3}));
+  expect(Model()
+             .Initializer("at", Tensor::Of<int64_t>({1, 1}, {2}))
+             .Node("y = GatherElements x, at", {{"axis", 1}}),
+         Floats({1, 1}, {3}));
 }
 
 TEST(Feeds, DecideShapesAndSettings) {

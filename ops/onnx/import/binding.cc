@@ -52,27 +52,27 @@ const Array& Binding::In(Graph graph) {
   if (sequence_) Fail("expected a tensor, but got a sequence");
   std::optional<Array>& array = *array_;
   if (!array) {
-    // As a float, the batch size is there to divide a sum, which spans the towers. As an integer it
-    // makes indices into the tower's own rows.
-    array = constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph, IsFloat(dtype_));
+    array =
+        constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph, own_rows == OwnRows::kNo);
   }
   return *array;
 }
 
 Array Binding::OverAllTowers(const Graph& graph) {
-  return elements_ ? Assemble(graph, true) : In(graph);
+  if (elements_) return Assemble(graph, true);
+  return own_rows == OwnRows::kNo ? In(graph) : OnOneTower(In(graph));
 }
 
 Array Binding::Assemble(const Graph& graph, bool over_all_towers) const {
   std::vector<Value> scalars;
-  bool adds_up = true;
+  bool fits_towers = true;
   for (const Dim& element : elements_.value_or(Dims())) {
-    const Value own = element.In(graph);
-    scalars.push_back(over_all_towers && element.is_per_row() ? AllReduce(own) : own);
-    adds_up &= element.is_per_row() || !element.has_batch();
+    const Value value = over_all_towers ? element.OverAllTowers(graph) : element.In(graph);
+    scalars.push_back(value ? value : element.In(graph));
+    if (!value) fits_towers = false;
   }
   const Array all(Cast(scalars.size() == 1 ? scalars[0] : Stack(scalars), dtype_));
-  return (over_all_towers && !adds_up ? OnOneTower(all) : all).Reshaped(sizes_);
+  return (fits_towers ? all : OnOneTower(all)).Reshaped(sizes_);
 }
 
 std::optional<Dims> Binding::AsDims(Unknowns& unknowns) const {

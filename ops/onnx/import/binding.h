@@ -9,6 +9,16 @@
 
 namespace gr::onnx_import {
 
+// Whether the values would be others on one tower, as they follow from the number of a tower's
+// rows.
+enum class OwnRows : uint8_t {
+  kNo,
+  // By sums and products alone, as the index of a row does. They pick rightly among the tower's
+  // rows.
+  kAsIndex,
+  kOtherwise,
+};
+
 // A constant, the result of shape arithmetic, a value of the graph or a sequence of those. The
 // first two get nodes only once the graph needs them.
 class Binding {
@@ -30,7 +40,7 @@ class Binding {
   const std::vector<Array>* sequence() const { return sequence_ ? &*sequence_ : nullptr; }
 
   const Array& In(Graph graph);
-  // With the sizes of the global batch in place of a tower's own.
+  // With the sizes of the global batch in place of a tower's own, or else for one tower only.
   Array OverAllTowers(const Graph& graph);
   // The elements, if they are few, whole numbers, and settled.
   std::optional<Dims> AsDims(Unknowns& unknowns) const;
@@ -39,6 +49,7 @@ class Binding {
   bool settled = true;
   // Whether it is a variable that a batch norm may update.
   bool is_running_statistic = false;
+  OwnRows own_rows = OwnRows::kNo;
 
  private:
   Array Assemble(const Graph& graph, bool over_all_towers) const;

@@ -75,9 +75,12 @@ class Converter {
     if (has_dims && step.op->moves > 0) outputs = MoveDims(step, inputs);
     if (has_dims && step.op->on_dims) outputs = ComputeDims(step, inputs);
     if (!outputs) outputs = CallOn(graph_, step, inputs);
-    for (Call::Output& output : *outputs) {
-      if (output.binding && output.binding->sequence() == nullptr)
-        output.binding->settled = settled;
+    for (int i = 0; i < step.node.output_size(); ++i) {
+      std::optional<Binding>& binding = (*outputs)[i].binding;
+      if (!binding) continue;
+      const bool decides = program_.deciding.contains(step.node.output(i));
+      FollowOwnRows(step, inputs, decides, graph_, *binding);
+      if (binding->sequence() == nullptr) binding->settled = settled;
     }
     return *outputs;
   }

@@ -50,11 +50,20 @@ bool Dim::never_negative() const {
          std::ranges::all_of(unknowns_, [&](int i) { return table_->unknowns_[i].never_negative; });
 }
 
-Value Dim::In(Graph graph) const {
+Value Dim::In(Graph graph) const { return ProductIn(std::move(graph), false); }
+
+Value Dim::OverAllTowers(Graph graph) const {
+  if (has_batch()) table_->ComputeOverAllTowers();
+  return ProductIn(std::move(graph), has_batch());
+}
+
+Value Dim::ProductIn(Graph graph, bool over_all_towers) const {
   Value product;
   if (number_ != 1 || is_known()) product = graph.Constant(Tensor::Of<int64_t>({}, {number_}));
   for (const int i : unknowns_) {
-    const Value& factor = table_->unknowns_[i].value;
+    const Value& factor =
+        over_all_towers ? table_->over_all_towers_[i] : table_->unknowns_[i].value;
+    if (!factor) return {};
     product = product ? product * factor : factor;
   }
   return product;
@@ -144,7 +153,7 @@ Dim Dim::Derived(std::string_view op, const Dims& operands, bool never_negative,
     Values values;
     for (const Dim& operand : operands) values.push_back(operand.In(graph));
     const bool has_batch = std::ranges::any_of(operands, &Dim::has_batch);
-    return Unknowns::Unknown{build(values), "?", never_negative, has_batch};
+    return Unknowns::Unknown{build(values), "?", never_negative, has_batch, false, operands, build};
   });
 }
 
@@ -244,6 +253,22 @@ Dim Unknowns::OfAxis(const Value& value, int axis, const std::string& name) {
 
 Dim Unknowns::OfScalar(const Value& scalar) {
   return Intern("value " + scalar.name(), [&] { return Unknown{scalar, "?", false}; });
+}
+
+void Unknowns::ComputeOverAllTowers() {
+  while (over_all_towers_.size() < unknowns_.size()) {
+    const Unknown& unknown = unknowns_[over_all_towers_.size()];
+    Value value = unknown.has_batch ? Value() : unknown.value;
+    if (unknown.is_batch) value = AllReduce(unknown.value);
+    if (unknown.has_batch && unknown.build) {
+      Values operands;
+      for (const Dim& operand : unknown.operands) {
+        if (Value known = operand.ProductIn(unknown.value.graph(), true)) operands.push_back(known);
+      }
+      if (operands.size() == unknown.operands.size()) value = unknown.build(operands);
+    }
+    over_all_towers_.push_back(value);
+  }
 }
 
 Dim Unknowns::Intern(const std::string& key, const std::function<Unknown()>& make) {

@@ -34,6 +34,8 @@ class Dim {
 
   // An int64 scalar, which is a constant in every plan.
   Value In(Graph graph) const;
+  // The same for the global batch in place of the tower's rows. Absent if that cannot be told.
+  Value OverAllTowers(Graph graph) const;
   // For the ops that take sizes.
   Size ToSize() const;
   // The size of an axis of `value`, which was computed from something of this size.
@@ -49,7 +51,7 @@ class Dim {
   friend bool SurelyAtMost(const Dim& a, const Dim& b);
 
   // The unknown that `build` computes from the operands, of which at least one is not known. The
-  // same `op` on the same operands gives the same unknown.
+  // same `op` on the same operands gives the same unknown. `build` is kept.
   static Dim Derived(std::string_view op, const std::vector<Dim>& operands, bool never_negative,
                      const std::function<Value(const std::vector<Value>&)>& build);
 
@@ -58,6 +60,7 @@ class Dim {
  private:
   friend class Unknowns;
   std::string Key() const;
+  Value ProductIn(Graph graph, bool over_all_towers) const;
 
   int64_t number_;
   // Sorted indices into `table_`.
@@ -108,11 +111,17 @@ class Unknowns {
     bool never_negative = true;
     bool has_batch = false;
     bool is_batch = false;
+    // What Dim::Derived was given.
+    Dims operands;
+    std::function<Value(const std::vector<Value>&)> build;
   };
 
   Dim Intern(const std::string& key, const std::function<Unknown()>& make);
+  void ComputeOverAllTowers();
 
   std::vector<Unknown> unknowns_;
+  // For as many of the unknowns as there were when one was last asked for.
+  std::vector<Value> over_all_towers_;
   std::map<std::string, int> index_by_key_;
 };
 

@@ -205,7 +205,8 @@ Binding ConvertDropout(Call& call) {
 
 std::vector<Operator> Functions() {
   return {
-      Unary("Abs", Abs),
+      Unary("Abs", Abs,
+            [](DType, const Dims& d) -> MaybeDim { return IfNegative(d[0], 0 - d[0], d[0]); }),
       Unary("Ceil", Ceil, Unchanged),
       Unary("Cos", Cos),
       Unary("Erf", Erf),

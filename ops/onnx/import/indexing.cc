@@ -14,7 +14,8 @@ constexpr int64_t kLongestSequence = 4096;
 // `count` places of an axis, from `start` on.
 Array Part(const Array& x, int axis, const Dim& start, const Dim& count, int64_t step = 1) {
   if (start == 0 && step == 1 && count == x.size(axis)) return x;
-  const Frame frame({OnOneTower(x, axis)}, {axis});
+  const bool by_rows = start.has_batch() || count.has_batch();
+  const Frame frame({by_rows ? OnOneTower(x) : OnOneTower(x, axis)}, {axis});
   const int at = frame.axis(axis);
   if (!start.is_known() || !count.is_known() || step < 0) {
     return frame.Result(Strided(frame.value(), at, start.ToSize(), count.ToSize(), step), {count});
@@ -161,9 +162,10 @@ Binding ConvertConcat(Call& call) {
   return frame.Result(Concat(frame.values(), frame.axis(axis)), {total});
 }
 
-// Indices that vary with the rows were made for the tower's own; others would need all rows.
-Array ForIndices(const Array& x, int axis, const Array& indices) {
-  return Product(indices.sizes()).has_batch() ? x : OnOneTower(x, axis);
+// Whether the indices were made for the tower's own rows. Others would need all rows.
+bool PicksOwnRows(const Call& call) {
+  const Binding& indices = call.binding(1);
+  return indices.own_rows == OwnRows::kAsIndex && Product(indices.sizes()).has_batch();
 }
 
 Binding ConvertGather(Call& call) {
@@ -171,8 +173,9 @@ Binding ConvertGather(Call& call) {
   const int axis = x.Axis(call.Int("axis", 0));
   const Tensor* index = call.binding(1).constant();
   if (index == nullptr || !index->shape().empty() || !x.size(axis).is_known()) {
-    const bool picks_rows = x.size(axis).is_batch() && !call.binding(1).settled;
-    return Gathered(picks_rows ? OnOneTower(x) : x, call.input(1), axis);
+    const bool data_picks_rows = x.size(axis).is_batch() && !call.binding(1).settled;
+    return Gathered(PicksOwnRows(call) && !data_picks_rows ? x : OnOneTower(x, axis), call.input(1),
+                    axis);
   }
   const int64_t place = IntegersOf(*index)[0];
   const int64_t size = x.size(axis).number();
@@ -185,8 +188,12 @@ Binding ConvertGather(Call& call) {
 Binding ConvertGatherElements(Call& call) {
   const Array& indices = call.input(1);
   const int axis = call.input().Axis(call.Int("axis", 0));
-  const Value x = OnOneTower(call.input(), axis).Plain();
-  return Array(GatherElements(x, indices.Plain(), axis), indices.sizes());
+  Array x = OnOneTower(call.input(), axis);
+  // Along the other axes, the indices may cover just the first places.
+  for (int other = 0; other < std::min(x.rank(), indices.rank()); ++other) {
+    if (indices.size(other).is_known()) x = OnOneTower(x, other);
+  }
+  return Array(GatherElements(x.Plain(), indices.Plain(), axis), indices.sizes());
 }
 
 // Gathering from all places checks the indices, and counts the negative ones from the end.
@@ -199,13 +206,17 @@ Array Checked(const Array& indices, const Dim& size) {
 // Gathers from the leading axes, joined into one.
 Binding ConvertGatherND(Call& call) {
   const Array& x = call.input();
-  const Array& indices = call.input(1);
+  Array indices = call.input(1);
   const int last = indices.Axis(-1);
   const int64_t shared = call.Int("batch_dims", 0);
   const int64_t depth = indices.size(last).number();
   if (shared < 0 || shared > last || depth < 1 || depth > x.rank() - shared) {
     Fail("the indices {} do not fit {} with {} batch axes", ToString(indices.sizes()),
          ToString(x.sizes()), shared);
+  }
+  const auto cut = x.sizes().begin() + shared + depth;
+  if (Product({x.sizes().begin() + shared, cut}).has_batch() && !PicksOwnRows(call)) {
+    indices = OnOneTower(indices);
   }
   Array place(call.graph().Scalar(0, kInt64));
   for (int axis = 0; axis < shared + depth; ++axis) {
@@ -215,7 +226,6 @@ Binding ConvertGatherND(Call& call) {
             : Checked(WithoutAxis(Part(indices, last, axis - shared, 1), last), x.size(axis));
     place = place * Array(x.size(axis).In(call.graph())) + own;
   }
-  const auto cut = x.sizes().begin() + shared + depth;
   Dims sizes = {Product({x.sizes().begin(), cut})};
   sizes.insert(sizes.end(), cut, x.sizes().end());
   return Gathered(x.Reshaped(sizes), place, 0);
@@ -283,7 +293,7 @@ Binding ConvertOneHot(Call& call) {
 }  // namespace
 
 Array Gathered(const Array& x, const Array& indices, int axis) {
-  const Frame frame({ForIndices(x, axis, indices)}, {axis});
+  const Frame frame({x}, {axis});
   const Dim count = Product(indices.sizes());
   const Value picked = Gather(frame.value(), indices.Reshaped({count}).Plain(), frame.axis(axis));
   Dims sizes = x.sizes();

@@ -127,7 +127,7 @@ Ints AxesOf(const Ints& axes, const Dims& sizes);
 Array Expanded(const Array& x, const Dims& shape);
 // With a new axis of size 1, which is axis `axis` of the result.
 Array Unsqueezed(const Array& x, int axis);
-// As ONNX's Gather.
+// As ONNX's Gather, within each tower.
 Array Gathered(const Array& x, const Array& indices, int axis);
 // These keep the axes, with size 1. Along the batch they span the towers.
 Array SumOver(const Array& x, const Ints& axes);

@@ -48,7 +48,10 @@ Array OfMatrices(const Array& a, const Array& b) {
   }
   const bool as_rows = b.rank() == 2 && (a.rank() > 2 || !LiesSwapped(a));
   const Array product = as_rows ? TimesMatrix(a, b) : Stacked(a, b);
-  return depth.has_batch() ? product.With(AllReduce(product.stored())) : product;
+  if (!depth.has_batch()) return product;
+  // Towers cannot add up results that have rows of their own.
+  if (Product(product.sizes()).has_batch()) return OnOneTower(product);
+  return product.With(AllReduce(product.stored()));
 }
 
 // As NumPy's matmul.

@@ -30,7 +30,8 @@ Array Reduced(Array x, const Ints& axes, Reducer reduce, std::optional<Reduction
   Ints value_axes;
   for (const int64_t part : reduced_parts) value_axes.push_back(frame.axis(part));
   Value y = reduce(frame.value(), value_axes, true);
-  if (spans_batch && across) y = AllReduce(y, *across);
+  // With the batch in a second axis too, `x` is for one tower already.
+  if (spans_batch && across && !Product(sizes).has_batch()) y = AllReduce(y, *across);
   return frame.Result(y, Dims(reduced_parts.size(), 1)).Reshaped(sizes);
 }
 

@@ -53,8 +53,9 @@ Dim Scaled(const Dim& size, double scale) {
     const float scaled = static_cast<float>(size.number()) * static_cast<float>(scale);
     return static_cast<int64_t>(std::min<double>(scaled, 2.0 * kMaxElements));
   }
-  return Dim::Derived(fmt::format("scaled by {}", scale), {size}, true,
-                      [&](const Values& v) { return Cast(Cast(v[0], kFloat32) * scale, kInt64); });
+  return Dim::Derived(fmt::format("scaled by {}", scale), {size}, true, [scale](const Values& v) {
+    return Cast(Cast(v[0], kFloat32) * scale, kInt64);
+  });
 }
 
 void KeepAspectRatio(const Call& call, std::vector<Stretch>& stretches) {
@@ -177,7 +178,7 @@ Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
   const Value last = Cast((stretch.from - 1).In(x.graph()), wanted.dtype());
   const Value place = Clip(wanted, 0, last);
   const auto cells = [&](const Value& places) {
-    return Gathered(x, {Cast(places, kInt64), {stretch.to}}, axis);
+    return Gathered(OnOneTower(x, axis), {Cast(places, kInt64), {stretch.to}}, axis);
   };
   const Value low = method.linear ? Floor(place) : Rounded(place, method, stretch);
   Array y = cells(low);
