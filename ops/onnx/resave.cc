@@ -8,34 +8,98 @@
 namespace gr {
 namespace {
 
-// A model that was exported for training would otherwise drop values at random, and normalise by
-// each batch, in any other runtime. An import trains these nodes whatever their mode.
-void SwitchToInference(onnx_proto::GraphProto& graph) {
-  const std::map<std::string, int> reads = CountReads(graph);
-  const auto is_read = [&](const std::string& name) { return reads.contains(name); };
-  std::set<std::string> fed;
-  for (const auto& input : graph.input()) fed.insert(input.name());
-  for (const auto& tensor : graph.initializer()) fed.erase(tensor.name());
+using onnx_proto::NodeProto;
+using Names = std::set<std::string>;
 
-  std::set<std::string> modes;
-  std::set<std::string> statistics;
-  for (onnx_proto::NodeProto& node : *graph.mutable_node()) {
-    if (node.op_type() == "Dropout" && node.input_size() == 3 && !fed.contains(node.input(2))) {
+// The nodes of the model's graph or of one of its functions.
+struct Body {
+  google::protobuf::RepeatedPtrField<NodeProto>& nodes;
+  // The model's inputs; they and whatever else is no constant; and what an output depends on.
+  Names fed;
+  Names varying;
+  Names needed;
+};
+
+bool AnyIn(const Names& names, auto first, auto last) {
+  return std::any_of(first, last,
+                     [&](auto& name) { return !name.empty() && names.contains(name); });
+}
+
+// Extends `varying` and `needed` from the body's ends to all its values.
+void Trace(Body& body) {
+  for (const NodeProto& node : body.nodes) {
+    if (!AnyIn(body.varying, node.input().begin(), node.input().end())) continue;
+    body.varying.insert(node.output().begin(), node.output().end());
+  }
+  for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    if (!AnyIn(body.needed, node->output().begin(), node->output().end())) continue;
+    body.needed.insert(node->input().begin(), node->input().end());
+  }
+  body.varying.erase("");
+}
+
+// Whether an import runs this batch norm in the mode of the run, not as the file says.
+bool FollowsTheRun(const Body& body, const NodeProto& norm) {
+  if (norm.input_size() < 5 || norm.output_size() == 0) return false;
+  if (AnyIn(body.needed, norm.output().begin() + 1, norm.output().end())) return false;
+  const bool is_given = !body.varying.contains(norm.input(3)) || body.fed.contains(norm.input(3));
+  return !is_given || std::ranges::none_of(norm.attribute(), [](const auto& attribute) {
+    return attribute.name() == "training_mode" && attribute.i() != 0;
+  });
+}
+
+// A model that was exported for training would otherwise drop values at random, and normalise by
+// each batch, in any other runtime. Adds the modes that it cut off to `modes`, and returns the
+// values that are gone.
+Names SwitchToInference(Body body, Names& modes) {
+  Trace(body);
+  Names gone;
+  for (NodeProto& node : body.nodes) {
+    if (node.op_type() == "Dropout" && node.input_size() == 3 &&
+        !body.varying.contains(node.input(2))) {
       modes.insert(node.input(2));
       node.mutable_input()->RemoveLast();
     }
-    if (node.op_type() != "BatchNormalization" || node.output_size() == 0) continue;
-    if (std::any_of(node.output().begin() + 1, node.output().end(), is_read)) continue;
-    statistics.insert(node.output().begin() + 1, node.output().end());
+    if (node.op_type() != "BatchNormalization" || !FollowsTheRun(body, node)) continue;
+    gone.insert(node.output().begin() + 1, node.output().end());
     node.mutable_output()->DeleteSubrange(1, node.output_size() - 1);
     for (auto& attribute : *node.mutable_attribute()) {
-      if (attribute.name() == "training_mode") attribute.set_i(0);
+      if (attribute.name() != "training_mode") continue;
+      attribute.clear_ref_attr_name();
+      attribute.set_i(0);
     }
   }
+  // No output needs the nodes that read those statistics.
+  EraseIf(body.nodes, [&](const NodeProto& node) {
+    if (!AnyIn(gone, node.input().begin(), node.input().end())) return false;
+    gone.insert(node.output().begin(), node.output().end());
+    return true;
+  });
+  return gone;
+}
+
+void SwitchToInference(onnx_proto::ModelProto& model,
+                       const std::map<std::string, Value>& variables) {
+  onnx_proto::GraphProto& graph = *model.mutable_graph();
+  Body body{*graph.mutable_node()};
+  for (const auto& input : graph.input()) body.fed.insert(input.name());
+  for (const auto& tensor : graph.initializer()) body.fed.erase(tensor.name());
+  body.varying = body.fed;
+  for (const auto& variable : variables) body.varying.insert(variable.first);
+  for (const auto& output : graph.output()) body.needed.insert(output.name());
+
+  Names modes;
+  const Names gone = SwitchToInference(std::move(body), modes);
   modes.erase("");
   RemoveUnread(graph, modes);
   EraseIf(*graph.mutable_value_info(),
-          [&](const auto& value) { return statistics.contains(value.name()); });
+          [&](const auto& value) { return gone.contains(value.name()); });
+  for (onnx_proto::FunctionProto& function : *model.mutable_functions()) {
+    SwitchToInference({.nodes = *function.mutable_node(),
+                       .varying = {function.input().begin(), function.input().end()},
+                       .needed = {function.output().begin(), function.output().end()}},
+                      modes);
+  }
 }
 
 }  // namespace
@@ -52,7 +116,7 @@ void SaveOnnx(const OnnxModel& model, const TensorMap& weights, const std::strin
     if (found == variables.end()) continue;
     SetWeight(weights, found->second.name(), found->second.type(), tensor);
   }
-  SwitchToInference(*proto.mutable_graph());
+  SwitchToInference(proto, variables);
   WriteModel(std::move(proto), path, options);
 }
 

@@ -3,10 +3,13 @@
 #include <cmath>
 
 #include "graphrun/graph/autodiff.h"
+#include "graphrun/ops/model_weights.h"
 #include "graphrun/ops/nn/nn.h"
+#include "graphrun/ops/onnx/export.h"
 #include "graphrun/ops/ops.h"
 #include "tests/onnx/models.h"
 #include "tests/support/errors.h"
+#include "tests/support/files.h"
 
 namespace gr::testing {
 namespace {
@@ -88,6 +91,30 @@ TEST(BatchNorm, FrozenRunsOnItsRunningStatistics) {
   EXPECT_NEAR(session.Variable("bn.bias").At(0), 0.5, 1e-6);
 }
 
+// The TorchScript exporter names the statistics twice; the default one passes them through
+// Identity.
+TEST(BatchNorm, AppliedTwiceMovesOneSetOfStatisticsInTurn) {
+  for (const std::string statistics : {"bn.mean, bn.var", "mean, var"}) {
+    Model model = BatchNormModel(15, "first", {});
+    model.Node("mean = Identity bn.mean").Node("var = Identity bn.var").Node("twice = Add x, x");
+    model.Node("y = BatchNormalization twice, bn.weight, bn.bias, " + statistics,
+               {{"momentum", 0.5}, {"epsilon", 16.0}});
+    const OnnxModel imported = model.Import();
+    EXPECT_EQ(imported.initializers().size(), 4);
+    nn::Sgd({.rate = 0.5})
+        .Minimize(imported.graph().Metric("loss", nn::MeanOverRows(imported.output())),
+                  {.skip_non_finite = true});
+    Session session(imported.graph(), OnCpu(3));
+    const Feeds batch = {{"x", kBatchOfTwo}};
+    EXPECT_TRUE(
+        Close(session.Run(batch, {}, true).at("y"), Floats({2, 1, 2}, {-1, 1. / 3, 5. / 3, 3})));
+    session.Train(batch);
+    EXPECT_TRUE(Close(session.Variable("bn.mean"), Floats({1}, {(0.75 + 0.25 * 4 + 8) / 2})));
+    EXPECT_TRUE(
+        Close(session.Variable("bn.var"), Floats({1}, {(0.75 * 25 + 5. / 3 + 80. / 3) / 2})));
+  }
+}
+
 TEST(Initializers, ThatAnExporterMergedAreApartAgain) {
   Model model;
   model.proto.set_producer_name("pytorch");
@@ -120,6 +147,45 @@ TEST(Dropout, ActsInTrainingAloneAndAlikeOnAnyTowers) {
   EXPECT_NEAR(std::ranges::count(dropped.ToDoubles(), 4), 250, 60);
   EXPECT_NEAR(std::ranges::count(dropped.ToDoubles(), 0), 750, 60);
   EXPECT_EQ(run(3, true), dropped);
+}
+
+onnx_proto::ModelProto Resaved(const Model& model) {
+  const TempDir dir;
+  const OnnxModel imported = model.Import();
+  SaveOnnx(imported, InitialWeights(imported.graph()), dir.Path("saved.onnx"));
+  return ReadModel(dir.Path("saved.onnx")).proto;
+}
+
+TEST(Saving, SwitchesToInferenceJustWhatFollowsTheRun) {
+  const auto mode_of = [](const onnx_proto::NodeProto& norm) {
+    return norm.attribute().rbegin()->i();
+  };
+  Model unneeded = BatchNormModel(15, "y, m, v", {{"training_mode", 1}});
+  const auto switched = Resaved(unneeded.Node("a = Neg m").Node("b = Neg a")).graph();
+  ASSERT_EQ(switched.node_size(), 1);
+  EXPECT_EQ(mode_of(switched.node(0)), 0);
+  EXPECT_EQ(mode_of(Resaved(unneeded.Output("b")).graph().node(0)), 1);
+
+  Model given;
+  given.Input("x", "float32[batch,1]").Input("wish", "bool[]").Node("mode = Not wish");
+  given.Node("one = Constant", {{"value", Floats({1}, {1})}});
+  given.Node("h, m, v = BatchNormalization x, one, one, one, one", {{"training_mode", 1}});
+  const auto kept = Resaved(given.Node("y = Dropout h, -, mode").Output("y")).graph();
+  EXPECT_EQ(kept.SerializeAsString(), given.proto.graph().SerializeAsString());
+}
+
+TEST(Saving, SwitchesTheModelsFunctionsToo) {
+  Model model;
+  onnx_proto::FunctionProto& function = *model.proto.add_functions();
+  function.set_name("Drop");
+  function.set_domain("own");
+  function.add_input("x");
+  function.add_output("y");
+  *function.add_node() = MakeNode("mode = Constant", {{"value", Tensor::Scalar(1, kBool)}});
+  *function.add_node() = MakeNode("y = Dropout x, -, mode");
+  model.Input("x", "float32[batch,2]").Node("y = Drop x").Output("y");
+  model.proto.mutable_graph()->mutable_node(0)->set_domain("own");
+  EXPECT_EQ(Resaved(model).functions(0).node(1).input_size(), 2);
 }
 
 TEST(Import, JoinsAGraphOfTheCallers) {
