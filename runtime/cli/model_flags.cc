@@ -28,6 +28,8 @@ void AddHead(Flags& flags, Options& options) {
   flags.Number<int64_t>("--new-head CLASSES", options.model.new_head, 1,
                         "Give an ONNX model a fresh last layer");
   flags.Text("--head OUTPUT", options.model.head, "The output for that and for a loss [the first]");
+  flags.List("--unfreeze PATTERN", options.model.unfreeze,
+             "Make these ONNX initialisers trainable, even if\nfrozen or scalars; repeatable");
 }
 
 void AddLoss(Flags& flags, Options& options) {
@@ -58,7 +60,6 @@ void AddTraining(Flags& flags, Options& options) {
   flags.List("--freeze PATTERN", model.freeze,
              "Leave these ONNX initialisers alone, statistics\ntoo, as in 'layer1' or '*.bn?'; "
              "repeatable");
-  flags.List("--unfreeze PATTERN", model.unfreeze, "Train these all the same, scalars too");
 }
 
 }  // namespace gr::cli

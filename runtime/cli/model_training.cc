@@ -27,8 +27,7 @@ std::string OptimizerFlag(const ModelFlags& flags) {
                      {"--clip-value", flags.clip_value.has_value()},
                      {"--schedule", !flags.schedule.empty()},
                      {"--warmup", !flags.warmup.empty()},
-                     {"--freeze", !flags.freeze.empty()},
-                     {"--unfreeze", !flags.unfreeze.empty()}});
+                     {"--freeze", !flags.freeze.empty()}});
 }
 
 struct Length {

@@ -5,7 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
+#include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/model_weights.h"
+#include "graphrun/ops/onnx/export.h"
 #include "graphrun/ops/onnx/import.h"
 #include "graphrun/runtime/data/tensor_files.h"
 #include "tests/cli/command.h"
@@ -107,6 +109,21 @@ TEST_F(OnnxCommand, FreezesWeightsAndStatistics) {
   EXPECT_THAT(Changed("convnet.onnx", "a.onnx"), ElementsAre("conv.weight", "fc.weight"));
   Succeed(kTrainConvNet + "--freeze * --unfreeze bn.weight --save b.onnx");
   EXPECT_THAT(Changed("convnet.onnx", "b.onnx"), ElementsAre("bn.weight"));
+}
+
+TEST_F(OnnxCommand, ReadsBackAScalarThatWasUnfrozen) {
+  Graph graph;
+  const Value x = graph.Input("x", kFloat32, {kBatch, 1});
+  graph.Output("y", x * graph.Variable("gain", {}, Initializer::Constant(1)));
+  ExportOnnx(graph, InitialWeights(graph), dir_.Path("gain.onnx"));
+  WriteSafetensors(
+      {{"x", Tensor::Of<float>({1, 1}, {1})}, {"labels", Tensor::Of<float>({1, 1}, {3})}},
+      dir_.Path("one.safetensors"));
+  const std::string model =
+      "gain.onnx --unfreeze gain --devices cpu:0 --data one.safetensors --loss mse ";
+  // The slope is -4, so the gain becomes 2.
+  Succeed("train " + model + "--optimizer sgd --lr 0.25 --save w.safetensors");
+  EXPECT_THAT(Losses("eval " + model + "--weights w.safetensors", "eval"), ElementsAre(1));
 }
 
 TEST_F(OnnxCommand, TrainsANewHeadAlone) {
