@@ -25,6 +25,8 @@ Arrays = dict[str, np.ndarray]
 # Errors are relative to the largest expected value.
 OUTPUT_TOLERANCE = 1e-4
 TRAINING_TOLERANCE = 1e-2
+# The expected values are stored as float32.
+FLOAT64_TOLERANCE = 1e-6
 PICK_EXTREMES = ("op_ArgMax", "op_ArgMin", "op_MaxPool", "op_ReduceMax", "op_ReduceMin")
 
 
@@ -58,6 +60,23 @@ def predict(model: Path, data: Arrays) -> Arrays:
     return {output.name: result for output, result in zip(session.get_outputs(), results)}
 
 
+def write_as_float64(source: Path, target: Path) -> None:
+    model = onnx.load(source)
+    graph = model.graph
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in [*graph.initializer, *(attribute.t for attribute in attributes)]:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            wide = onnx.numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(wide, tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == onnx.TensorProto.FLOAT:
+            attribute.i = onnx.TensorProto.DOUBLE
+    for value in [*graph.input, *graph.output]:
+        if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            value.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    onnx.save(model, target)
+
+
 class Comparison:
     def __init__(self, build: Path, scratch: Path) -> None:
         self.build = build
@@ -79,6 +98,11 @@ class Comparison:
         save_file({"x": x}, feed)
         self.graphrun("run", model, "--feed", feed, "--out", out)
         return load_file(out)["y"]
+
+    def losses(self, model: Path, *recipe: object) -> np.ndarray:
+        events = map(json.loads, self.graphrun("train", model, *recipe).splitlines())
+        losses = [e["metrics"]["loss"]["value"] for e in events if e["event"] == "step"]
+        return np.array(losses, np.float32)
 
     def expect_same_in_runtime(self, name: str, what: str, model: Path, x: np.ndarray) -> None:
         found = error(predict(model, {"x": x})["y"], self.run(model, x))
@@ -103,16 +127,19 @@ class Comparison:
 
         recipe = ["--data", data, "--loss", "cross-entropy", "--optimizer", "sgd", "--lr", 0.001]
         recipe += ["--steps", len(expected["losses"]), "--towers", 3, "--json"]
-        events = map(
-            json.loads, self.graphrun("train", model, *recipe, "--save", saved).splitlines()
-        )
-        losses = [e["metrics"]["loss"]["value"] for e in events if e["event"] == "step"]
-        trained = {"losses": np.array(losses, np.float32), "trained_y": self.run(saved, x)}
+        losses = self.losses(model, *recipe, "--save", saved)
+        trained = {"losses": losses, "trained_y": self.run(saved, x)}
         for key, got in trained.items():
             own = error(expected[f"rounded_{key}"], expected[key])
             what = f"{key} (PyTorch's float32: {own:.1e})"
             # Where rounding switches a ReLU, PyTorch's own float32 drifts from its float64 too.
             self.report(name, what, error(got, expected[key]), max(TRAINING_TOLERANCE, 2 * own))
+        if error(expected["rounded_losses"], expected["losses"]) > OUTPUT_TOLERANCE:
+            # So wide a bound could hide a fault, which float64 would show.
+            wide = self.scratch / "float64.onnx"
+            write_as_float64(model, wide)
+            found = error(self.losses(wide, *recipe), expected["losses"])
+            self.report(name, "losses in float64", found, FLOAT64_TOLERANCE)
         self.expect_same_in_runtime(name, "the saved model, other rows", saved, x[:3])
 
         weights = self.scratch / "weights.safetensors"
