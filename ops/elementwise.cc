@@ -103,7 +103,7 @@ Value LeakyRelu(const Value& x, double slope) {
   return Where(x > 0, x, leak);
 }
 
-Value Gelu(const Value& x) { return x * ((Erf(x / std::numbers::sqrt2) + 1) * 0.5); }
+Value Gelu(const Value& x) { return Unary("Gelu", x); }
 
 Value GeluTanh(const Value& x) {
   // 1 + tanh(u) is 2 sigmoid(2 u), which takes fewer steps and does not cancel.

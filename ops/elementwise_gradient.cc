@@ -37,6 +37,8 @@ Value UnaryGradient(ScalarOp op, const Value& x, const Value& y, const Value& g)
       return g * (y * (1 - y));
     case ScalarOp::kErf:
       return g * (Exp(-Square(x)) * (2 * std::numbers::inv_sqrtpi));
+    case ScalarOp::kGelu:
+      return g.graph().Add("GeluGrad", {g, x});
     default:  // Sign and the roundings are flat.
       return {};
   }
@@ -61,6 +63,13 @@ Value BinaryGradient(ScalarOp op, const GradientContext& context, bool first) {
     case ScalarOp::kMinimum: {
       const Value a_wins = op == ScalarOp::kMaximum ? a >= b : a <= b;
       return first ? Where(a_wins, g, 0) : Where(a_wins, 0, g);
+    }
+    case ScalarOp::kGeluGrad: {
+      if (first) return g.graph().Add("GeluGrad", {g, b});
+      const Value square = Square(b);
+      const Value density = Exp(square * -0.5) * scalar::kNormalPeak;
+      const Value curvature = density * (2 - square);
+      return g * a * curvature;
     }
     case ScalarOp::kPow: {
       // Without the guards, a base of 0 would give 0 times infinity.

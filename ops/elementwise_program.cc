@@ -57,8 +57,10 @@ constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
     {"And", 2, Takes::kBools, false, "(a, b) -> a and b"},
     {"Or", 2, Takes::kBools, false, "(a, b) -> a or b"},
     {"Where", 3, Takes::kAny, true, "(condition, a, b) -> a where the condition holds, else b"},
+    {"Gelu", 1, Takes::kFloats, true, "(x) -> x times the standard normal distribution function"},
+    {"GeluGrad", 2, Takes::kFloats, true, "(gradient, x) -> the gradient times Gelu's slope at x"},
 });
-static_assert(kScalarOps.size() == static_cast<size_t>(ScalarOp::kWhere) + 1);
+static_assert(kScalarOps.size() == kScalarOpCount);
 
 const ScalarOpInfo& InfoOf(ScalarOp op) { return kScalarOps[static_cast<int>(op)]; }
 

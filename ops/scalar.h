@@ -46,7 +46,10 @@ enum class ScalarOp : uint8_t {
   kAnd,
   kOr,
   kWhere,
+  kGelu,
+  kGeluGrad,
 };
+inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::kGeluGrad) + 1;
 
 namespace scalar {
 
@@ -68,6 +71,15 @@ GRAPHRUN_HOST_DEVICE To Cast(From x) {
     if (x >= static_cast<From>(kHighest)) return kHighest;
   }
   return static_cast<To>(x);
+}
+
+// 1 / √2, and the standard normal density at 0.
+inline constexpr double kRootHalf = 0.70710678118654752;
+inline constexpr double kNormalPeak = 0.39894228040143268;
+
+template <typename T>
+GRAPHRUN_HOST_DEVICE T NormalCdf(T x) {
+  return (std::erf(x * static_cast<T>(kRootHalf)) + 1) / 2;
 }
 
 template <typename T>
@@ -101,6 +113,10 @@ GRAPHRUN_HOST_DEVICE T FloatArithmetic(ScalarOp op, T a, T b) {
       return 1 / (1 + std::exp(-a));
     case ScalarOp::kErf:
       return std::erf(a);
+    case ScalarOp::kGelu:
+      return a * NormalCdf(a);
+    case ScalarOp::kGeluGrad:
+      return a * (NormalCdf(b) + b * static_cast<T>(kNormalPeak) * std::exp(-b * b / 2));
     case ScalarOp::kAdd:
       return a + b;
     case ScalarOp::kSub:

@@ -12,9 +12,9 @@ namespace gr {
 namespace {
 
 // Ops for which f(a + b) is not f(a) + f(b), and that have no use in weighting a mean.
-constexpr std::array<std::string_view, 18> kNonlinear = {
-    "Abs", "Ceil", "Cos",     "Erf", "Exp",     "Floor", "Log",  "Log1p", "LogSoftmax",
-    "Pow", "Relu", "Sigmoid", "Sin", "Softmax", "Sqrt",  "Tanh", "Round", "Sign"};
+constexpr std::array<std::string_view, 19> kNonlinear = {
+    "Abs", "Ceil", "Cos",     "Erf", "Gelu",    "Exp",  "Floor", "Log",   "Log1p", "LogSoftmax",
+    "Pow", "Relu", "Sigmoid", "Sin", "Softmax", "Sqrt", "Tanh",  "Round", "Sign"};
 
 struct Flow {
   // It has no rows, but was made from a tower's rows: by this node, if that is not -1.

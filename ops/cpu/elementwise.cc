@@ -10,7 +10,6 @@ namespace gr::cpu {
 namespace {
 
 constexpr int64_t kBlock = 1024;
-constexpr int kOps = static_cast<int>(ScalarOp::kWhere) + 1;
 
 // Flattened, so that the choice of op is made at compile time.
 template <typename T, ScalarOp kOp>
@@ -199,7 +198,7 @@ const bool kRegistered = [] {
 StepLoop LoopFor(ScalarOp op, DType dtype) {
   if (const StepLoop loop = dtype == kFloat32 ? Vectors().step(op) : nullptr) return loop;
   return VisitDType(dtype, [&]<typename T>(T) {
-    return PlainLoopAmong<T>(op, std::make_index_sequence<kOps>());
+    return PlainLoopAmong<T>(op, std::make_index_sequence<kScalarOpCount>());
   });
 }
 

@@ -13,8 +13,7 @@ constexpr int64_t kTileStep = 32;
 
 bool UsesPanels(const MatMulGeometry& g) {
   const int64_t block = ThePanelGemm().block;
-  const bool suits = std::min(g.m, g.k) <= 256 || g.n >= 512;
-  return suits && !g.transpose_b && g.m >= 8 && block > 0 && (g.n % block == 0 || g.n < block);
+  return !g.transpose_b && g.m >= 8 && block > 0 && (g.n % block == 0 || g.n < block);
 }
 
 // Of the copies that MultiplyNarrow() makes.

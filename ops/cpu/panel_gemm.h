@@ -1,6 +1,6 @@
 // A float32 product that reads `a` where it lies, and copies `b` a panel at a time while it fetches
 // the next. It covers oneDNN's two weak spots: thin products, which do not repay packing both
-// operands, and a `b` with long rows, which oneDNN reads down its columns at half speed.
+// operands, and operands with long rows, which oneDNN reads down their columns at half speed.
 // Where `a` is full of zeros, as pixels and the results of a ReLU are, it skips them.
 #pragma once
 

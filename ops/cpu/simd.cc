@@ -42,6 +42,15 @@ HWY_INLINE Vec Erf(Vec x) {
   return hn::CopySign(hn::IfThenElse(saturates, All(1), fit), x);
 }
 
+HWY_INLINE Vec NormalCdf(Vec x) {
+  return hn::MulAdd(Erf(hn::Mul(x, All(scalar::kRootHalf))), All(0.5), All(0.5));
+}
+
+HWY_INLINE Vec GeluSlope(Vec x) {
+  const Vec bell = hn::Exp(kD, hn::Mul(hn::Mul(x, x), All(-0.5)));
+  return hn::MulAdd(hn::Mul(x, All(scalar::kNormalPeak)), bell, NormalCdf(x));
+}
+
 template <ScalarOp kOp>
 HWY_INLINE Vec Compute(Vec a, Vec b) {
   if constexpr (kOp == ScalarOp::kNeg) return hn::Neg(a);
@@ -50,6 +59,8 @@ HWY_INLINE Vec Compute(Vec a, Vec b) {
   if constexpr (kOp == ScalarOp::kSqrt) return hn::Sqrt(a);
   if constexpr (kOp == ScalarOp::kExp) return Exp(a);
   if constexpr (kOp == ScalarOp::kErf) return Erf(a);
+  if constexpr (kOp == ScalarOp::kGelu) return hn::Mul(a, NormalCdf(a));
+  if constexpr (kOp == ScalarOp::kGeluGrad) return hn::Mul(a, GeluSlope(b));
   if constexpr (kOp == ScalarOp::kTanh) return KeepNan(a, hn::Tanh(kD, a));
   if constexpr (kOp == ScalarOp::kSigmoid) return hn::Div(All(1), hn::Add(All(1), Exp(hn::Neg(a))));
   if constexpr (kOp == ScalarOp::kAdd) return hn::Add(a, b);
@@ -106,7 +117,7 @@ StepLoop Step(ScalarOp op) {
   if (op == Op::kWhere) return Where;
   return LoopAmong<Op::kIdentity, Op::kNeg, Op::kAbs, Op::kRelu, Op::kSqrt, Op::kExp, Op::kErf,
                    Op::kTanh, Op::kSigmoid, Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kMaximum,
-                   Op::kMinimum, Op::kReluGrad>(op);
+                   Op::kMinimum, Op::kReluGrad, Op::kGelu, Op::kGeluGrad>(op);
 }
 
 void BytesToFloats(const void* const* operands, void* result, int64_t count) {

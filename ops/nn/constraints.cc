@@ -13,18 +13,28 @@ namespace {
 
 constexpr const char* kPrefix = "constraint";
 
-std::optional<ValueId> FindEnd(const Value& variable, std::string_view end) {
-  return variable.graph().def().Find(fmt::format("{}/{}/{}", kPrefix, variable.name(), end));
+}  // namespace
+
+Constraints::Constraints(const Graph& graph) {
+  const std::vector<Node>& nodes = graph.def().nodes;
+  for (int n = 0; n < std::ssize(nodes); ++n) {
+    if (nodes[n].name.starts_with(kPrefix)) nodes_.emplace(nodes[n].name, n);
+  }
 }
 
-}  // namespace
+std::optional<ValueId> Constraints::FindEnd(const Value& variable, std::string_view end) const {
+  const auto found = nodes_.find(fmt::format("{}/{}/{}", kPrefix, variable.name(), end));
+  return found == nodes_.end() ? std::nullopt : std::optional(ValueId{found->second, 0});
+}
 
 void Constrain(const Value& variable, const std::function<Value(const Value&)>& allowed) {
   if (!variable.node().Is("Variable")) {
     Fail("cannot constrain '{}': not a variable", variable.name());
   }
-  if (FindEnd(variable, "allowed")) Fail("'{}' has a constraint already", variable.name());
   Graph graph = variable.graph();
+  if (Constraints(graph).FindEnd(variable, "allowed")) {
+    Fail("'{}' has a constraint already", variable.name());
+  }
   for (const int update : graph.def().updates) {
     const Node& node = graph.def().nodes[update];
     if (node.role != Role::kUpdate || node.origin != variable.name()) continue;
@@ -39,7 +49,7 @@ void Constrain(const Value& variable, const std::function<Value(const Value&)>& 
   graph.Add("Identity", {result}, {}, "allowed");
 }
 
-Value ApplyConstraint(const Value& variable, const Value& updated, const Value& gate) {
+Value Constraints::Apply(const Value& variable, const Value& updated, const Value& gate) const {
   const std::optional<ValueId> first = FindEnd(variable, "updated");
   const std::optional<ValueId> last = first ? FindEnd(variable, "allowed") : std::nullopt;
   if (!first || !last || !variable.graph().def().producer(*last).Is("Identity")) return updated;

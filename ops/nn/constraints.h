@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "graphrun/graph/builder.h"
 
@@ -12,8 +13,21 @@ namespace gr::nn {
 // once, so a graph file keeps it.
 void Constrain(const Value& variable, const std::function<Value(const Value&)>& allowed);
 
-// For optimizers: enforces the variable's constraint on `updated`, the result of a write to it, in
-// each training step whose `gate` is true. Returns the final value.
-Value ApplyConstraint(const Value& variable, const Value& updated, const Value& gate);
+// For optimizers: the constraints that a graph has so far.
+class Constraints {
+ public:
+  explicit Constraints(const Graph& graph);
+
+  // Enforces the variable's constraint on `updated`, the result of a write to it, in each training
+  // step whose `gate` is true. Returns the final value.
+  Value Apply(const Value& variable, const Value& updated, const Value& gate) const;
+
+ private:
+  friend void Constrain(const Value&, const std::function<Value(const Value&)>&);
+  std::optional<ValueId> FindEnd(const Value& variable, std::string_view end) const;
+
+  // By name.
+  std::map<std::string, int> nodes_;
+};
 
 }  // namespace gr::nn

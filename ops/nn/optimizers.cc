@@ -108,6 +108,7 @@ UpdateInfo Optimizer::Apply(const GradientSet& set, const UpdateOptions& options
     if (sgd == nullptr) t = CountUpdate(graph, info.applied);
   }
 
+  const Constraints constraints(graph);
   std::vector<WeightUpdate> updates;
   for (const auto& [variable, gradient, scale] : clipped.gradients) {
     const Serving beside(variable, Role::kUpdate, name);
@@ -123,7 +124,7 @@ UpdateInfo Optimizer::Apply(const GradientSet& set, const UpdateOptions& options
                           gradient);
     }
     graph.Update(updated);
-    updates.push_back({variable, ApplyConstraint(variable, updated, info.applied)});
+    updates.push_back({variable, constraints.Apply(variable, updated, info.applied)});
   }
   if (options.average_decay != 0) AverageWeights(updates, options.average_decay, info.applied);
   return info;

@@ -31,12 +31,13 @@ bool IsAmong(const Node& node, std::initializer_list<std::string_view> ops) {
 
 bool IsElementwise(const Node& node) {
   return IsAmong(
-      node, {"Abs",      "Add",   "And",       "BroadcastLike", "Cast",  "Ceil",    "CheckNumerics",
-             "Cos",      "Div",   "Equal",     "Erf",           "Exp",   "Floor",   "Identity",
-             "IsFinite", "Less",  "LessEqual", "Log",           "Log1p", "Maximum", "Minimum",
-             "Mod",      "Mul",   "Neg",       "Not",           "Or",    "Pow",     "Relu",
-             "Rescale",  "Round", "Sigmoid",   "Sign",          "Sin",   "Sqrt",    "StopGradient",
-             "Sub",      "Tanh",  "Where",     "ZerosLike"});
+      node,
+      {"Abs",          "Add",      "And",   "BroadcastLike", "Cast",     "Ceil",  "CheckNumerics",
+       "Cos",          "Div",      "Equal", "Erf",           "Gelu",     "Exp",   "Floor",
+       "Identity",     "IsFinite", "Less",  "LessEqual",     "Log",      "Log1p", "Maximum",
+       "Minimum",      "Mod",      "Mul",   "Neg",           "Not",      "Or",    "Pow",
+       "Relu",         "Rescale",  "Round", "Sigmoid",       "Sign",     "Sin",   "Sqrt",
+       "StopGradient", "Sub",      "Tanh",  "Where",         "ZerosLike"});
 }
 
 // The rule for one node, of which an input has rows and none is counted or mixed.

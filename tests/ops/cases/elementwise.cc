@@ -175,6 +175,8 @@ void AddElementwiseCases(Cases& cases) {
   }
   AddBinary(cases, {"Pow", kFloats, kOfElement, /*positive=*/true});
   AddBinary(cases, {"ReluGrad", kFloats});
+  AddUnary(cases, {"Gelu", kFloats, kOfTensor});
+  AddBinary(cases, {"GeluGrad", kFloats, kOfTensor});
   for (const char* name : {"Equal", "Less", "LessEqual"}) AddBinary(cases, {name, kAllTypes});
   for (const char* name : {"And", "Or"}) AddBinary(cases, {name, kBools});
 

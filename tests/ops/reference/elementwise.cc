@@ -10,15 +10,17 @@ namespace {
 // In the order of the numbers that FusedElementwise nodes hold, which graph files depend on.
 const std::vector<std::string>& StepNames() {
   static const std::vector<std::string> names = {
-      "Identity", "Cast",     "Neg",   "Abs",   "Sign",      "Relu", "Floor", "Ceil",    "Round",
-      "Sqrt",     "Exp",      "Log",   "Log1p", "Sin",       "Cos",  "Tanh",  "Sigmoid", "Erf",
-      "IsFinite", "Not",      "Add",   "Sub",   "Mul",       "Div",  "Mod",   "Maximum", "Minimum",
-      "Pow",      "ReluGrad", "Equal", "Less",  "LessEqual", "And",  "Or",    "Where"};
+      "Identity", "Cast",    "Neg",      "Abs",  "Sign",     "Relu",  "Floor", "Ceil",
+      "Round",    "Sqrt",    "Exp",      "Log",  "Log1p",    "Sin",   "Cos",   "Tanh",
+      "Sigmoid",  "Erf",     "IsFinite", "Not",  "Add",      "Sub",   "Mul",   "Div",
+      "Mod",      "Maximum", "Minimum",  "Pow",  "ReluGrad", "Equal", "Less",  "LessEqual",
+      "And",      "Or",      "Where",    "Gelu", "GeluGrad"};
   return names;
 }
 
 int OperandCount(const std::string& name) {
   if (name == "Where") return 3;
+  if (name == "Gelu") return 1;
   const auto first_binary = std::find(StepNames().begin(), StepNames().end(), "Add");
   return std::find(first_binary, StepNames().end(), name) == StepNames().end() ? 1 : 2;
 }
@@ -73,6 +75,10 @@ const Rule& RuleOf(const std::string& name) {
       {"Minimum",
        {FLOATS(std::isunordered(a, b) ? kNan : std::min(a, b)), INTEGERS(a < b ? a : b)}},
       {"Pow", {FLOATS(std::pow(a, b))}},
+      {"Gelu", {FLOATS(a * std::erfc(-a / std::sqrt(2.0)) / 2)}},
+      {"GeluGrad",
+       {FLOATS(a * (std::erfc(-b / std::sqrt(2.0)) / 2 +
+                    b * std::exp(-b * b / 2) / std::sqrt(2 * M_PI)))}},
       {"ReluGrad", {FLOATS(b > 0 ? a : 0)}},
       {"Equal", {BOTH(a == b), true}},
       {"Less", {BOTH(a < b), true}},
