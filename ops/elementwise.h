@@ -6,14 +6,14 @@
 //                                   Integers wrap. To bool, it is x != 0.
 //   BroadcastLike(x, like)          x stretched to the shape of `like`, which lends only its type.
 //   Neg Abs Sign Relu (x)           Numbers. Sign and Relu keep NaN.
-//   Floor Ceil Round Sqrt Exp Log Log1p Sin Cos Tanh Sigmoid Erf (x)
+//   Floor Ceil Round Sqrt Exp Log Log1p Sin Cos Tanh Sigmoid Erf Gelu (x)
 //                                   Floats. Round takes halves to even.
 //   IsFinite(x)                     Floats, to bool.
 //   Add Sub Mul Div Mod (a, b)      Numbers. Integers wrap; their Div truncates; Mod has the sign
 //                                   of `a`; an integer divided by 0, or modulo 0, is 0.
 //   Maximum Minimum (a, b)          Numbers. NaN wins. On a tie the gradient goes to `a`.
 //   Pow(a, b)                       Floats.
-//   ReluGrad(gradient, y)           Floats: y > 0 ? gradient : 0.
+//   ReluGrad GeluGrad (gradient, x) Floats: the gradient times the slope at x; Relu's at 0 is 0.
 //   Equal Less LessEqual (a, b)     Any type, to bool.
 //   Not(x), And Or (a, b)           Bools.
 //   Where(condition, a, b)          A bool and any type.

@@ -326,7 +326,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 Metrics Session::Train(const Feeds& batch) { return impl_->Train({CallKind::kTrain, {&batch, 1}}); }
-Metrics Session::Train(const Feeds& share, int64_t rows) {
+Metrics Session::TrainShare(const Feeds& share, int64_t rows) {
   return impl_->Train({.kind = CallKind::kTrain, .batches = {&share, 1}, .rows = rows});
 }
 Metrics Session::TrainTowers(const std::vector<Feeds>& batches) {
@@ -336,15 +336,15 @@ std::optional<Metrics> Session::TrainOwn(const Feeds& own) {
   return impl_->OnOwnRows(CallKind::kTrain, own);
 }
 void Session::StartTrain(const Feeds& batch) { impl_->StartTrain({CallKind::kTrain, {&batch, 1}}); }
-void Session::StartTrain(const Feeds& share, int64_t rows) {
+void Session::StartTrainShare(const Feeds& share, int64_t rows) {
   impl_->StartTrain({.kind = CallKind::kTrain, .batches = {&share, 1}, .rows = rows});
 }
 Metrics Session::FinishTrain() {
   Metrics metrics;
-  FinishTrain(metrics);
+  FinishTrainInto(metrics);
   return metrics;
 }
-void Session::FinishTrain(Metrics& metrics) { impl_->FinishTrain(metrics); }
+void Session::FinishTrainInto(Metrics& metrics) { impl_->FinishTrain(metrics); }
 void Session::set_stop_wanted(bool wanted) { impl_->stop_wanted = wanted; }
 bool Session::stop_agreed() const { return impl_->stop_agreed; }
 
@@ -353,7 +353,7 @@ Tensor Session::PinnedTensor(const TensorType& type) { return impl_->PinnedTenso
 Metrics Session::Evaluate(const Feeds& batch) {
   return impl_->Evaluate({CallKind::kEvaluate, {&batch, 1}});
 }
-Metrics Session::Evaluate(const Feeds& share, int64_t rows) {
+Metrics Session::EvaluateShare(const Feeds& share, int64_t rows) {
   return impl_->Evaluate({.kind = CallKind::kEvaluate, .batches = {&share, 1}, .rows = rows});
 }
 Metrics Session::EvaluateTowers(const std::vector<Feeds>& batches) {

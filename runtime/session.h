@@ -91,7 +91,7 @@ class Session {
   // One step on a global batch. Returns the metrics from before the update.
   Metrics Train(const Feeds& batch = {});
   // The same, given only the rows that ShareOf(rows) names, one range after another.
-  Metrics Train(const Feeds& share, int64_t rows);
+  Metrics TrainShare(const Feeds& share, int64_t rows);
   // The same with one batch for each of own_towers(), of any sizes; a tower with no feeds has no
   // rows. Inputs without rows come from the job's first tower.
   Metrics TrainTowers(const std::vector<Feeds>& batches);
@@ -104,10 +104,10 @@ class Session {
   // unfinished, and no other call made meanwhile. A batch must stay valid until its step is
   // finished. FinishTrain() ends the oldest; if it throws, the later step is dropped too.
   void StartTrain(const Feeds& batch);
-  void StartTrain(const Feeds& share, int64_t rows);
+  void StartTrainShare(const Feeds& share, int64_t rows);
   Metrics FinishTrain();
   // The same into the metrics of an earlier step, so that a steady step allocates nothing.
-  void FinishTrain(Metrics& metrics);
+  void FinishTrainInto(Metrics& metrics);
 
   // Each step or evaluation carries this worker's wish, as it stands when the call starts, to all
   // the others. stop_agreed() says whether any worker had it in the call that finished last.
@@ -120,7 +120,7 @@ class Session {
 
   // The metrics in evaluation mode, in which writes leave their variables as they are.
   Metrics Evaluate(const Feeds& batch = {});
-  Metrics Evaluate(const Feeds& share, int64_t rows);
+  Metrics EvaluateShare(const Feeds& share, int64_t rows);
   Metrics EvaluateTowers(const std::vector<Feeds>& batches);
   std::optional<Metrics> EvaluateOwn(const Feeds& own);
 

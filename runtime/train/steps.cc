@@ -73,7 +73,7 @@ bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count
     session.set_stop_wanted(wanted);
     const Feeds& feeds = batches.Next();
     const int64_t rows = batches.global_rows();
-    rows > 0 ? session.StartTrain(feeds, rows) : session.StartTrain(feeds);
+    rows > 0 ? session.StartTrainShare(feeds, rows) : session.StartTrain(feeds);
     session.set_stop_wanted(false);
     --count;
     return true;
@@ -82,7 +82,7 @@ bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count
   const auto finish_oldest = [&] {
     // A step that fails takes the later one with it.
     const int later = std::exchange(in_flight, 0) - 1;
-    session.FinishTrain(metrics);
+    session.FinishTrainInto(metrics);
     in_flight = later;
     stopped = stopped || session.stop_agreed();
   };
@@ -109,7 +109,7 @@ Metrics EvaluateAll(Session& session, const Examples& examples, int64_t batch) {
   for (int64_t left = examples.CountBatches(batch); left > 0; --left) {
     const Feeds& feeds = batches.Next();
     const int64_t rows = batches.global_rows();
-    Accumulate(total, rows > 0 ? session.Evaluate(feeds, rows) : session.Evaluate(feeds));
+    Accumulate(total, rows > 0 ? session.EvaluateShare(feeds, rows) : session.Evaluate(feeds));
   }
   return total;
 }

@@ -43,7 +43,11 @@ TEST(Shares, AreNearEvenRangesOfTowersAndRows) {
     EXPECT_EQ(text, expected[rank]);
     // The refusal ends the job, for those who are still starting too.
     all_open.arrive_and_wait();
-    EXPECT_TRUE(Refuses([&] { session.Train({{"y", Wavy({11})}}, 11); }, {"share", "given 11"}));
+    EXPECT_TRUE(Refuses(
+        [&] {
+          session.TrainShare({{"y", Wavy({11})}}, 11);
+        },
+        {"share", "given 11"}));
   });
 }
 

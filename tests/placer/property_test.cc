@@ -138,7 +138,7 @@ TensorMap Outcome(const Graph& graph, const SessionOptions& options,
   TensorMap outcome;
   for (const Feeds& batch : batches) {
     for (const auto& [name, metric] :
-         session.Train(OwnShare(session, batch), batch[0].value.shape()[0])) {
+         session.TrainShare(OwnShare(session, batch), batch[0].value.shape()[0])) {
       outcome[fmt::format("{} at step {}", name, session.step())] =
           Tensor::Of<double>({2}, {metric.value, metric.weight});
     }

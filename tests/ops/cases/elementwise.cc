@@ -67,6 +67,23 @@ void AddBinary(Cases& cases, const Op& op) {
   add(kUInt8, {301, 1, 3}, {1, 101, 3});
 }
 
+// The gradients are finite: infinity times a slope that underflows has no one right value.
+void AddGeluGrad(Cases& cases) {
+  const auto add = [](const CaseInput& gradient, const CaseInput& x) {
+    return OpCase{"GeluGrad", {}, {gradient, x}, kOfTensor};
+  };
+  for (const DType dtype : kFloats) {
+    for (const Shape& shape : {Shape{}, {5, 13}, {0, 3}}) {
+      cases.push_back(add(Any(dtype, shape), Any(dtype, shape)));
+    }
+    cases.push_back(add(Any(dtype, {19}), Any(dtype, {3, 19})));
+    const Numbers edges = EdgeValues(dtype);
+    const Shape shape = {3 * std::ssize(edges) + 1};
+    cases.push_back(Rough(add(Any(dtype, shape), Listed(dtype, shape, edges))));
+  }
+  cases.push_back(add(Any(kFloat32, {kLong}), Between(kFloat32, {kLong}, -30, 30)));
+}
+
 void AddCasts(Cases& cases) {
   for (const DType from : kAllTypes) {
     for (const DType to : kAllTypes) {
@@ -176,7 +193,7 @@ void AddElementwiseCases(Cases& cases) {
   AddBinary(cases, {"Pow", kFloats, kOfElement, /*positive=*/true});
   AddBinary(cases, {"ReluGrad", kFloats});
   AddUnary(cases, {"Gelu", kFloats, kOfTensor});
-  AddBinary(cases, {"GeluGrad", kFloats, kOfTensor});
+  AddGeluGrad(cases);
   for (const char* name : {"Equal", "Less", "LessEqual"}) AddBinary(cases, {name, kAllTypes});
   for (const char* name : {"And", "Or"}) AddBinary(cases, {name, kBools});
 
