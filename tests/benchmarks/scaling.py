@@ -43,7 +43,9 @@ def executor() -> Iterator[Row]:
 
 def towers() -> Iterator[Row]:
     def cnn(towers: int, threads: int) -> Callable[[], Run]:
-        return lambda: commands.bench("cnn", "--towers", towers, "--threads", threads, "--seconds", 2)
+        return lambda: commands.bench(
+            "cnn", "--towers", towers, "--threads", threads, "--seconds", 2
+        )
 
     runs = in_turns(cnn(2, 1), cnn(2, 2), cnn(8, 2), cnn(1, 1), cnn(1, 2))
     two_alone, two, eight, one_alone, one = (median(each, "ms_per_step") for each in runs)
