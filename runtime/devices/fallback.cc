@@ -9,6 +9,7 @@ std::map<std::string, int> CpuFallbacks(const GraphDef& placed) {
   std::map<std::string, int> counts;
   for (const Node& node : placed.nodes) {
     if (node.device < 0 || !placed.placement->devices[node.device].is_gpu()) continue;
+    if (node.Is("DimSize")) continue;  // A constant in every plan.
     // An op without a CPU kernel is a view, or is replaced before it runs.
     if (CpuKernels().Has(node.op->name) && !HasGpuKernel(OpContext(placed, node))) {
       ++counts[node.op->name];

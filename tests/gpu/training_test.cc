@@ -11,6 +11,7 @@
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/nn/nn.h"
+#include "graphrun/ops/onnx/import.h"
 #include "graphrun/ops/ops.h"
 #include "graphrun/runtime/devices/fallback.h"
 #include "graphrun/runtime/session.h"
@@ -446,6 +447,10 @@ TEST(CpuFallbacks, NamesTheOpsThatHaveNoGpuKernel) {
   for (const std::string model : {"mnist_mlp", "fashion_cnn", "wide_cnn"}) {
     EXPECT_EQ(fallbacks(Load(SourcePath("examples/graphs/" + model + ".pbtxt")), "gpu:0-3"),
               Counts{});
+  }
+  for (const std::string model : {"resnet", "transformer"}) {
+    const OnnxModel imported = ImportOnnx(SourcePath("tests/reference/" + model + ".onnx"));
+    EXPECT_EQ(fallbacks(imported.graph(), "gpu:0-1"), Counts{});
   }
 }
 

@@ -47,7 +47,7 @@ Array OfMatrices(const Array& a, const Array& b) {
     return SumOver(terms, {terms.rank() - 2}).Reshaped(sizes);
   }
   const bool as_rows = b.rank() == 2 && (a.rank() > 2 || !LiesSwapped(a));
-  const Array product = as_rows ? TimesMatrix(a, b) : Stacked(a, b);
+  Array product = as_rows ? TimesMatrix(a, b) : Stacked(a, b);
   if (!depth.has_batch()) return product;
   // Towers cannot add up results that have rows of their own.
   if (Product(product.sizes()).has_batch()) return OnOneTower(product);
