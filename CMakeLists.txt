@@ -1,12 +1,14 @@
 cmake_minimum_required(VERSION 3.22)
-project(graphrun VERSION 0.1.0 LANGUAGES CXX)
+project(graphrun VERSION 0.1.0 LANGUAGES C CXX)
 
 option(GRAPHRUN_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(GRAPHRUN_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
 option(GRAPHRUN_CUDA "Build the CUDA module if a toolkit is found" ON)
+option(GRAPHRUN_UNITY "Compile the sources of each folder together" ON)
 set(GRAPHRUN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/settings.cmake)
+include(cmake/unity.cmake)
 include(cmake/include_tree.cmake)
 include(cmake/library.cmake)
 include(cmake/programs.cmake)

@@ -38,7 +38,7 @@ target_include_directories(graphrun_cuda_settings SYSTEM INTERFACE
   ${RANDOM123_INCLUDE_DIR})
 # NCCL is loaded only when a run needs it.
 target_link_libraries(graphrun_cuda_settings INTERFACE
-  graphrun fmt::fmt CUDA::cudart_static CUDA::cublas CUDA::cublasLt ${CUDNN_LIBRARY}
+  graphrun graphrun_helpers CUDA::cudart_static CUDA::cublas CUDA::cublasLt ${CUDNN_LIBRARY}
   ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ops/cuda/*.cu ops/cuda/*.cc)

@@ -19,17 +19,40 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 include(${CMAKE_CURRENT_LIST_DIR}/schemas.cmake)
 
+# Private, and without state, so that the command and the CUDA module can have copies of their own.
+set(helper_sources graph/files.cc graph/messages.cc runtime/json_text.cc)
+list(TRANSFORM helper_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+add_library(graphrun_helpers STATIC ${helper_sources})
+target_include_directories(graphrun_helpers PUBLIC ${GRAPHRUN_INCLUDE_DIR})
+target_link_libraries(graphrun_helpers PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS graph/*.cc ops/*.cc placer/*.cc runtime/*.cc)
 list(FILTER sources EXCLUDE REGEX "/(runtime/cli|ops/cuda|runtime/devices/cuda)/")
+list(REMOVE_ITEM sources ${helper_sources})
 
-add_library(graphrun SHARED ${sources} ${generated_sources})
-add_library(graphrun::graphrun ALIAS graphrun)
-target_compile_features(graphrun PUBLIC cxx_std_20)
-target_compile_definitions(graphrun PRIVATE GRAPHRUN_VERSION="${PROJECT_VERSION}")
-target_include_directories(graphrun PUBLIC ${GRAPHRUN_INCLUDE_DIR})
-target_include_directories(graphrun SYSTEM
+# Tests of the library's insides link these in its place.
+add_library(graphrun_objects OBJECT ${sources} ${generated_sources})
+graphrun_join_sources(graphrun_objects ${sources})
+target_compile_definitions(graphrun_objects PRIVATE GRAPHRUN_VERSION="${PROJECT_VERSION}")
+target_include_directories(graphrun_objects SYSTEM
   PRIVATE ${generated_dir} ${DNNL_INCLUDE_DIR} ${RANDOM123_INCLUDE_DIR})
-target_link_libraries(graphrun
-  PRIVATE protobuf::libprotobuf TBB::tbb fmt::fmt hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB
+target_link_libraries(graphrun_objects
+  PUBLIC graphrun_helpers
+  PRIVATE protobuf::libprotobuf TBB::tbb hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB
           JPEG::JPEG PNG::PNG FastFloat::fast_float gloo Threads::Threads
           ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+
+# Only what a public header declares, between its visibility pragmas, is exported.
+set_target_properties(graphrun_helpers graphrun_objects PROPERTIES POSITION_INDEPENDENT_CODE ON
+                      CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(graphrun SHARED)
+add_library(graphrun::graphrun ALIAS graphrun)
+target_link_libraries(graphrun PRIVATE graphrun_objects)
+target_compile_features(graphrun PUBLIC cxx_std_20)
+target_include_directories(graphrun PUBLIC $<BUILD_INTERFACE:${GRAPHRUN_INCLUDE_DIR}>)
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(graphrun PRIVATE LINKER:--version-script=${exports})
+# Structs of options grow from one minor version to the next, so programs must be compiled again.
+set_target_properties(graphrun PROPERTIES LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

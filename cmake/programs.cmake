@@ -8,12 +8,14 @@ if(cli_sources)
   target_compile_definitions(graphrun_cli PRIVATE GRAPHRUN_VERSION="${PROJECT_VERSION}")
   # The parser runs once, and optimising it would take longer than the rest of the command's build.
   set_source_files_properties(runtime/cli/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
-  target_link_libraries(graphrun_cli PRIVATE graphrun CLI11::CLI11 fmt::fmt
+  list(FILTER cli_sources EXCLUDE REGEX "/flags.cc$")
+  graphrun_join_sources(graphrun_cli ${cli_sources})
+  target_link_libraries(graphrun_cli PRIVATE graphrun graphrun_helpers CLI11::CLI11
                                              nlohmann_json::nlohmann_json)
 endif()
 
 if(GRAPHRUN_EXAMPLES)
-  file(GLOB examples CONFIGURE_DEPENDS examples/*.cc)
+  file(GLOB examples CONFIGURE_DEPENDS examples/*.c examples/*.cc)
   list(FILTER examples EXCLUDE REGEX "/mpi_[^/]*$")  # See mpi.cmake.
   foreach(source ${examples})
     get_filename_component(name ${source} NAME_WE)

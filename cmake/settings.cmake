@@ -22,6 +22,10 @@ endif()
 # An FMA that the compiler contracts by itself would round a loop's body and its tail differently.
 set(GRAPHRUN_CXX_OPTIONS -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
                          -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+if(GRAPHRUN_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC takes a joined source for a header.
+  list(APPEND GRAPHRUN_CXX_OPTIONS -Wno-subobject-linkage)
+endif()
 if(GRAPHRUN_SANITIZE)
   list(APPEND GRAPHRUN_CXX_OPTIONS -fsanitize=${GRAPHRUN_SANITIZE} -fno-sanitize-recover=all -g1)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1")

@@ -9,6 +9,7 @@
 
 #include "graphrun/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 using Ints = std::vector<int64_t>;
@@ -56,3 +57,4 @@ class Attrs {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

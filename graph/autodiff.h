@@ -5,6 +5,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // What OpDef::gradient is given. It returns one Value per input, of that input's type, or an
@@ -45,3 +46,4 @@ Backward Differentiate(const Value& y, const std::vector<Value>& xs);
 std::vector<Value> Gradients(const Value& y, const std::vector<Value>& xs);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class Value;
@@ -72,7 +73,7 @@ class Graph {
 
  private:
   friend class Value;
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
   explicit Graph(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
@@ -151,3 +152,4 @@ struct Serving : ScopeGuard {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

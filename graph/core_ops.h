@@ -11,6 +11,7 @@
 
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Inputs that the session feeds by itself. No other input's name may start with '$'.
@@ -79,3 +80,4 @@ Initializer InitializerOf(const Node& variable);
 VariableOptions OptionsOf(const Node& variable);
 
 }  // namespace gr
+#pragma GCC visibility pop

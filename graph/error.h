@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // The base of everything the library throws.
@@ -29,3 +30,4 @@ class NumericsError : public RunError {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "graphrun/graph/attrs.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct OpDef;
@@ -117,3 +118,4 @@ struct GraphDef {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 inline constexpr int kGraphFormatVersion = 1;
@@ -23,3 +24,4 @@ GraphDef FromText(std::string_view text, const std::string& file = "graph");
 GraphDef FromBinary(std::string_view bytes, const std::string& file = "graph");
 
 }  // namespace gr
+#pragma GCC visibility pop

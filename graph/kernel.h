@@ -8,6 +8,7 @@
 
 #include "graphrun/graph/op.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Runs the pieces of a CPU kernel's work on the executor's threads.
@@ -106,3 +107,4 @@ std::vector<Tensor> RunKernel(const KernelTable& table, const OpContext& context
                               std::vector<Tensor>& inputs);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class Value;
@@ -112,3 +113,4 @@ std::vector<int> WrittenInputs(const OpContext& context);
 std::string Describe(const Node& node);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "graphrun/graph/type.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // A dense array in host memory. Copies share the elements; Clone() duplicates them.
@@ -93,3 +94,4 @@ using TensorMap = std::map<std::string, Tensor>;
 std::shared_ptr<void> AllocateHost(size_t bytes);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 enum class DType : uint8_t { kFloat32, kFloat64, kInt32, kInt64, kUInt8, kBool };
@@ -97,3 +98,4 @@ Shape ParseShape(std::string_view text);
 TensorType ParseTensorType(std::string_view text);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -136,7 +136,7 @@ std::vector<AttrDef> AnalogAttrDefs() {
   return defs;
 }
 
-const OpFamily kFamily({
+const OpFamily kAnalogOps({
     {.name = "AnalogMatMul",
      .summary = "(x, kernel, scale, random, first_row) -> x kernel as analog tiles compute it, and "
                 "where they clipped",

@@ -14,6 +14,7 @@
 
 #include <cstdint>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // The converters around a tile.
@@ -68,3 +69,4 @@ struct PcmModel {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

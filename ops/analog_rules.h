@@ -8,6 +8,7 @@
 #include "graphrun/ops/analog.h"
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/host_device.h"
+#include "graphrun/ops/module_api.h"
 
 namespace gr {
 
@@ -18,7 +19,7 @@ struct AnalogSettings {
 };
 
 Attrs AnalogAttrs(const AnalogSettings& settings);
-AnalogSettings AnalogSettingsOf(const Attrs& attrs);
+GRAPHRUN_MODULE_API AnalogSettings AnalogSettingsOf(const Attrs& attrs);
 // Throws, naming the setting, if one is out of range or cuts the kernel into too many tiles.
 void CheckAnalogSettings(const AnalogSettings& settings, const Shape& kernel);
 
@@ -60,7 +61,7 @@ struct AnalogGeometry {
   // The axes of x but the last, around the batch axis.
   AxisGeometry batch;
 };
-AnalogGeometry AnalogGeometryOf(const OpContext& context);
+GRAPHRUN_MODULE_API AnalogGeometry AnalogGeometryOf(const OpContext& context);
 
 // Turns a value into one of evenly spaced levels. All of it keeps NaN.
 template <typename T>

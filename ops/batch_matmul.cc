@@ -66,7 +66,7 @@ std::vector<Value> BatchMatMulGradient(const GradientContext& context) {
   return gradients;
 }
 
-const OpFamily kFamily({
+const OpFamily kBatchMatMulOps({
     {.name = "BatchMatMul",
      .summary = "(a, b) -> the products of two stacks of matrices",
      .min_inputs = 2,

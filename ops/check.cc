@@ -15,7 +15,7 @@ OpDef CheckOp(OpDef op) {
 
 std::vector<Value> PassGradient(const GradientContext& context) { return {context.gradient()}; }
 
-const OpFamily kFamily({
+const OpFamily kCheckOps({
     CheckOp({.name = "CheckNumerics",
              .summary = "(x) -> x; fails the step if it holds NaN or an infinity",
              .attrs = {{"message", std::string()}},

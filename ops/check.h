@@ -10,6 +10,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // These return their input. A check runs only if something uses its result.
@@ -20,3 +21,4 @@ Value CheckWeights(const Value& x);
 Value AllFinite(const std::vector<Value>& xs);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -81,7 +81,7 @@ Values RootGradient(const GradientContext& c) {
 const AttrDef kReduction{"reduction", std::string("sum")};
 const AttrDef kRoot{"root", int64_t{0}};
 
-const OpFamily kFamily({
+const OpFamily kCollectiveOps({
     {.name = "AllReduce",
      .summary = "(x) -> the sum, maximum or minimum over the towers",
      .attrs = {kReduction},

@@ -16,6 +16,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 enum class Reduction : uint8_t { kSum, kMean, kMax, kMin };
@@ -47,3 +48,4 @@ Value TowerIndex(Graph graph);
 Value TowerCount(Graph graph);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -17,14 +17,14 @@ TensorType ForwardType(const OpContext& context) {
   return {context.input(context.input_count() > 3 ? 2 : 1).dtype, OutputShape(last)};
 }
 
-Types InferFused(const OpContext& context) {
+Types InferFusedConv(const OpContext& context) {
   const TensorType y = ForwardType(context);
   ExpectBiasAndActivation(context, y);
   if (IsPooled(context)) return {y, {kInt32, y.shape}};
   return {y};
 }
 
-Types InferGradient(const OpContext& context) {
+Types InferConvGradient(const OpContext& context) {
   const TensorType y = ForwardType(context);
   ExpectType(context.input(0), y, "the gradient");
   if (IsPooled(context)) ExpectType(context.input(1), {kInt32, y.shape}, "the choice");
@@ -49,7 +49,7 @@ std::vector<Value> ConvGradient(const GradientContext& context) {
 }
 
 // ConvGradInput is also the transposed convolution.
-std::vector<Value> TransposeGradient(const GradientContext& context) {
+std::vector<Value> TransposedConvGradient(const GradientContext& context) {
   const Value& x = context.input(0);
   const Value& kernel = context.input(1);
   const Value& g = context.gradient();
@@ -80,7 +80,7 @@ OpDef GradientOp(std::string name, std::string summary, bool pooled) {
   return ConvOp({.name = std::move(name),
                  .summary = std::move(summary),
                  .min_inputs = inputs,
-                 .infer = InferGradient,
+                 .infer = InferConvGradient,
                  .shape_only_from = inputs - 1},
                 pooled);
 }
@@ -96,7 +96,7 @@ OpDef ForwardOp() {
 OpDef GradInputOp() {
   OpDef op =
       GradientOp("ConvGradInput", "(gradient, kernel, like) -> Conv's gradient for x", false);
-  op.gradient = TransposeGradient;
+  op.gradient = TransposedConvGradient;
   return op;
 }
 
@@ -113,7 +113,7 @@ OpDef Grouped(OpDef op) {
   return op;
 }
 
-const OpFamily kFamily({
+const OpFamily kConvOps({
     ForwardOp(),
     GradInputOp(),
     GradKernelOp(),
@@ -124,14 +124,14 @@ const OpFamily kFamily({
             .summary = "(x, kernel, bias) -> activation(Conv + bias); made by fusion",
             .min_inputs = 3,
             .attrs = {ActivationAttr()},
-            .infer = InferFused}),
+            .infer = InferFusedConv}),
     ConvOp({.name = "ConvPool",
             .summary = "(x, kernel, [bias]) -> activation(MaxPool(Conv + bias)), and the choice; "
                        "made by fusion",
             .min_inputs = 2,
             .max_inputs = 3,
             .attrs = {ActivationAttr()},
-            .infer = InferFused},
+            .infer = InferFusedConv},
            true),
     GradientOp("ConvPoolGradInput",
                "(gradient, choice, kernel, like) -> ConvGradInput of MaxPoolGrad; made by fusion",

@@ -29,6 +29,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct Padding {
@@ -68,3 +69,4 @@ Value ConvTranspose(const Value& x, const Value& kernel, const ConvOptions& opti
                     const Ints& output_padding = {0});
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -25,6 +25,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // A Value, or a plain number that takes the element type of the Value beside it.
@@ -101,3 +102,4 @@ Value Or(const Value& a, const Value& b);
 Value Where(const Value& condition, const Operand& a, const Operand& b);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -254,7 +254,7 @@ std::vector<OpDef> Definitions() {
   return ops;
 }
 
-const OpFamily kFamily(Definitions());
+const OpFamily kElementwiseProgramOps(Definitions());
 
 }  // namespace
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "graphrun/graph/op.h"
+#include "graphrun/ops/module_api.h"
 #include "graphrun/ops/scalar.h"
 
 namespace gr {
@@ -51,9 +52,9 @@ struct ElementwiseProgram {
 };
 
 // The ops that are programs: those of elementwise.h, and Rescale.
-std::vector<std::string> ElementwiseOps();
+GRAPHRUN_MODULE_API std::vector<std::string> ElementwiseOps();
 // Of such a node with static shapes.
-ElementwiseProgram ProgramOf(const OpContext& context);
+GRAPHRUN_MODULE_API ElementwiseProgram ProgramOf(const OpContext& context);
 
 // The op with this name. BroadcastLike is kIdentity, and FusedElementwise has none.
 std::optional<ScalarOp> ScalarOpNamed(std::string_view name);

@@ -87,7 +87,7 @@ OpDef GradientOp(const std::string& forward) {
                   .shape_only_from = 2});
 }
 
-const OpFamily kFamily({
+const OpFamily kGatherOps({
     GatherOp("Gather", "(x, indices) -> the slices of x at those places of an axis"),
     GatherOp("GatherElements", "(x, indices) -> for each index, one element along an axis"),
     GradientOp("Gather"),

@@ -14,6 +14,7 @@
 
 #include "graphrun/ops/sizes.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 Value Gather(const Value& x, const Value& indices, int64_t axis = 0);
@@ -37,3 +38,4 @@ Value Pad(const Value& x, int64_t axis, const Size& before, const Size& after,
           PadMode mode = PadMode::kConstant, const Value& fill = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -51,7 +51,7 @@ std::vector<AttrDef> PooledConvAttrs() {
   return attrs;
 }
 
-const OpFamily kFamily({
+const OpFamily kGpuOps({
     Like("MatMul",
          {.name = "MatMulActivationGrad",
           .summary = "(a, b, y) -> a b times the activation's slope at y; made by fusion for GPUs",

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "graphrun/graph/op.h"
+#include "graphrun/ops/module_api.h"
 
 namespace gr {
 
@@ -12,6 +13,6 @@ namespace gr {
 const std::set<std::string>& GpuOps();
 
 // A symbolic size is taken to be small enough.
-bool HasGpuKernel(const OpContext& context);
+GRAPHRUN_MODULE_API bool HasGpuKernel(const OpContext& context);
 
 }  // namespace gr

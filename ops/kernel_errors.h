@@ -4,13 +4,15 @@
 #include <cstdint>
 #include <string>
 
+#include "graphrun/ops/module_api.h"
+
 namespace gr {
 
-[[noreturn]] void FailLabel(int64_t label, int64_t classes);
-[[noreturn]] void FailIndex(int64_t index, int64_t size);
-[[noreturn]] void FailWeight(double weight);
+GRAPHRUN_MODULE_API [[noreturn]] void FailLabel(int64_t label, int64_t classes);
+GRAPHRUN_MODULE_API [[noreturn]] void FailIndex(int64_t index, int64_t size);
+GRAPHRUN_MODULE_API [[noreturn]] void FailWeight(double weight);
 // `message` is the node's attribute.
-[[noreturn]] void FailNumerics(const std::string& message);
-[[noreturn]] void FailCheck(const std::string& message);
+GRAPHRUN_MODULE_API [[noreturn]] void FailNumerics(const std::string& message);
+GRAPHRUN_MODULE_API [[noreturn]] void FailCheck(const std::string& message);
 
 }  // namespace gr

@@ -63,7 +63,7 @@ double MatMulFlops(const OpContext& context) {
   return 2.0 * static_cast<double>(g.m * g.n) * static_cast<double>(g.k);
 }
 
-const OpFamily kFamily({
+const OpFamily kMatMulOps({
     {.name = "MatMul",
      .summary = "(a, b) -> the matrix product",
      .min_inputs = 2,

@@ -13,6 +13,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct MatMulOptions {
@@ -26,3 +27,4 @@ Value MatMul(const Value& a, const Value& b, const MatMulOptions& options = {});
 Value BatchMatMul(const Value& a, const Value& b, const MatMulOptions& options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -3,6 +3,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // What the model's variables start as. It leaves out those of optimizers and metrics, and those of
@@ -14,3 +15,4 @@ TensorMap InitialWeights(const Graph& graph, uint64_t seed = 0);
 Graph WithInitialWeights(const Graph& graph, const TensorMap& weights);
 
 }  // namespace gr
+#pragma GCC visibility pop

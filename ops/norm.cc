@@ -131,7 +131,7 @@ OpDef NormOp(double flops_per_element, OpDef op) {
   return op;
 }
 
-const OpFamily kFamily({
+const OpFamily kNormOps({
     NormOp(8, {.name = "LayerNorm",
                .summary = "(x, scale, bias) -> each row normalised, its mean, and its factor",
                .min_inputs = 3,

@@ -21,6 +21,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Over the last axis. An absent scale is 1, and an absent bias 0.
@@ -33,3 +34,4 @@ Value GroupNorm(const Value& x, int64_t groups, const Value& scale, const Value&
                 double epsilon = 1e-5);
 
 }  // namespace gr
+#pragma GCC visibility pop

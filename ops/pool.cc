@@ -16,7 +16,7 @@ TensorType PooledType(const OpContext& context) {
   return {ImageOf(context).dtype, OutputShape(PoolGeometryOf(context))};
 }
 
-Types InferGradient(const OpContext& context) {
+Types InferPoolGradient(const OpContext& context) {
   const TensorType y = PooledType(context);
   ExpectType(context.input(0), y, "the gradient");
   if (context.input_count() == 3) ExpectType(context.input(1), {kInt32, y.shape}, "the choice");
@@ -29,7 +29,7 @@ OpDef PoolOp(OpDef op) {
   return op;
 }
 
-const OpFamily kFamily({
+const OpFamily kPoolOps({
     PoolOp({.name = "MaxPool",
             .summary = "(x) -> each window's maximum, and its place in the window",
             .infer = [](const OpContext& context) -> Types {
@@ -44,7 +44,7 @@ const OpFamily kFamily({
     PoolOp({.name = "MaxPoolGrad",
             .summary = "(gradient, choice, like) -> MaxPool's gradient",
             .min_inputs = 3,
-            .infer = InferGradient,
+            .infer = InferPoolGradient,
             .shape_only_from = 2}),
     PoolOp({.name = "AveragePool",
             .summary = "(x) -> each window's mean",
@@ -56,7 +56,7 @@ const OpFamily kFamily({
     PoolOp({.name = "AveragePoolGrad",
             .summary = "(gradient, like) -> AveragePool's gradient",
             .min_inputs = 2,
-            .infer = InferGradient,
+            .infer = InferPoolGradient,
             .shape_only_from = 1}),
 });
 

@@ -16,6 +16,7 @@
 
 #include "graphrun/ops/conv.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // One number stands for all axes.
@@ -38,3 +39,4 @@ Value AveragePool(const Value& x, const PoolOptions& options = {});
 Value MaxPoolPlaces(const Value& x, const PoolOptions& options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

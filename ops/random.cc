@@ -40,7 +40,7 @@ OpDef SourceOp(std::string name, std::string summary) {
                    .shape_only_from = 2});
 }
 
-const OpFamily kFamily({
+const OpFamily kRandomOps({
     SourceOp("RandomUniform", "(random, first_row, like) -> uniform values in [0, 1)"),
     SourceOp("RandomNormal", "(random, first_row, like) -> standard normal values"),
     RandomOp({.name = "Dropout",

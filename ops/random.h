@@ -14,6 +14,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct RandomOptions {
@@ -32,3 +33,4 @@ Value RandomNormalLike(const Value& like);
 Value Dropout(const Value& x, double rate);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -81,7 +81,7 @@ OpDef ArgOp(std::string name, std::string summary) {
           .infer = InferArg};
 }
 
-const OpFamily kFamily({
+const OpFamily kReduceOps({
     ReduceOp("ReduceSum", "(x) -> the sum over some axes", SumGradient),
     ReduceOp("ReduceMax", "(x) -> the maximum over some axes", ExtremeGradient),
     ReduceOp("ReduceMin", "(x) -> the minimum over some axes", ExtremeGradient),

@@ -18,6 +18,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Over all axes.
@@ -44,3 +45,4 @@ Value ArgMax(const Value& x, int64_t axis = -1);
 Value ArgMin(const Value& x, int64_t axis = -1);
 
 }  // namespace gr
+#pragma GCC visibility pop

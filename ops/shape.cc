@@ -144,7 +144,7 @@ OpDef ViewOp(OpDef op) {
 
 Types SameAsInput(const OpContext& context) { return {context.input(0)}; }
 
-const OpFamily kFamily({
+const OpFamily kShapeOps({
     ViewOp({.name = "Reshape",
             .summary = "(x) -> the same elements in another shape",
             .attrs = {{"shape", Shape{}, kRequired}},

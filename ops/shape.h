@@ -25,6 +25,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 Value Reshape(const Value& x, const Shape& shape);
@@ -53,3 +54,4 @@ Value DimSize(const Value& like, int64_t axis);
 Value OneHot(const Value& indices, int64_t depth, DType dtype = kFloat32);
 
 }  // namespace gr
+#pragma GCC visibility pop

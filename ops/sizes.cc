@@ -28,7 +28,7 @@ Types InferSizedZeros(const OpContext& context) {
   return {type};
 }
 
-const OpFamily kFamily({
+const OpFamily kSizesOps({
     {.name = "SizedZeros",
      .summary = "(sizes...) -> zeros of the given type, with these for its symbolic sizes",
      .min_inputs = 0,

@@ -10,6 +10,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // An integer that is known now, or once the shapes are fed.
@@ -55,3 +56,4 @@ Value BroadcastTo(const Value& x, const Sizes& sizes);
 Value Iota(Graph graph, const Size& count);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -102,7 +102,7 @@ std::vector<AttrDef> SliceAttrs() {
           {"step", int64_t{1}}};
 }
 
-const OpFamily kFamily({
+const OpFamily kSliceOps({
     {.name = "Concat",
      .summary = "(xs...) -> the inputs joined along an axis",
      .max_inputs = kAnyCount,

@@ -51,7 +51,7 @@ double SoftmaxFlops(const OpContext& context) {
   return 8 * static_cast<double>(context.input(0).shape.elements());
 }
 
-const OpFamily kFamily({
+const OpFamily kSoftmaxOps({
     {.name = "Softmax",
      .summary = "(x) -> exp(x), scaled to sum to 1 over the last axis",
      .infer = InferSoftmax,

@@ -10,6 +10,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 Value Softmax(const Value& x, int64_t axis = -1);
@@ -18,3 +19,4 @@ Value LogSoftmax(const Value& x, int64_t axis = -1);
 Value SoftmaxCrossEntropy(const Value& logits, const Value& labels);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -88,7 +88,7 @@ double ApplyFlops(const OpContext& context) {
   return 4 * elements;
 }
 
-const OpFamily kFamily({
+const OpFamily kUpdateOps({
     {.name = "ReadVariable",
      .summary = "(variable) -> a copy, which later writes leave alone",
      .infer = [](const OpContext& context) { return Types{context.input(0)}; },

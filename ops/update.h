@@ -20,6 +20,7 @@
 #include "graphrun/graph/builder.h"
 #include "graphrun/ops/update_rules.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 Value ReadVariable(const Value& variable);
@@ -46,3 +47,4 @@ Value ApplyAdam(const AdamRule& rule, const UpdateScalars& scalars, const Value&
                 const Value& gradient);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/ops/host_device.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class Attrs;
@@ -83,3 +84,4 @@ struct AdamStep {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "graphrun/graph/type.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Processes of one kind. Two specs with one name are the same processes.
@@ -111,3 +112,4 @@ class LeastLoadedPlacer {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

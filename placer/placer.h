@@ -8,6 +8,7 @@
 #include "graphrun/graph/graph_def.h"
 #include "graphrun/placer/cluster.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // How sums travel between memories. The bits are the same for the first three.
@@ -87,3 +88,4 @@ struct Range {
 Range EvenPiece(int64_t total, int64_t pieces, int64_t index);
 
 }  // namespace gr
+#pragma GCC visibility pop

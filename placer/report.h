@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Tables of each device's towers, nodes and FLOPs for a global batch of `batch` rows, and of each
@@ -21,3 +22,4 @@ std::vector<std::string> PlacementWarnings(const GraphDef& placed);
 std::string ToDot(const GraphDef& placed);
 
 }  // namespace gr
+#pragma GCC visibility pop

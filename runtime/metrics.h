@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // A weighted mean, or a plain sum, over any number of towers and steps.
@@ -24,3 +25,4 @@ using Metrics = std::map<std::string, Metric>;
 void Accumulate(Metrics& total, const Metrics& step);
 
 }  // namespace gr
+#pragma GCC visibility pop

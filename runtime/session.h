@@ -11,6 +11,7 @@
 #include "graphrun/runtime/devices/gpu.h"
 #include "graphrun/runtime/metrics.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class Communicator;
@@ -180,8 +181,9 @@ class Session {
   const SessionOptions& options() const;
 
  private:
-  class Impl;
+  class [[gnu::visibility("hidden")]] Impl;
   std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

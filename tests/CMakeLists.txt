@@ -5,7 +5,7 @@ include(GoogleTest)
 add_library(test_settings INTERFACE)
 target_compile_options(test_settings INTERFACE -O0)
 target_include_directories(test_settings INTERFACE ${PROJECT_SOURCE_DIR})
-target_link_libraries(test_settings INTERFACE graphrun fmt::fmt GTest::gmock)
+target_link_libraries(test_settings INTERFACE graphrun_helpers GTest::gmock)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${support_sources})
@@ -13,13 +13,19 @@ target_link_libraries(test_support PUBLIC test_settings)
 set_source_files_properties(support/files.cc PROPERTIES COMPILE_DEFINITIONS
   "GRAPHRUN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
-# Makes the program <name>_tests from the sources in the given folders of tests/.
+# Makes the program <name>_tests from the sources in the given folders of tests/. It links the
+# shared library, as a user's program does, or with INTERNALS the library's objects.
 function(graphrun_add_tests name)
-  list(TRANSFORM ARGN APPEND /*.cc OUTPUT_VARIABLE patterns)
+  cmake_parse_arguments(PARSE_ARGV 1 arg INTERNALS "" "")
+  list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cc OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(library graphrun)
+  if(arg_INTERNALS)
+    set(library graphrun_objects)
+  endif()
   if(sources)
     add_executable(${name}_tests ${sources})
-    target_link_libraries(${name}_tests PRIVATE test_support GTest::gmock_main)
+    target_link_libraries(${name}_tests PRIVATE test_support ${library} GTest::gmock_main)
     gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                          PROPERTIES TIMEOUT 300)
   endif()

@@ -200,7 +200,7 @@ Kernel MakeAnalogMatMul(const OpContext& context) {
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"AnalogMatMul", MakeAnalogMatMul}});
+const KernelFamily kAnalogKernels(CpuKernels(), {{"AnalogMatMul", MakeAnalogMatMul}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -83,10 +83,10 @@ Kernel MakeCheckWeights(const OpContext& context) {
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"AllFinite", MakeAllFinite},
-                                          {"CheckNumerics", MakeCheckNumerics},
-                                          {"Check", MakeCheck},
-                                          {"CheckWeights", MakeCheckWeights}});
+const KernelFamily kCheckKernels(CpuKernels(), {{"AllFinite", MakeAllFinite},
+                                                {"CheckNumerics", MakeCheckNumerics},
+                                                {"Check", MakeCheck},
+                                                {"CheckWeights", MakeCheckWeights}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -224,7 +224,7 @@ KernelFactory WinogradOr(KernelFactory general) {
   };
 }
 
-const KernelFamily kFamily(
+const KernelFamily kConvKernels(
     CpuKernels(),
     {{"Conv", WinogradOr(MakeForwardConv)},
      {"FusedConv", WinogradOr(MakeForwardConv)},

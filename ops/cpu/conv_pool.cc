@@ -109,7 +109,7 @@ Kernel MakeConvPool(const OpContext& context) {
   return {run, loops.packed_size(group.Of(1)) * sizeof(float), layout.bytes()};
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"ConvPool", MakeConvPool}});
+const KernelFamily kConvPoolKernels(CpuKernels(), {{"ConvPool", MakeConvPool}});
 
 }  // namespace
 

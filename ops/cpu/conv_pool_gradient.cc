@@ -270,20 +270,21 @@ class SparseGradient {
   size_t sorted_at_;
 };
 
-Kernel MakeGradKernel(const OpContext& context) {
+Kernel MakePooledGradKernel(const OpContext& context) {
   if (context.input(0).shape.elements() == 0) return ZerosKernel(context);
   if (std::optional<Kernel> kernel = MakeShortPatchGradient(context)) return *std::move(kernel);
   return VisitFloat(context.output().dtype,
                     [&]<typename T>(T) { return SparseGradient<T>(context, true).OfKernel(); });
 }
 
-Kernel MakeGradInput(const OpContext& context) {
+Kernel MakePooledGradInput(const OpContext& context) {
   return VisitFloat(context.output().dtype,
                     [&]<typename T>(T) { return SparseGradient<T>(context, false).OfInput(); });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"ConvPoolGradKernel", MakeGradKernel},
-                                          {"ConvPoolGradInput", MakeGradInput}});
+const KernelFamily kConvPoolGradientKernels(CpuKernels(),
+                                            {{"ConvPoolGradKernel", MakePooledGradKernel},
+                                             {"ConvPoolGradInput", MakePooledGradInput}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -112,10 +112,10 @@ Kernel MakeGatherGrad(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) { return MakeScatter<T>(context); });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"Gather", MakeGather},
-                                          {"GatherElements", MakeGather},
-                                          {"GatherGrad", MakeGatherGrad},
-                                          {"GatherElementsGrad", MakeGatherGrad}});
+const KernelFamily kGatherKernels(CpuKernels(), {{"Gather", MakeGather},
+                                                 {"GatherElements", MakeGather},
+                                                 {"GatherGrad", MakeGatherGrad},
+                                                 {"GatherElementsGrad", MakeGatherGrad}});
 
 }  // namespace
 }  // namespace gr::cpu

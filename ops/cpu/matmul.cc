@@ -9,7 +9,7 @@ namespace gr::cpu {
 namespace {
 
 // A tile's columns start at multiples of this, which is a multiple of any PanelGemm::block.
-constexpr int64_t kTileStep = 32;
+constexpr int64_t kColumnStep = 32;
 
 bool UsesPanels(const MatMulGeometry& g) {
   const int64_t block = ThePanelGemm().block;
@@ -82,7 +82,7 @@ Tile TileFor(const MatMulGeometry& g) {
     const bool by_rows = tile.rows > tile.columns || (g.m > g.k && tile.rows >= 256);
     int64_t& size = by_rows ? tile.rows : tile.columns;
     if (size < 64) break;
-    size = RoundUp(CeilDiv(size, 2), by_rows ? 8 : kTileStep);
+    size = RoundUp(CeilDiv(size, 2), by_rows ? 8 : kColumnStep);
   }
   return tile;
 }
@@ -196,9 +196,9 @@ Kernel MakeBatchMatMul(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) { return MakeBatchOf<T>(context); });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"MatMul", MakeMatMul},
-                                          {"FusedMatMul", MakeMatMul},
-                                          {"BatchMatMul", MakeBatchMatMul}});
+const KernelFamily kMatMulKernels(CpuKernels(), {{"MatMul", MakeMatMul},
+                                                 {"FusedMatMul", MakeMatMul},
+                                                 {"BatchMatMul", MakeBatchMatMul}});
 
 }  // namespace
 }  // namespace gr::cpu

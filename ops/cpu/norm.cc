@@ -6,7 +6,7 @@ namespace gr::cpu {
 namespace {
 
 // As [outer, size]: rows and channels.
-AxisGeometry RowsOf(const OpContext& context) {
+AxisGeometry NormRowsOf(const OpContext& context) {
   const Shape& shape = context.input(0).shape;
   return AroundAxis(shape, shape.rank() - 1);
 }
@@ -24,7 +24,7 @@ Kernel EachRow(const AxisGeometry& shape, Body body) {
 // body(args, first, count, sums) sets [2, channels] sums over some rows. These are added in order.
 template <typename Sum, typename Body>
 Kernel SumsOverRows(const OpContext& context, Body body) {
-  const AxisGeometry shape = RowsOf(context);
+  const AxisGeometry shape = NormRowsOf(context);
   if (shape.outer == 0) return ZerosKernel(context);
   // Few enough to stay in cache while each vector of channels passes down them.
   const int64_t rows = std::clamp<int64_t>(GrainOf(shape.size), 32, 256);
@@ -45,7 +45,7 @@ Kernel SumsOverRows(const OpContext& context, Body body) {
 
 template <typename T>
 Kernel MakeNormOf(const OpContext& context) {
-  const AxisGeometry shape = RowsOf(context);
+  const AxisGeometry shape = NormRowsOf(context);
   const int64_t channels = shape.size;
   const ChannelLoops<T> loops = TheChannelLoops<T>();
   const Node& node = context.node();
@@ -85,11 +85,11 @@ Kernel MakeNorm(const OpContext& context) {
   return VisitFloat(context.input(0).dtype, [&]<typename T>(T) { return MakeNormOf<T>(context); });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"LayerNorm", MakeNorm},
-                                          {"LayerNormGrad", MakeNorm},
-                                          {"LayerNormGradScale", MakeNorm},
-                                          {"RescaleGradScale", MakeNorm},
-                                          {"ChannelMoments", MakeNorm}});
+const KernelFamily kNormKernels(CpuKernels(), {{"LayerNorm", MakeNorm},
+                                               {"LayerNormGrad", MakeNorm},
+                                               {"LayerNormGradScale", MakeNorm},
+                                               {"RescaleGradScale", MakeNorm},
+                                               {"ChannelMoments", MakeNorm}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -87,7 +87,7 @@ KernelFactory PerImage(Image image) {
   };
 }
 
-const KernelFamily kFamily(
+const KernelFamily kPoolKernels(
     CpuKernels(),
     {
         {"MaxPool", PerImage([]<typename T>(T, const WindowGeometry& pool, const KernelArgs& args,

@@ -97,9 +97,9 @@ Kernel MakeDropout(const OpContext& context) {
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"RandomUniform", MakeUniform},
-                                          {"RandomNormal", MakeNormal},
-                                          {"Dropout", MakeDropout}});
+const KernelFamily kRandomKernels(CpuKernels(), {{"RandomUniform", MakeUniform},
+                                                 {"RandomNormal", MakeNormal},
+                                                 {"Dropout", MakeDropout}});
 
 }  // namespace
 }  // namespace gr::cpu

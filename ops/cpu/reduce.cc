@@ -181,14 +181,14 @@ Kernel MakeCumSum(const OpContext& context) {
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"ReduceSum", MakeReduce<ScalarOp::kAdd>},
-                                          {"SumLike", MakeReduce<ScalarOp::kAdd>},
-                                          {"ReduceMax", MakeReduce<ScalarOp::kMaximum>},
-                                          {"ReduceMin", MakeReduce<ScalarOp::kMinimum>},
-                                          {"ReduceProd", MakeReduce<ScalarOp::kMul>},
-                                          {"CumSum", MakeCumSum},
-                                          {"ArgMax", MakeArg},
-                                          {"ArgMin", MakeArg}});
+const KernelFamily kReduceKernels(CpuKernels(), {{"ReduceSum", MakeReduce<ScalarOp::kAdd>},
+                                                 {"SumLike", MakeReduce<ScalarOp::kAdd>},
+                                                 {"ReduceMax", MakeReduce<ScalarOp::kMaximum>},
+                                                 {"ReduceMin", MakeReduce<ScalarOp::kMinimum>},
+                                                 {"ReduceProd", MakeReduce<ScalarOp::kMul>},
+                                                 {"CumSum", MakeCumSum},
+                                                 {"ArgMax", MakeArg},
+                                                 {"ArgMin", MakeArg}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -123,22 +123,22 @@ Kernel MakeConcat(const OpContext& context) {
   }};
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"Reshape", MakeCopy},
-                                          {"ReshapeLike", MakeCopy},
-                                          {"ExpandDims", MakeCopy},
-                                          {"Squeeze", MakeCopy},
-                                          {"StopGradient", MakeCopy},
-                                          {"ReadVariable", MakeCopy},
-                                          {"Transpose", MakeTranspose},
-                                          {"Concat", MakeConcat},
-                                          {"ConcatGrad", MakeSlice},
-                                          {"Slice", MakeSlice},
-                                          {"SliceGrad", MakeSliceGrad},
-                                          {"ZerosLike", ZerosKernel},
-                                          {"Zeros", ZerosKernel},
-                                          {"SizedZeros", ZerosKernel},
-                                          {"Iota", MakeIota},
-                                          {"DimSize", MakeDimSize}});
+const KernelFamily kShapeKernels(CpuKernels(), {{"Reshape", MakeCopy},
+                                                {"ReshapeLike", MakeCopy},
+                                                {"ExpandDims", MakeCopy},
+                                                {"Squeeze", MakeCopy},
+                                                {"StopGradient", MakeCopy},
+                                                {"ReadVariable", MakeCopy},
+                                                {"Transpose", MakeTranspose},
+                                                {"Concat", MakeConcat},
+                                                {"ConcatGrad", MakeSlice},
+                                                {"Slice", MakeSlice},
+                                                {"SliceGrad", MakeSliceGrad},
+                                                {"ZerosLike", ZerosKernel},
+                                                {"Zeros", ZerosKernel},
+                                                {"SizedZeros", ZerosKernel},
+                                                {"Iota", MakeIota},
+                                                {"DimSize", MakeDimSize}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -94,9 +94,9 @@ Kernel MakeCrossEntropy(const OpContext& context) {
   });
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"Softmax", MakeSoftmax},
-                                          {"LogSoftmax", MakeSoftmax},
-                                          {"SoftmaxCrossEntropy", MakeCrossEntropy}});
+const KernelFamily kSoftmaxKernels(CpuKernels(), {{"Softmax", MakeSoftmax},
+                                                  {"LogSoftmax", MakeSoftmax},
+                                                  {"SoftmaxCrossEntropy", MakeCrossEntropy}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -93,11 +93,11 @@ Kernel MakeAdam(const OpContext& context) {
            groups = Groups(context)](const KernelArgs& args) { run(rule, groups, args); }};
 }
 
-const KernelFamily kFamily(CpuKernels(), {{"Assign", MakeAssign},
-                                          {"AssignAdd", MakeAssign},
-                                          {"AssignSub", MakeAssign},
-                                          {"ApplySgd", MakeSgd},
-                                          {"ApplyAdam", MakeAdam}});
+const KernelFamily kUpdateKernels(CpuKernels(), {{"Assign", MakeAssign},
+                                                 {"AssignAdd", MakeAssign},
+                                                 {"AssignSub", MakeAssign},
+                                                 {"ApplySgd", MakeSgd},
+                                                 {"ApplyAdam", MakeAdam}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -17,9 +17,9 @@ using winograd::Points;
 constexpr int kTaps = 9;
 
 // The tiles of a convolution's result, counted over the whole batch.
-class Tiles {
+class WinogradTiles {
  public:
-  explicit Tiles(const WindowGeometry& g)
+  explicit WinogradTiles(const WindowGeometry& g)
       : g_(g), across_(CeilDiv(g.width.out, kTileSide)), down_(CeilDiv(g.height.out, kTileSide)) {}
 
   int64_t count() const { return g_.batch * down_ * across_; }
@@ -194,7 +194,7 @@ class Convolution {
   }
 
   WindowGeometry g_;
-  Tiles tiles_;
+  WinogradTiles tiles_;
   bool backwards_;
   bool biased_;
   ScalarOp activation_;
@@ -279,7 +279,7 @@ class KernelGradient {
   }
 
   WindowGeometry g_;
-  Tiles tiles_;
+  WinogradTiles tiles_;
   int64_t block_;
   int64_t slab_;
   int64_t slabs_;
@@ -298,7 +298,7 @@ class KernelGradient {
 // 6 more channels on either side, and those of the kernel as much as 24 more tiles.
 bool IsFaster(const WindowGeometry& g) {
   const double transforms = 1 + 6.0 / g.in_channels + 6.0 / g.out_channels;
-  const double cost = kPoints * (static_cast<double>(Tiles(g).count()) * transforms + 24);
+  const double cost = kPoints * (static_cast<double>(WinogradTiles(g).count()) * transforms + 24);
   return cost < 0.9 * kTaps * static_cast<double>(g.batch * g.height.out * g.width.out);
 }
 

@@ -9,6 +9,7 @@
 #include "graphrun/ops/analog.h"
 #include "graphrun/ops/nn/initializers.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // Limits each tile's weights to ±c, in the tile's units, after every update by an optimizer.
@@ -65,3 +66,4 @@ Value AnalogDense(const std::string& name, const Value& x, int64_t units,
                   const AnalogDenseOptions& options = {});
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include "graphrun/graph/builder.h"
 #include "graphrun/ops/nn/initializers.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 struct AttentionOptions {
@@ -28,3 +29,4 @@ Value CrossAttention(const std::string& name, const Value& x, const Value& memor
                      const AttentionOptions& options = {});
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

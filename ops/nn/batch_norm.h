@@ -4,6 +4,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // The defaults are PyTorch's. Keras has rate 0.01, epsilon 1e-3 and the biased variance.
@@ -37,3 +38,4 @@ Value BatchNorm(const Value& x, const BatchNormValues& values,
                 const BatchNormOptions& options = {});
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -11,19 +11,19 @@
 namespace gr::nn {
 namespace {
 
-constexpr const char* kPrefix = "constraint";
+constexpr const char* kConstraintScope = "constraint";
 
 }  // namespace
 
 Constraints::Constraints(const Graph& graph) {
   const std::vector<Node>& nodes = graph.def().nodes;
   for (int n = 0; n < std::ssize(nodes); ++n) {
-    if (nodes[n].name.starts_with(kPrefix)) nodes_.emplace(nodes[n].name, n);
+    if (nodes[n].name.starts_with(kConstraintScope)) nodes_.emplace(nodes[n].name, n);
   }
 }
 
 std::optional<ValueId> Constraints::FindEnd(const Value& variable, std::string_view end) const {
-  const auto found = nodes_.find(fmt::format("{}/{}/{}", kPrefix, variable.name(), end));
+  const auto found = nodes_.find(fmt::format("{}/{}/{}", kConstraintScope, variable.name(), end));
   return found == nodes_.end() ? std::nullopt : std::optional(ValueId{found->second, 0});
 }
 
@@ -40,7 +40,7 @@ void Constrain(const Value& variable, const std::function<Value(const Value&)>& 
     if (node.role != Role::kUpdate || node.origin != variable.name()) continue;
     Fail("constrain '{}' before its optimizer is added", variable.name());
   }
-  const Serving beside(variable, Role::kUpdate, kPrefix);
+  const Serving beside(variable, Role::kUpdate, kConstraintScope);
   const Value result = allowed(graph.Add("Identity", {variable}, {}, "updated"));
   if (result.type() != variable.type() || result.per_tower() != variable.per_tower()) {
     Fail("the constraint of '{}' must give one {} for all towers, but gives '{}', {}",

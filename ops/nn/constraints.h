@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // Makes every optimizer that is added later replace the variable's updated value w by allowed(w),
@@ -31,3 +32,4 @@ class Constraints {
 };
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "graphrun/ops/nn/objective.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // One variable's gradient: `unscaled` times `scale`. Updates multiply as they go, so averaging and
@@ -43,3 +44,4 @@ GradientSet ClipByGlobalNorm(GradientSet set, double limit);
 GradientSet ClipByValue(GradientSet set, double limit);
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "graphrun/graph/core_ops.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // How many inputs feed each of a layer's outputs, and how many outputs each input feeds.
@@ -38,3 +39,4 @@ struct LayerInit {
 inline LayerInit TorchInit() { return {TorchUniform, TorchUniform}; }
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "graphrun/ops/pool.h"
 #include "graphrun/ops/random.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 struct DenseOptions {
@@ -83,3 +84,4 @@ using gr::Dropout;
 using gr::MaxPool;
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

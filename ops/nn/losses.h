@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // Softmax cross-entropy of `logits` [..., classes] against integer `labels` [...].
@@ -40,3 +41,4 @@ WeightedMean Weighted(const Value& value, const Value& weight);
 Value L2Penalty(const std::vector<Value>& variables);
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

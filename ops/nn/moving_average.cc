@@ -14,10 +14,10 @@
 namespace gr::nn {
 namespace {
 
-constexpr const char* kPrefix = "average";
+constexpr const char* kAverageScope = "average";
 
 std::string StartedName(const std::string& variable) {
-  return fmt::format("{}/{}/started", kPrefix, variable);
+  return fmt::format("{}/{}/started", kAverageScope, variable);
 }
 
 // Names the variable in full, whatever scope the optimizer was called in.
@@ -30,19 +30,19 @@ Value Internal(Graph& graph, const std::string& name, const TensorType& type) {
 }  // namespace
 
 std::string AverageName(const std::string& variable) {
-  return fmt::format("{}/{}", kPrefix, variable);
+  return fmt::format("{}/{}", kAverageScope, variable);
 }
 
 void AverageWeights(const std::vector<WeightUpdate>& updates, double decay, const Value& gate) {
   Graph graph = gate.graph();
   Value share;
   {
-    const RoleScope scope(graph, Role::kUpdate, kPrefix);
+    const RoleScope scope(graph, Role::kUpdate, kAverageScope);
     const Value t = Cast(graph.Step(), kFloat64);
     share = 1 - Minimum((t + 1) / (t + 10), decay);
   }
   for (const auto& [variable, updated] : updates) {
-    const Serving beside(variable, Role::kUpdate, kPrefix);
+    const Serving beside(variable, Role::kUpdate, kAverageScope);
     const Value average = Internal(graph, AverageName(variable.name()), variable.type());
     const Value started = Internal(graph, StartedName(variable.name()), {kBool, {}});
     const Value before = Where(started, average, variable);

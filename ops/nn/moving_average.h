@@ -8,6 +8,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // The name of the internal variable that holds the average of `variable`.
@@ -17,3 +18,4 @@ std::string AverageName(const std::string& variable);
 Graph EvaluateOnAverages(const Graph& graph);
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

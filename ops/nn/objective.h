@@ -5,6 +5,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 namespace nn {
 
@@ -50,3 +51,4 @@ nn::Objective operator*(const WeightedMean& mean, double factor);
 nn::Objective operator*(const Value& factor, const WeightedMean& mean);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "graphrun/ops/nn/gradients.h"
 #include "graphrun/ops/nn/schedules.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // What happens around the optimizer's own rule. Zero means off.
@@ -70,7 +71,7 @@ class Optimizer {
   // Updates with gradients from AverageGradients(), or with shared values of your own.
   UpdateInfo Apply(const GradientSet& set, const UpdateOptions& options = {}) const;
 
-  struct Rule;
+  struct [[gnu::visibility("hidden")]] Rule;
   explicit Optimizer(std::shared_ptr<const Rule> rule) : rule_(std::move(rule)) {}
 
  private:
@@ -82,3 +83,4 @@ Optimizer Adam(const AdamOptions& options = {});
 Optimizer AdamW(const AdamWOptions& options = {});
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // A metric with state: the mean over all training steps since it was last reset. It lives in the
@@ -32,3 +33,4 @@ class RunningMean {
 };
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

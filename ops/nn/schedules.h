@@ -5,6 +5,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr::nn {
 
 // Builds the factor by which the base rate is multiplied, as a shared float64 scalar. An unset
@@ -24,3 +25,4 @@ Schedule CosineDecay(int64_t length, Unit unit = Unit::kSteps, double floor = 0)
 Schedule WarmUp(int64_t length, Unit unit = Unit::kSteps, Schedule schedule = {});
 
 }  // namespace gr::nn
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "graphrun/ops/onnx/import.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct OnnxFileOptions {
@@ -30,3 +31,4 @@ void ExportOnnx(const Graph& graph, const TensorMap& weights, const std::string&
 void CheckOnnxExport(const Graph& graph);
 
 }  // namespace gr
+#pragma GCC visibility pop

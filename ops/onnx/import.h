@@ -8,6 +8,7 @@
 
 #include "graphrun/graph/builder.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // In a pattern, `*` stands for any text and `?` for any one character. A pattern picks the
@@ -43,12 +44,12 @@ struct OnnxInitializer {
   Value variable;
 };
 
-struct OnnxSource;
+struct [[gnu::visibility("hidden")]] OnnxSource;
 
 // An imported model. A handle: copies refer to the same graph.
 class OnnxModel {
  public:
-  struct Impl;
+  struct [[gnu::visibility("hidden")]] Impl;
   explicit OnnxModel(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
   Graph graph() const;
@@ -83,3 +84,4 @@ OnnxModel ImportOnnx(Graph graph, const std::string& path, const OnnxImportOptio
 Tensor ReadOnnxTensor(const std::string& path);
 
 }  // namespace gr
+#pragma GCC visibility pop

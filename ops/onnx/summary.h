@@ -6,6 +6,7 @@
 
 #include "graphrun/ops/onnx/import.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct OnnxSummary {
@@ -20,3 +21,4 @@ struct OnnxSummary {
 OnnxSummary Summarize(const OnnxModel& model);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/ops/onnx/import.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Adds the input "labels" and the metric "loss", which it returns for an optimizer to minimise.
@@ -40,3 +41,4 @@ OnnxModel ImportOnnxWithNewHead(const std::string& path, const NewHead& head,
                                 OnnxImportOptions options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

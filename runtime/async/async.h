@@ -8,6 +8,7 @@
 
 #include "graphrun/runtime/train/fit.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct AsyncOptions {
@@ -32,3 +33,4 @@ void ServeVariables(const Graph& graph, const SessionOptions& options, const Asy
                     const std::function<bool()>& should_stop = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

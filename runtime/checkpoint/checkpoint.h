@@ -7,6 +7,7 @@
 
 #include "graphrun/runtime/session.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 inline constexpr int kCheckpointFormatVersion = 1;
@@ -47,3 +48,4 @@ TensorMap ReadWeights(const std::string& path);
 std::optional<std::string> DescribeCheckpoints(const std::string& path);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -26,7 +26,7 @@ void AddRecipe(const Checkpoint& checkpoint, Lines& lines) {
   }
 }
 
-std::string Scores(const LoopState& loop) {
+std::string ScoresText(const LoopState& loop) {
   std::string text;
   if (!loop.train.empty()) text += "  train: " + ToString(loop.train);
   if (!loop.eval.empty()) text += "  eval: " + ToString(loop.eval);
@@ -34,7 +34,7 @@ std::string Scores(const LoopState& loop) {
 }
 
 Lines DescribeFile(const Checkpoint& checkpoint) {
-  Lines lines = {"checkpoint at " + Position(checkpoint) + Scores(checkpoint.loop)};
+  Lines lines = {"checkpoint at " + Position(checkpoint) + ScoresText(checkpoint.loop)};
   AddRecipe(checkpoint, lines);
   size_t bytes = 0;
   size_t width = 0;
@@ -66,7 +66,7 @@ Lines DescribeFolder(const std::string& folder) {
     try {
       const Checkpoint checkpoint = ReadCheckpointAt(folder, step);
       lines.push_back(fmt::format("  {}  {}{}", CheckpointPath(folder, step), Position(checkpoint),
-                                  Scores(checkpoint.loop)));
+                                  ScoresText(checkpoint.loop)));
       recipe.clear();
       AddRecipe(checkpoint, recipe);
     } catch (const InputError& error) {

@@ -7,6 +7,7 @@
 #include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/session.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct FollowOptions {
@@ -33,3 +34,4 @@ void FollowRun(Session& session, const std::string& folder, const Dataset& data,
                const FollowOptions& options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/runtime/checkpoint/checkpoint.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct RunFolderOptions {
@@ -55,8 +56,9 @@ class RunFolder {
   std::optional<Best> best() const;
 
  private:
-  class Impl;
+  class [[gnu::visibility("hidden")]] Impl;
   std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // With one space for each run of blanks or control characters, so that names that look the same
@@ -36,3 +37,4 @@ class KnownClasses {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // For each input whose values are classes, their names in order.
@@ -61,3 +62,4 @@ struct DataOptions {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

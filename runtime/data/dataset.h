@@ -9,6 +9,7 @@
 #include "graphrun/graph/tensor.h"
 #include "graphrun/runtime/data/data_options.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class RowSource;
@@ -95,3 +96,4 @@ void SaveClasses(const ClassNames& classes, const std::string& model);
 ClassNames LoadClasses(const std::string& model);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kHeaderAlignment = 64;
-constexpr size_t kLargestHeader = 1 << 20;
+constexpr size_t kLargestNpyHeader = 1 << 20;
 
 void Skip(std::string_view& text, std::string_view characters) {
   text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
@@ -75,7 +75,7 @@ ArrayHeader ReadNpyHeader(ByteStream& file) {
   }
   uint32_t length = 0;
   file.Read(&length, version[0] == 1 ? 2 : 4, "the header");
-  if (length > kLargestHeader) Fail("the file is damaged: its header claims {} bytes", length);
+  if (length > kLargestNpyHeader) Fail("the file is damaged: its header claims {} bytes", length);
   const std::string header = file.ReadString(length, "the header");
 
   const Encoding encoding = ParseEncoding(ValueOf(header, "descr"));

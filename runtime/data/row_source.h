@@ -8,6 +8,7 @@
 
 #include "graphrun/runtime/data/dataset.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct ReadContext {
@@ -50,3 +51,4 @@ void VisitRows(const Dataset::Array& array, int64_t first, int64_t count,
                const std::function<void(const Tensor&)>& visit);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // An IDX or .npy file, gzipped or not. Its content tells which.
@@ -17,3 +18,4 @@ TensorMap ReadSafetensors(const std::string& path);
 void WriteSafetensors(const TensorMap& arrays, const std::string& path);
 
 }  // namespace gr
+#pragma GCC visibility pop

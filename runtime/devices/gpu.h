@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class Backend;
@@ -53,3 +54,4 @@ struct GpuOptions {
 std::unique_ptr<Backend> MakeGpuBackend(const std::vector<int>& ids, const GpuOptions& options);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -4,15 +4,17 @@
 #include <span>
 #include <vector>
 
+#include "graphrun/ops/module_api.h"
 #include "graphrun/runtime/devices/queue_device.h"
 
 namespace gr {
 
 // The rank of each memory, given its card. NCCL allows one rank per card, so memories share them.
-std::vector<int> RanksOf(const std::vector<int>& cards);
+GRAPHRUN_MODULE_API std::vector<int> RanksOf(const std::vector<int>& cards);
 
 // Between two ranks, the k-th send meets the k-th receive. So every process takes the same list of
 // transfers, and posts those of its own ranks in this order.
-std::vector<Posting> PostingsOf(std::span<const Transfer> transfers, const std::vector<int>& ranks);
+GRAPHRUN_MODULE_API std::vector<Posting> PostingsOf(std::span<const Transfer> transfers,
+                                                    const std::vector<int>& ranks);
 
 }  // namespace gr

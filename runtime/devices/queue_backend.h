@@ -15,7 +15,7 @@ enum class Route : uint8_t { kWithinCard, kPeer, kHost, kNccl };
 class QueueBackend : public Backend {
  public:
   // Checks the options, and the links between the memories.
-  QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions& options);
+  GRAPHRUN_MODULE_API QueueBackend(std::unique_ptr<QueueDevice> device, const GpuOptions& options);
 
   // Joins the other workers' cards by NCCL, and checks those links, unless two workers share a card
   // or one wants other links. Their values then go through the host and the communicator.

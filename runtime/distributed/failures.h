@@ -8,6 +8,7 @@
 #include "graphrun/runtime/plan/interpreter.h"
 #include "graphrun/runtime/workers/communicator.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Ends the job with `error` as its cause. Bad input usually is bad for all, so another worker first
@@ -44,3 +45,4 @@ struct KernelFailure {
                                     const std::function<NonFiniteCause()>& trace);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // One piece of a step's work. The views are valid only while the observer is being told of it.
@@ -38,3 +39,4 @@ class Observer {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "graphrun/runtime/observe/observer.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Give one to SessionOptions::observer. Times are added over all threads.
@@ -39,3 +40,4 @@ class Profile final : public Observer {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 
 #include "graphrun/runtime/train/fit.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Callbacks that write a new event file in `folder`: the placed graph, "train/METRIC" and
@@ -14,3 +15,4 @@ namespace gr {
 FitCallbacks WriteTensorBoard(const std::string& folder, const Session& session);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -9,6 +9,7 @@
 
 #include "graphrun/runtime/observe/observer.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Give one to SessionOptions::observer. It has a lane for each device and one for the collectives,
@@ -49,3 +50,4 @@ class Trace final : public Observer {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

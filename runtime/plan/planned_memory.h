@@ -4,6 +4,7 @@
 
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // For each device of a placed graph, the bytes that a training step on `batch` rows takes at its
@@ -12,3 +13,4 @@ namespace gr {
 std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 #include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/session.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct BenchOptions {
@@ -29,3 +30,4 @@ struct BenchResult {
 BenchResult Bench(Session& session, const Dataset& data, const BenchOptions& options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

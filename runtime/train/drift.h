@@ -9,6 +9,7 @@
 #include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/session.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Remembers a session's weights, and gives it those that a chip would hold instead. The noise
@@ -32,7 +33,7 @@ class PcmChip {
   void Restore();
 
  private:
-  class Layer;
+  class [[gnu::visibility("hidden")]] Layer;
   Session& session_;
   std::vector<Layer> layers_;
   bool programmed_ = false;
@@ -67,3 +68,4 @@ std::vector<DriftPoint> EvaluateDrift(Session& session, const Dataset& data,
                                       const DriftOptions& options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/session.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 class RunFolder;
@@ -86,3 +87,4 @@ Metrics Evaluate(Session& session, const Dataset& data, int64_t batch = 0);
 int64_t DefaultBatch(const GraphDef& graph);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 #include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/session.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct PredictOptions {
@@ -34,3 +35,4 @@ PredictionSummary PredictToFile(Session& session, const Dataset& data, const std
                                 const PredictOptions& options = {});
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/runtime/train/fit.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct ProgressOptions {
@@ -24,3 +25,4 @@ FitCallbacks ShowProgress(std::ostream& out, const ProgressOptions& options = {}
 std::string ToString(const Metrics& metrics);
 
 }  // namespace gr
+#pragma GCC visibility pop

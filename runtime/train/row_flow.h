@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/graph_def.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Whether, in evaluation mode, each of these outputs or nodes has one row for each row of the
@@ -14,3 +15,4 @@ namespace gr {
 bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetches);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "graphrun/runtime/workers/communicator.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Between two workers alone, for bytes whose number the receiver does not know.
@@ -31,3 +32,4 @@ using NamedValues = std::vector<std::pair<std::string, std::string>>;
 std::string Differences(Communicator& workers, const NamedValues& values);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // A derived class must give rank(), size(), Abort() and Transfer(). One thread at a time may call
@@ -76,3 +77,4 @@ class Communicator {
 std::vector<std::shared_ptr<Communicator>> InProcessCommunicators(int size);
 
 }  // namespace gr
+#pragma GCC visibility pop

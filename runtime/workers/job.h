@@ -7,6 +7,7 @@
 
 #include "graphrun/runtime/workers/communicator.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct ClusterSpec;
@@ -55,3 +56,4 @@ std::shared_ptr<Communicator> JoinJob(const JobOptions& options);
 SessionOptions ShareMachine(Communicator& workers, SessionOptions options);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct LaunchOptions {
@@ -36,3 +37,4 @@ struct LaunchResult {
 LaunchResult LaunchWorkers(const LaunchOptions& options);
 
 }  // namespace gr
+#pragma GCC visibility pop

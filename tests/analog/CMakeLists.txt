@@ -1,5 +1,4 @@
 graphrun_add_tests(analog .)
-target_sources(analog_tests PRIVATE ../cli/command.cc)
 target_link_libraries(analog_tests PRIVATE nlohmann_json::nlohmann_json)
 add_dependencies(analog_tests graphrun_cli)
 if(GRAPHRUN_EXAMPLES)
@@ -10,4 +9,4 @@ endif()
 
 # For tests/peers/analog.py.
 add_executable(analog_layers ../peers/analog_layers.cc)
-target_link_libraries(analog_layers PRIVATE test_settings)
+target_link_libraries(analog_layers PRIVATE test_settings graphrun)

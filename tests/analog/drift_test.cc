@@ -9,7 +9,7 @@
 #include "graphrun/ops/analog_pcm.h"
 #include "graphrun/runtime/train/fit.h"
 #include "tests/analog/support.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 
 namespace gr::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "graphrun/runtime/data/tensor_files.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 
 namespace gr::testing {
 namespace {

@@ -13,7 +13,7 @@
 #include "graphrun/runtime/data/tensor_files.h"
 #include "tests/checkpoint/small_run.h"
 #include "tests/support/errors.h"
-#include "tests/workers/harness.h"
+#include "tests/support/harness.h"
 
 namespace gr::testing {
 namespace {

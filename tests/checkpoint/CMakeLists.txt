@@ -1,4 +1,3 @@
 # Async mode has the same training loop, and its tests use the same small run.
 graphrun_add_tests(checkpoint . ../async)
-target_sources(checkpoint_tests PRIVATE ../workers/harness.cc)
 add_dependencies(checkpoint_tests graphrun_cli)

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "graphrun/runtime/data/tensor_files.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 
 namespace gr::testing {
 namespace {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "graphrun/graphrun.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 #include "tests/support/trajectory.h"
 
 namespace gr::testing {

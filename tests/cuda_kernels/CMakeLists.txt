@@ -32,6 +32,6 @@ endif()
 target_include_directories(cuda_bodies PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(cuda_bodies SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR}
                                                       ${OpenBLAS_INCLUDE_DIRS})
-target_link_libraries(cuda_bodies PUBLIC graphrun fmt::fmt ${OpenBLAS_LIBRARIES})
+target_link_libraries(cuda_bodies PUBLIC graphrun graphrun_helpers ${OpenBLAS_LIBRARIES})
 graphrun_add_kernel_tests(cuda_bodies_tests KernelsOnHost host_machine.cc)
 target_link_libraries(cuda_bodies_tests PRIVATE cuda_bodies)

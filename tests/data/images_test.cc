@@ -11,7 +11,7 @@
 
 #include "graphrun/graph/files.h"
 #include "graphrun/runtime/data/prefetcher.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 #include "tests/support/errors.h"
 
 namespace gr::testing {

@@ -5,7 +5,7 @@
 
 #include "graphrun/graph/files.h"
 #include "graphrun/graphrun.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 #include "tests/support/errors.h"
 
 namespace gr::testing {

@@ -1,9 +1,8 @@
 # One worker of the jobs that processes_test.cc starts.
 add_executable(collective_worker worker/collective_worker.cc)
-target_link_libraries(collective_worker PRIVATE test_settings)
+target_link_libraries(collective_worker PRIVATE test_settings graphrun)
 
 graphrun_add_tests(distributed .)
-target_sources(distributed_tests PRIVATE ../cli/command.cc ../workers/harness.cc)
 set_source_files_properties(processes_test.cc PROPERTIES COMPILE_DEFINITIONS
   "COLLECTIVE_WORKER=\"$<TARGET_FILE:collective_worker>\"")
 add_dependencies(distributed_tests collective_worker graphrun_cli)

@@ -5,8 +5,8 @@
 #include <cstdio>
 
 #include "graphrun/graph/messages.h"
-#include "tests/cli/command.h"
-#include "tests/workers/harness.h"
+#include "tests/support/command.h"
+#include "tests/support/harness.h"
 
 namespace gr::testing {
 namespace {

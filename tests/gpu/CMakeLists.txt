@@ -1,5 +1,4 @@
 graphrun_add_tests(gpu .)
-target_sources(gpu_tests PRIVATE ../workers/harness.cc)
 
 # Stands in for the NVIDIA driver, to test what is said about an old or broken one.
 add_library(fake_driver SHARED fake_driver/driver.cc)
@@ -8,7 +7,7 @@ set_target_properties(fake_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
 add_dependencies(gpu_tests fake_driver graphrun_cli)
 
 add_executable(time_graphrun benchmark/time_graphrun.cc)
-target_link_libraries(time_graphrun PRIVATE graphrun fmt::fmt)
+target_link_libraries(time_graphrun PRIVATE graphrun graphrun_helpers)
 if(TARGET graphrun_cuda)
   add_dependencies(gpu_tests graphrun_cuda)
   add_dependencies(time_graphrun graphrun_cuda)

@@ -10,7 +10,7 @@
 #include "graphrun/runtime/workers/job.h"
 #include "tests/gpu/delayed_device.h"
 #include "tests/support/errors.h"
-#include "tests/workers/harness.h"
+#include "tests/support/harness.h"
 
 namespace gr::testing {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "graphrun/graph/files.h"
 #include "graphrun/graphrun.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 
 namespace gr::testing {
 namespace {

@@ -10,7 +10,7 @@
 #include "graphrun/ops/onnx/export.h"
 #include "graphrun/ops/onnx/import.h"
 #include "graphrun/runtime/data/tensor_files.h"
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 
 namespace gr::testing {
 namespace {

@@ -1,5 +1,4 @@
 graphrun_add_tests(workers .)
-target_sources(workers_tests PRIVATE ../cli/command.cc)
 add_dependencies(workers_tests graphrun_cli)
 
 foreach(name namespaces.train namespaces.cut mpi.command mpi.example)

@@ -14,7 +14,7 @@
 #include "graphrun/runtime/workers/job.h"
 #include "graphrun/runtime/workers/links.h"
 #include "tests/support/errors.h"
-#include "tests/workers/harness.h"
+#include "tests/support/harness.h"
 
 namespace gr::testing {
 namespace {

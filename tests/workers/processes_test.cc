@@ -8,9 +8,9 @@
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graphrun.h"
-#include "tests/cli/command.h"
 #include "tests/support/background.h"
-#include "tests/workers/harness.h"
+#include "tests/support/command.h"
+#include "tests/support/harness.h"
 
 namespace gr::testing {
 namespace {

@@ -3,6 +3,7 @@
 
 #include "graphrun/runtime/data/array_formats.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // Gives "images", and "labels" if they lie in a folder for each class; or nothing if there are no
@@ -23,3 +24,4 @@ std::shared_ptr<const RowSource> ImageRows(const std::string& folder,
                                            const DataOptions& options);
 
 }  // namespace gr
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 struct TableOrigin {
@@ -27,3 +28,4 @@ struct TableOrigin {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

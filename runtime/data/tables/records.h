@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // In UTF-8, whether the bytes are that, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252.
@@ -42,3 +43,4 @@ class RecordReader {
 };
 
 }  // namespace gr
+#pragma GCC visibility pop

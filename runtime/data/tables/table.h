@@ -3,6 +3,7 @@
 
 #include "graphrun/runtime/data/dataset.h"
 
+#pragma GCC visibility push(default)
 namespace gr {
 
 // By its name, which may also end in .gz.
@@ -26,3 +27,4 @@ struct TableColumns {
 TableColumns ReadEachColumn(const std::string& path, const DataOptions& options);
 
 }  // namespace gr
+#pragma GCC visibility pop

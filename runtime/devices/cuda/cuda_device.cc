@@ -318,4 +318,5 @@ std::unique_ptr<QueueDevice> Open(const std::vector<int>& ids, const GpuOptions&
 }  // namespace
 }  // namespace gr::cuda
 
-extern "C" const gr::CudaModule graphrun_cuda_module = {GRAPHRUN_VERSION, gr::cuda::Open};
+extern "C" [[gnu::visibility("default")]] const gr::CudaModule graphrun_cuda_module = {
+    GRAPHRUN_VERSION, gr::cuda::Open};

@@ -1,4 +1,4 @@
-#include "tests/cli/command.h"
+#include "tests/support/command.h"
 
 #include <filesystem>
 #include <sstream>

@@ -1,4 +1,4 @@
-#include "tests/workers/harness.h"
+#include "tests/support/harness.h"
 
 #include <netinet/in.h>
 
