@@ -80,9 +80,6 @@ struct PlacedDevice {
   bool is_gpu() const;
 };
 
-// The most that towers × micro-batches may come to.
-inline constexpr int kMaxBatchPieces = 1 << 16;
-
 struct Placement {
   int towers = 1;
   int micro_batches = 1;

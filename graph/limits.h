@@ -6,6 +6,10 @@
 
 namespace gr {
 
+// Of a tensor, which so has at most 8 TiB.
+inline constexpr int kMaxRank = 8;
+inline constexpr int64_t kMaxElements = int64_t{1} << 40;
+
 // Of a graph, also once it is placed: nodes × towers × micro-batches.
 inline constexpr int64_t kMaxNodes = 20'000'000;
 // Of a node, metric, output or device.
@@ -25,6 +29,8 @@ inline constexpr int64_t kMaxColumns = 1 << 20;
 inline constexpr int64_t kDefaultMaxUnpackedBytes = int64_t{16} << 30;
 inline constexpr int64_t kDefaultMaxPixels = 1 << 27;
 
+// The most that towers × micro-batches may come to.
+inline constexpr int kMaxBatchPieces = 1 << 16;
 // Of one job of a cluster, and of a placed graph.
 inline constexpr int kMaxJobDevices = 1 << 16;
 inline constexpr int kMaxPlacedDevices = 1 << 18;

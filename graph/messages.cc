@@ -1,6 +1,8 @@
 #include "graphrun/graph/messages.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cctype>
 #include <numeric>
 
@@ -23,7 +25,67 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+struct Character {
+  uint32_t code = 0;
+  // 0 if the bytes are no UTF-8.
+  size_t bytes = 0;
+};
+
+Character FirstCharacter(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t bytes = std::countl_one(lead);
+  if (bytes == 0) return {lead, 1};
+  if (bytes == 1 || bytes > 4 || bytes > text.size()) return {};
+  uint32_t code = lead & (0x7fU >> bytes);
+  for (const char next : text.substr(1, bytes - 1)) {
+    if ((next & 0xc0) != 0x80) return {};
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr std::array<uint32_t, 5> kLeastByLength = {0, 0, 0x80, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
+  if (code < kLeastByLength[bytes] || code > 0x10ffff || is_surrogate) return {};
+  return {code, bytes};
+}
+
+// Controls, Unicode's own line ends, and the marks for the direction of writing.
+bool ActsOnTerminal(uint32_t code) {
+  return code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x61c || code == 0x200e ||
+         code == 0x200f || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+std::string EscapeOf(uint32_t code) {
+  if (code == '\n') return "\\n";
+  if (code == '\r') return "\\r";
+  if (code == '\t') return "\\t";
+  return code < 0x80 ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
+}
+
 }  // namespace
+
+std::string Printable(std::string_view text) {
+  std::string printable;
+  printable.reserve(text.size());
+  while (!text.empty()) {
+    const auto [code, bytes] = FirstCharacter(text);
+    if (bytes == 0) {
+      printable += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    } else if (ActsOnTerminal(code)) {
+      printable += EscapeOf(code);
+    } else {
+      printable += text.substr(0, bytes);
+    }
+    text.remove_prefix(std::max<size_t>(bytes, 1));
+  }
+  return printable;
+}
+
+std::string ErrorText(std::string_view text) {
+  // The place comes first and the cause last.
+  constexpr size_t kKeptAtEachEnd = 2000;
+  if (text.size() <= 3 * kKeptAtEachEnd) return Printable(text);
+  return Printable(text.substr(0, kKeptAtEachEnd)) + " [...] " +
+         Printable(text.substr(text.size() - kKeptAtEachEnd));
+}
 
 void RethrowAt(std::string_view place, const std::exception_ptr& error) {
   try {

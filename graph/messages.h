@@ -12,16 +12,24 @@
 
 namespace gr {
 
+// Text that can do nothing to a terminal, and stays on one line. Control characters, those that
+// turn the direction of writing, and bytes that are no UTF-8 become escapes such as \n, \x1b and
+// \u202e. All else stays, backslashes too, so a second call changes nothing.
+std::string Printable(std::string_view text);
+
+// The same, with the middle left out if it has more than a few thousand bytes.
+std::string ErrorText(std::string_view text);
+
 template <typename E = InputError, typename... Args>
 [[noreturn]] void Fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw E(fmt::format(format, std::forward<Args>(args)...));
+  throw E(ErrorText(fmt::format(format, std::forward<Args>(args)...)));
 }
 
 // Says which node is wrong, so that a file's reader can add the line.
 class NodeError : public InputError {
  public:
   NodeError(std::string node, const std::string& message)
-      : InputError(message), node_(std::move(node)) {}
+      : InputError(ErrorText(message)), node_(std::move(node)) {}
   const std::string& node() const { return node_; }
 
  private:

@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "graphrun/graph/limits.h"
+
 #pragma GCC visibility push(default)
 namespace gr {
 
@@ -55,9 +57,6 @@ constexpr DType DTypeOf() {
 inline constexpr int64_t kAnyDim = -1;
 // The number of rows that a tower is fed.
 inline constexpr int64_t kBatch = -2;
-
-inline constexpr int kMaxRank = 8;
-inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 
 // Sizes, outermost first. Tensors are dense and row-major.
 class Shape : public std::vector<int64_t> {

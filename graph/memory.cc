@@ -1,0 +1,122 @@
+#include "graphrun/graph/memory.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+#include "graphrun/graph/graph_def.h"
+#include "graphrun/graph/messages.h"
+
+namespace gr {
+namespace {
+
+// Looking takes system calls, which from this size on cost little beside the pages themselves.
+constexpr double kWorthALook = 8 << 20;
+
+struct Ceiling {
+  // Completes "... are left of the 16 GiB that ...".
+  const char* set_by;
+  double bytes;
+  double used;
+
+  double left() const { return std::max(bytes - used, 0.0); }
+};
+
+std::optional<double> OwnCgroupLimit() {
+  std::ostringstream groups;
+  groups << std::ifstream("/proc/self/cgroup").rdbuf();
+  return CgroupMemoryLimit(groups.str(), "/sys/fs/cgroup");
+}
+
+Ceiling NearestCeiling() {
+  // In pages. They stay 0 where there is no /proc.
+  struct {
+    int64_t mapped, resident, of_files, code, unused, data;
+  } own{};
+  std::ifstream("/proc/self/statm") >> own.mapped >> own.resident >> own.of_files >> own.code >>
+      own.unused >> own.data;
+  const auto bytes = [](int64_t pages) { return static_cast<double>(pages) * getpagesize(); };
+  // The system can drop the pages of files.
+  const double held = bytes(own.resident - own.of_files);
+
+  Ceiling nearest{"the machine has", bytes(sysconf(_SC_PHYS_PAGES)), held};
+  const auto consider = [&](const Ceiling& other) {
+    if (other.left() < nearest.left()) nearest = other;
+  };
+  if (const std::optional<double> limit = OwnCgroupLimit()) {
+    consider({"the container (cgroup) allows", *limit, held});
+  }
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) == 0) {
+    consider({"'ulimit -v' allows", static_cast<double>(limit.rlim_cur), bytes(own.mapped)});
+  }
+  if (getrlimit(RLIMIT_DATA, &limit) == 0) {
+    consider({"'ulimit -d' allows", static_cast<double>(limit.rlim_cur), bytes(own.data)});
+  }
+  return nearest;
+}
+
+template <typename Elements>
+size_t HeapBytes(const Elements& elements) {
+  constexpr size_t kAllocatorsShare = 16;
+  return elements.empty() ? 0 : elements.size() * sizeof(elements[0]) + kAllocatorsShare;
+}
+
+}  // namespace
+
+bool HasRoom(double bytes) { return bytes < kWorthALook || bytes <= NearestCeiling().left(); }
+
+void ExpectRoom(double bytes, std::string_view what) {
+  if (HasRoom(bytes)) return;
+  const Ceiling ceiling = NearestCeiling();
+  Fail<RunError>("out of memory: {} are needed{}{}, and {} are left of the {} that {}",
+                 HumanBytes(bytes), what.empty() ? "" : " for ", what, HumanBytes(ceiling.left()),
+                 HumanBytes(ceiling.bytes), ceiling.set_by);
+}
+
+double FootprintOf(const Node& node) {
+  size_t bytes = sizeof node + HeapBytes(node.name) + HeapBytes(node.origin) +
+                 HeapBytes(node.source) + HeapBytes(node.inputs) + HeapBytes(node.after) +
+                 HeapBytes(node.types) + HeapBytes(node.attrs.entries());
+  for (const TensorType& type : node.types) bytes += HeapBytes(type.shape);
+  for (const Attrs::Entry& entry : node.attrs.entries()) {
+    if (const auto* text = std::get_if<std::string>(&entry.second)) bytes += HeapBytes(*text);
+    if (const auto* ints = std::get_if<Ints>(&entry.second)) bytes += HeapBytes(*ints);
+  }
+  return static_cast<double>(bytes);
+}
+
+double FootprintOf(const GraphDef& graph) {
+  double bytes = 0;
+  for (const Node& node : graph.nodes) bytes += FootprintOf(node);
+  return bytes;
+}
+
+std::optional<double> CgroupMemoryLimit(const std::string& groups, const std::string& root) {
+  std::optional<double> lowest;
+  std::istringstream lines(groups);
+  std::string number;
+  std::string controllers;
+  std::string group;
+  while (std::getline(lines, number, ':') && std::getline(lines, controllers, ':') &&
+         std::getline(lines, group)) {
+    // The second version of cgroups names no controllers.
+    if (!controllers.empty() && controllers != "memory") continue;
+    const char* file = controllers.empty() ? "memory.max" : "memory.limit_in_bytes";
+    // A container may have its own group at the root, and none of the folders below.
+    for (group += '/'; group.find('/') != std::string::npos;) {
+      group.resize(group.rfind('/'));
+      uint64_t limit = 0;
+      if (std::ifstream(fmt::format("{}/{}{}/{}", root, controllers, group, file)) >> limit) {
+        const auto bytes = static_cast<double>(limit);
+        lowest = std::min(lowest.value_or(bytes), bytes);
+      }
+    }
+  }
+  return lowest;
+}
+
+}  // namespace gr

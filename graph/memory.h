@@ -1,0 +1,33 @@
+// Refuses what cannot fit in memory. The system would grant it, and kill the process once it is
+// used. Not part of the public API.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#pragma GCC visibility push(default)
+namespace gr {
+
+struct GraphDef;
+struct Node;
+
+// Whether this process can take that many bytes more, given the machine's memory, its cgroup's
+// limit and its own resource limits. Other processes are not counted. A few MiB pass without a
+// look.
+bool HasRoom(double bytes);
+
+// Throws a RunError if not. `what` completes "2 TiB are needed for ...", unless it is empty.
+void ExpectRoom(double bytes, std::string_view what);
+
+// Roughly what a copy takes in memory. Copies share the elements of their constants.
+double FootprintOf(const Node& node);
+double FootprintOf(const GraphDef& graph);
+
+// The lowest memory limit of a process's cgroup and those above it. `groups` is the text of
+// /proc/self/cgroup, and `root` the folder where they are mounted.
+std::optional<double> CgroupMemoryLimit(const std::string& groups, const std::string& root);
+
+}  // namespace gr
+#pragma GCC visibility pop
