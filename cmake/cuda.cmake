@@ -38,7 +38,7 @@ target_include_directories(graphrun_cuda_settings SYSTEM INTERFACE
   ${RANDOM123_INCLUDE_DIR})
 # NCCL is loaded only when a run needs it.
 target_link_libraries(graphrun_cuda_settings INTERFACE
-  graphrun graphrun_helpers CUDA::cudart_static CUDA::cublas CUDA::cublasLt ${CUDNN_LIBRARY}
+  graphrun_helpers CUDA::cudart_static CUDA::cublas CUDA::cublasLt ${CUDNN_LIBRARY}
   ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ops/cuda/*.cu ops/cuda/*.cc)
@@ -52,6 +52,6 @@ endif()
 if(kernel_sources AND module_sources)
   add_library(graphrun_cuda MODULE ${module_sources})
   target_compile_definitions(graphrun_cuda PRIVATE GRAPHRUN_VERSION="${PROJECT_VERSION}")
-  target_link_libraries(graphrun_cuda PRIVATE graphrun_cuda_kernels)
+  target_link_libraries(graphrun_cuda PRIVATE graphrun_cuda_kernels graphrun)
   target_link_options(graphrun_cuda PRIVATE LINKER:--no-undefined LINKER:--as-needed)
 endif()

@@ -20,7 +20,7 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 include(${CMAKE_CURRENT_LIST_DIR}/schemas.cmake)
 
 # Private, and without state, so that the command and the CUDA module can have copies of their own.
-set(helper_sources graph/files.cc graph/messages.cc runtime/json_text.cc)
+set(helper_sources graph/files.cc graph/memory.cc graph/messages.cc runtime/json_text.cc)
 list(TRANSFORM helper_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(graphrun_helpers STATIC ${helper_sources})
 target_include_directories(graphrun_helpers PUBLIC ${GRAPHRUN_INCLUDE_DIR})
@@ -52,7 +52,10 @@ target_link_libraries(graphrun PRIVATE graphrun_objects)
 target_compile_features(graphrun PUBLIC cxx_std_20)
 target_include_directories(graphrun PUBLIC $<BUILD_INTERFACE:${GRAPHRUN_INCLUDE_DIR}>)
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
-target_link_options(graphrun PRIVATE LINKER:--version-script=${exports})
+# A host's own gr::Graph must not stand in for ours. And the library stays once it is loaded, since
+# protobuf keeps our schemas and TBB's threads may still be in our code.
+target_link_options(graphrun PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions
+                                     LINKER:-z,nodelete)
 # Structs of options grow from one minor version to the next, so programs must be compiled again.
 set_target_properties(graphrun PROPERTIES LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

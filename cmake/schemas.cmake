@@ -3,28 +3,25 @@
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 set(generated_sources "")
 
-# The virtual folder keeps the schemas' names apart from a host's in protobuf's global pool.
-function(graphrun_add_schema schema)
-  get_filename_component(folder ${schema} DIRECTORY)
+# Protobuf aborts when a process has two schemas of one path or package, and a host may well compile
+# ONNX's schema, or ours. So we compile copies, under a folder and a package of their own.
+function(graphrun_add_schema schema folder package)
   get_filename_component(stem ${schema} NAME_WE)
-  set(output ${generated_dir}/graphrun/proto/${stem}.pb)
+  set(copy ${generated_dir}/${folder}/${stem})
+  file(READ ${schema} text)
+  string(REGEX REPLACE "\npackage [a-z_.]+;" "\npackage ${package};" text "${text}")
+  file(WRITE ${copy}.new "${text}")
+  configure_file(${copy}.new ${copy}.proto COPYONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
   add_custom_command(
-    OUTPUT ${output}.cc ${output}.h
-    COMMAND protobuf::protoc -Igraphrun/proto=${folder} --cpp_out=${generated_dir}
-            graphrun/proto/${stem}.proto
-    DEPENDS ${schema})
-  set(generated_sources ${generated_sources} ${output}.cc PARENT_SCOPE)
+    OUTPUT ${copy}.pb.cc ${copy}.pb.h
+    COMMAND protobuf::protoc -I${generated_dir} --cpp_out=${generated_dir} ${copy}.proto
+    DEPENDS ${copy}.proto)
+  set(generated_sources ${generated_sources} ${copy}.pb.cc PARENT_SCOPE)
 endfunction()
 
-file(GLOB schemas CONFIGURE_DEPENDS proto/*.proto runtime/observe/*.proto)
-foreach(schema ${schemas})
-  graphrun_add_schema(${schema})
-endforeach()
-
-# The system's ONNX schema, under a package name of our own, so that a host may link any libonnx.
 find_file(ONNX_SCHEMA onnx/onnx.proto REQUIRED)
-file(READ ${ONNX_SCHEMA} onnx_schema)
-string(REPLACE "package onnx;" "package gr.onnx_proto;" onnx_schema "${onnx_schema}")
-file(WRITE ${generated_dir}/onnx.proto.new "${onnx_schema}")
-configure_file(${generated_dir}/onnx.proto.new ${generated_dir}/onnx.proto COPYONLY)
-graphrun_add_schema(${generated_dir}/onnx.proto)
+graphrun_add_schema(${ONNX_SCHEMA} graphrun/proto gr.onnx_proto)
+graphrun_add_schema(${PROJECT_SOURCE_DIR}/runtime/observe/events.proto graphrun/proto gr.events)
+graphrun_add_schema(${PROJECT_SOURCE_DIR}/proto/graph.proto graphrun/schema gr.schema)
+graphrun_add_schema(${PROJECT_SOURCE_DIR}/proto/cluster.proto graphrun/schema gr.schema)

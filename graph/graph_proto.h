@@ -5,9 +5,11 @@
 #include <string>
 
 #include "graphrun/graph/graph_def.h"
-#include "graphrun/proto/graph.pb.h"
+#include "graphrun/schema/graph.pb.h"
 
 namespace gr {
+
+namespace proto = schema;
 
 // Attributes that have their default are left out.
 proto::Graph ToProto(const GraphDef& graph);

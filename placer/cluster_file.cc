@@ -3,9 +3,12 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/proto_text.h"
 #include "graphrun/placer/cluster.h"
-#include "graphrun/proto/cluster.pb.h"
+#include "graphrun/schema/cluster.pb.h"
 
 namespace gr {
+
+namespace proto = schema;
+
 namespace {
 
 using JobProto = proto::Cluster::Job;

@@ -8,7 +8,8 @@ target_include_directories(test_settings INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(test_settings INTERFACE graphrun_helpers GTest::gmock)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
-add_library(test_support STATIC ${support_sources})
+# With sockets of its own, as the shared library hides them.
+add_library(test_support STATIC ${support_sources} ${PROJECT_SOURCE_DIR}/runtime/workers/socket.cc)
 target_link_libraries(test_support PUBLIC test_settings)
 set_source_files_properties(support/files.cc PROPERTIES COMPILE_DEFINITIONS
   "GRAPHRUN_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
@@ -27,13 +28,13 @@ function(graphrun_add_tests name)
     add_executable(${name}_tests ${sources})
     target_link_libraries(${name}_tests PRIVATE test_support ${library} GTest::gmock_main)
     gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-                         PROPERTIES TIMEOUT 300)
+                         PROPERTIES TIMEOUT 300 LABELS ${name})
   endif()
 endfunction()
 
-graphrun_add_tests(graph graph)
-graphrun_add_tests(placer placer)
-graphrun_add_tests(runtime runtime)
+graphrun_add_tests(graph graph INTERNALS)
+graphrun_add_tests(placer placer INTERNALS)
+graphrun_add_tests(runtime runtime INTERNALS)
 
 # Folders with needs of their own bring their own CMakeLists.txt.
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt */*/CMakeLists.txt)

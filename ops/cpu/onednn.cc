@@ -57,6 +57,7 @@ typename Primitive::primitive_desc Describe(const dnnl::convolution_forward::pri
   constexpr bool kForward = std::is_same_v<Primitive, dnnl::convolution_forward>;
   dnnl::primitive_attr attr;
   attr.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attr.set_fpmath_mode(dnnl::fpmath_mode::strict);  // The host may have set another default.
 #if DNNL_VERSION_MAJOR >= 3
   if constexpr (kForward) {
     return {Engine(), operation..., attr};

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "graphrun/ops/module_api.h"
 #include "graphrun/runtime/devices/gpu.h"
 #include "graphrun/runtime/devices/queue_device.h"
 #include "graphrun/runtime/workers/presence.h"

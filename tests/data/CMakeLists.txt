@@ -1,4 +1,4 @@
-graphrun_add_tests(data .)
+graphrun_add_tests(data . INTERNALS)
 target_link_libraries(data_tests PRIVATE ZLIB::ZLIB JPEG::JPEG PNG::PNG)
 add_dependencies(data_tests graphrun_cli)
 if(GRAPHRUN_EXAMPLES)

@@ -1,1 +1,1 @@
-graphrun_add_tests(fusion .)
+graphrun_add_tests(fusion . INTERNALS)

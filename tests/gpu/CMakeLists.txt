@@ -1,4 +1,7 @@
+# The CUDA module needs the shared library, so tests that look inside are a program of their own.
 graphrun_add_tests(gpu .)
+graphrun_add_tests(queue queue INTERNALS)
+target_sources(queue_tests PRIVATE delayed_device.cc)
 
 # Stands in for the NVIDIA driver, to test what is said about an old or broken one.
 add_library(fake_driver SHARED fake_driver/driver.cc)

@@ -1,4 +1,4 @@
-graphrun_add_tests(workers .)
+graphrun_add_tests(workers . INTERNALS)
 add_dependencies(workers_tests graphrun_cli)
 
 foreach(name namespaces.train namespaces.cut mpi.command mpi.example)

@@ -1,2 +1,2 @@
 add_executable(placer_benchmark placer_benchmark.cc)
-target_link_libraries(placer_benchmark PRIVATE graphrun graphrun_helpers)
+target_link_libraries(placer_benchmark PRIVATE graphrun_objects)
