@@ -1,6 +1,6 @@
 // Async mode: ps tasks hold the variables and run the optimizer, and each worker takes whole steps
 // at its own pace. The result depends on timing, so it is neither that of one tower nor the same
-// from run to run. docs/async.md describes it.
+// from run to run. docs/cluster.md describes it.
 #pragma once
 
 #include <memory>

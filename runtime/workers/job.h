@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/runtime/workers/communicator.h"
 
 #pragma GCC visibility push(default)
@@ -14,7 +15,7 @@ struct ClusterSpec;
 struct SessionOptions;
 
 struct JobOptions {
-  static constexpr int kMostProcesses = 4096;
+  static constexpr int kMostProcesses = kMaxProcesses;
   static constexpr double kLongestTimeout = 1e8;
 
   int rank = 0;
