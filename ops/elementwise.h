@@ -1,24 +1,33 @@
-// Ops that work element by element. Operands broadcast as in NumPy and must have one element type;
-// "numbers" are all types but bool. scalar.h holds the formulas.
+// Ops that work element by element. Operands broadcast as in NumPy and must have one element type.
+// "Numbers" are all types but bool. Arithmetic on integers wraps.
 //
-//   Identity(x)                     Any type. A view, which plans drop unless it has `after` nodes.
-//   Cast{dtype: string}(x)          Floats to integers truncate and saturate, and NaN gives 0.
-//                                   Integers wrap. To bool, it is x != 0.
-//   BroadcastLike(x, like)          x stretched to the shape of `like`, which lends only its type.
-//   Neg Abs Sign Relu (x)           Numbers. Sign and Relu keep NaN.
-//   Floor Ceil Round Sqrt Exp Log Log1p Sin Cos Tanh Sigmoid Erf Gelu (x)
-//                                   Floats. Round takes halves to even.
-//   IsFinite(x)                     Floats, to bool.
-//   Add Sub Mul Div Mod (a, b)      Numbers. Integers wrap; their Div truncates; Mod has the sign
-//                                   of `a`; an integer divided by 0, or modulo 0, is 0.
-//   Maximum Minimum (a, b)          Numbers. NaN wins. On a tie the gradient goes to `a`.
-//   Pow(a, b)                       Floats.
-//   ReluGrad GeluGrad (gradient, x) Floats: the gradient times the slope at x; Relu's at 0 is 0.
-//   Equal Less LessEqual (a, b)     Any type, to bool.
-//   Not(x), And Or (a, b)           Bools.
-//   Where(condition, a, b)          A bool and any type.
-//   FusedElementwise{steps, outputs, shape}(inputs...)
-//                                   A chain of the above; see elementwise_program.h.
+// Of any type:
+//   Identity(x)              A view, which plans drop unless it has `after` nodes.
+//   Cast{dtype: string}(x)   Floats to integers truncate and saturate, and NaN gives 0. To bool, it
+//                            is x != 0.
+//   BroadcastLike(x, like)   x stretched to the shape of `like`, which lends only its type.
+//   Where(condition, a, b)   The condition is a bool.
+//   Equal Less LessEqual     To bool.
+//
+// Of numbers:
+//   Neg Abs Add Sub Mul
+//   Sign Relu                They keep NaN.
+//   Div Mod                  Integers truncate, and by 0 give 0. Mod(a, b) has the sign of a.
+//   Maximum Minimum          NaN wins. On a tie the gradient goes to the first operand.
+//
+// Of floats:
+//   Floor Ceil Round         Round takes halves to even.
+//   Sqrt Pow Exp Log Log1p
+//   Sin Cos Erf
+//   Tanh Sigmoid Gelu
+//   IsFinite                 To bool.
+//   ReluGrad(gradient, x)    The gradient times the slope at x, which at 0 is 0.
+//   GeluGrad(gradient, x)    The gradient times the slope at x.
+//
+// Of bools:
+//   Not And Or
+//
+// Fusion joins a chain of these into one FusedElementwise.
 #pragma once
 
 #include <type_traits>

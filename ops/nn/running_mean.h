@@ -9,6 +9,7 @@ namespace gr::nn {
 
 // A metric with state: the mean over all training steps since it was last reset. It lives in the
 // session, as the internal float64 variable `name` that holds {Σ value·weight, Σ weight}.
+// It does not check the weight. The means of losses.h do, as does Graph::Metric.
 class RunningMean {
  public:
   RunningMean(const std::string& name, const WeightedMean& mean);
