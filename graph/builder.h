@@ -40,6 +40,7 @@ class Graph {
 
   // The input with one of the names in gr::reserved, made on first use.
   Value Reserved(std::string_view name);
+  // Scalars: the steps and the whole epochs so far, as int64, and whether the call trains, as bool.
   Value Step();
   Value Epoch();
   Value Training();

@@ -14,7 +14,7 @@ inline constexpr int kGraphFormatVersion = 1;
 // The file's ending picks the form. An existing file is replaced whole or not at all.
 void Save(const Graph& graph, const std::string& path);
 void Save(const GraphDef& graph, const std::string& path);
-// Verifies the graph. Errors name the file, and for text the line.
+// Verifies the graph. Errors name the file, and for text the line. For .onnx, see ImportOnnx().
 Graph Load(const std::string& path);
 
 std::string ToText(const GraphDef& graph);

@@ -67,7 +67,8 @@ struct KernelArgs {
 
 // One node's work, prepared once for static shapes. `run` should not allocate. It throws an
 // InputError or a NumericsError for bad values, and the executor adds the node's name. It is not
-// made or run for a node that has outputs, all of them empty; its inputs may be empty.
+// made or run for a node that has outputs, all of them empty; its inputs may be empty. Each tower
+// has its own, and those may run at once, on any threads, with denormal numbers flushed to zero.
 struct Kernel {
   std::function<void(const KernelArgs&)> run;
   size_t scratch_bytes = 0;
@@ -89,7 +90,7 @@ class KernelTable {
   std::map<std::string, KernelFactory> factories_;
 };
 
-// Register kernels of your own before the first session is made.
+// Register kernels of your own while no other thread makes or runs a session.
 KernelTable& CpuKernels();
 
 // Registers kernels when the library loads: `const KernelFamily kFamily(CpuKernels(), {...});`

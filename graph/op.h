@@ -90,7 +90,7 @@ struct OpDef {
   bool impure = false;
 };
 
-// Throws if the name is taken.
+// Throws if the name is taken. The op stays for the life of the process.
 const OpDef& RegisterOp(OpDef op);
 // Throws, with the nearest name, if there is no such op.
 const OpDef& FindOp(std::string_view name);

@@ -20,7 +20,8 @@ class Tensor {
   Tensor(DType dtype, Shape shape);
   explicit Tensor(const TensorType& type) : Tensor(type.dtype, type.shape) {}
 
-  // Borrows `data`, which must outlive the tensor unless `owner` keeps it alive.
+  // Borrows `data`, which must outlive the tensor unless `owner` keeps it alive. Write to the view
+  // only if `data` may be written.
   static Tensor View(TensorType type, const void* data, std::shared_ptr<const void> owner = {});
   template <typename T>
   static Tensor View(const T* data, Shape shape) {

@@ -22,6 +22,7 @@ struct Metric {
 
 using Metrics = std::map<std::string, Metric>;
 
+// Adds each metric of `step` to the one of its name in `total`.
 void Accumulate(Metrics& total, const Metrics& step);
 
 }  // namespace gr

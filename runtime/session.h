@@ -73,8 +73,9 @@ struct SessionState {
   int64_t other_calls = 0;
 };
 
-// One thread at a time may use a session. A call that throws leaves the variables as they were,
-// unless the node that failed depends on a write.
+// One thread at a time may use a session, and different sessions may run at once. A call cannot be
+// cut short. One that throws leaves the variables as they were, unless the node that failed depends
+// on a write.
 //
 // In a job of several workers, all of them make the same calls in the same order, the constructor
 // included, and get the same results. The exceptions are RunAlone(), Weights(), Variable(),
@@ -89,7 +90,8 @@ class Session {
   Session& operator=(Session&&) noexcept;
   ~Session();
 
-  // One step on a global batch. Returns the metrics from before the update.
+  // One step on a global batch. Returns the metrics from before the update: the graph's own, and
+  // "num_samples_in_batch".
   Metrics Train(const Feeds& batch = {});
   // The same, given only the rows that ShareOf(rows) names, one range after another.
   Metrics TrainShare(const Feeds& share, int64_t rows);
@@ -126,7 +128,7 @@ class Session {
   std::optional<Metrics> EvaluateOwn(const Feeds& own);
 
   // Computes outputs or nodes by name, by default all outputs. Fetching a node that writes a
-  // variable performs the write.
+  // variable performs the write. `training` is the value of Graph::Training(), which dropout reads.
   TensorMap Run(const Feeds& batch = {}, const std::vector<std::string>& fetches = {},
                 bool training = false);
 
