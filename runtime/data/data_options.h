@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "graphrun/graph/limits.h"
+
 #pragma GCC visibility push(default)
 namespace gr {
 
@@ -56,9 +58,9 @@ struct DataOptions {
   // A larger array stays in its file, unless it is compressed.
   int64_t most_bytes_in_memory = int64_t{64} << 20;
   // A compressed array, or the text of a table, is refused beyond this size.
-  int64_t most_unpacked_bytes = int64_t{16} << 30;
+  int64_t most_unpacked_bytes = kDefaultMaxUnpackedBytes;
   // An image is refused beyond this size.
-  int64_t most_pixels = int64_t{1} << 27;
+  int64_t most_pixels = kDefaultMaxPixels;
 };
 
 }  // namespace gr
