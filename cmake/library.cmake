@@ -41,6 +41,11 @@ target_link_libraries(graphrun_objects
   PRIVATE protobuf::libprotobuf TBB::tbb hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB
           JPEG::JPEG PNG::PNG FastFloat::fast_float gloo Threads::Threads
           ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+if(GRAPHRUN_SANITIZE MATCHES thread)
+  # The file says why.
+  set_source_files_properties(runtime/plan/team.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_OPTIONS -fno-sanitize=thread COMPILE_DEFINITIONS GRAPHRUN_TELL_THREAD_SANITIZER)
+endif()
 
 # Only what a public header declares, between its visibility pragmas, is exported.
 set_target_properties(graphrun_helpers graphrun_objects PROPERTIES POSITION_INDEPENDENT_CODE ON

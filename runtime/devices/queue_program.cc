@@ -20,9 +20,6 @@ constexpr double kSpeedOverCore = 300;
 // A larger result leaves through a copy engine.
 constexpr size_t kMaxMovedResult = 64 << 10;
 
-template <typename T>
-using PerSlot = std::array<T, kRunsInFlight>;
-
 struct Operands {
   std::vector<void*> inputs;
   std::vector<void*> outputs;

@@ -7,8 +7,11 @@
 
 namespace gr {
 
-// The earliest failure of a kernel that ran on the host, for each slot.
-using HostFailures = std::array<std::optional<InstructionFailure>, kRunsInFlight>;
+template <typename T>
+using PerSlot = std::array<T, kRunsInFlight>;
+
+// The earliest failure of a kernel that ran on the host.
+using HostFailures = PerSlot<std::optional<InstructionFailure>>;
 
 using Enqueue = std::function<void(Stream, int slot)>;
 

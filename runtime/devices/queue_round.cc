@@ -8,9 +8,6 @@
 namespace gr {
 namespace {
 
-template <typename T>
-using PerSlot = std::array<T, kRunsInFlight>;
-
 class RoundWriter {
  public:
   RoundWriter(QueueBackend& backend, const Plan& plan, const Instruction& exchange,

@@ -1,8 +1,5 @@
 #include "graphrun/runtime/devices/queue_runner.h"
 
-#include <tbb/parallel_for.h>
-#include <tbb/task_arena.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -12,6 +9,7 @@
 #include "graphrun/runtime/devices/queue_program.h"
 #include "graphrun/runtime/distributed/round.h"
 #include "graphrun/runtime/plan/activities.h"
+#include "graphrun/runtime/plan/team.h"
 
 namespace gr {
 namespace {
@@ -27,13 +25,14 @@ void CopyOnHost(void* to, const void* from, size_t bytes) {
     if (bytes > 0) std::memcpy(to, from, bytes);
     return;
   }
-  static tbb::task_arena arena(std::min(kMaxThreads, tbb::info::default_concurrency()));
-  arena.execute([&] {
-    tbb::parallel_for(size_t{0}, bytes, kPieceBytes, [&](size_t at) {
-      std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
-                  std::min(kPieceBytes, bytes - at));
-    });
-  });
+  const auto copy_piece = [&](int piece) {
+    const size_t at = piece * kPieceBytes;
+    std::memcpy(static_cast<char*>(to) + at, static_cast<const char*>(from) + at,
+                std::min(kPieceBytes, bytes - at));
+  };
+  const auto pieces = static_cast<int>((bytes + kPieceBytes - 1) / kPieceBytes);
+  static Team team(kMaxThreads);
+  team.Enter([&] { team.ForEach(pieces, std::cref(copy_piece)); });
 }
 
 class QueueRunner final : public Runner {
@@ -182,7 +181,7 @@ class QueueRunner final : public Runner {
   Observer* const observer_;
   std::vector<Activity> activities_;
   std::unique_ptr<State> state_;
-  std::array<std::function<void()>, kRunsInFlight> replays_;
+  PerSlot<std::function<void()>> replays_;
   bool has_run_ = false;
   int unfinished_ = 0;
 };

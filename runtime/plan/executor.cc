@@ -1,10 +1,5 @@
 #include "graphrun/runtime/plan/executor.h"
 
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -17,6 +12,7 @@
 #include "graphrun/runtime/plan/activities.h"
 #include "graphrun/runtime/plan/courier.h"
 #include "graphrun/runtime/plan/float_mode.h"
+#include "graphrun/runtime/plan/team.h"
 
 namespace gr {
 namespace {
@@ -44,70 +40,67 @@ bool HasWorkBeside(const std::vector<Instruction>& instructions, size_t exchange
 
 class ThreadPool::Impl final : public Workers {
  public:
-  // TBB would print a warning if asked for more threads than there are cores.
-  explicit Impl(int threads)
-      : threads_(std::clamp(threads, 1, tbb::info::default_concurrency())), arena_(threads_) {}
+  explicit Impl(int threads) : team_(threads) {}
 
-  int threads() const { return threads_; }
+  int threads() const { return team_.size(); }
+  Team& team() { return team_; }
   Courier& courier() { return courier_; }
 
   // Kernels may be run only from within `work`.
   template <typename Work>
   void Enter(const Work& work) {
-    threads_ == 1 ? work() : arena_.execute(work);
+    threads() == 1 ? work() : team_.Enter(std::cref(work));
   }
 
   void ReserveScratch(size_t bytes) {
     bytes = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
     if (bytes <= scratch_bytes_) return;
-    scratch_ = AllocateHost(bytes * threads_);
+    scratch_ = AllocateHost(bytes * threads());
     scratch_bytes_ = bytes;
   }
 
   void Run(int64_t pieces, Body body, const void* closure) override {
-    if (pieces <= 1 || threads_ == 1) {
-      void* scratch = Scratch();
+    if (pieces <= 1 || threads() == 1) {
+      void* scratch = ScratchOf(threads() == 1 ? 0 : Team::Seat());
       for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch);
       return;
     }
     // Each thread starts on a share of its own, the same in every step, so that the data of
     // neighbouring kernels stays in its cache. Then it helps with the others' shares, so the caller
     // runs them all if the other threads are busy.
-    const int64_t shares = std::min<int64_t>({threads_, pieces, kMaxShares});
-    std::array<Cursor, kMaxShares> taken;
+    const int64_t shares = std::min<int64_t>({threads(), pieces, kMaxShares});
+    std::array<Cursor, kMaxShares> cursors;
     const auto take_pieces = [&](int) {
       const StepFloatMode mode;
-      void* scratch = Scratch();
-      const int own = tbb::this_task_arena::current_thread_index();
+      const int own = Team::Seat();
+      void* scratch = ScratchOf(own);
       for (int64_t turn = 0; turn < shares; ++turn) {
         const int64_t share = (own + turn) % shares;
         const int64_t first = share * pieces / shares;
         const int64_t count = (share + 1) * pieces / shares - first;
-        std::atomic<int64_t>& next = taken[share].next;
-        for (int64_t i = next++; i < count; i = next++) body(closure, first + i, scratch);
+        Cursor& cursor = cursors[share];
+        for (int64_t i = cursor.Take(); i < count; i = cursor.Take()) {
+          body(closure, first + i, scratch);
+        }
       }
     };
-    // Isolated, or while waiting for a last piece the caller might start on another tower's work.
-    tbb::this_task_arena::isolate([&] {
-      const int takers = static_cast<int>(std::min<int64_t>(threads_, pieces));
-      tbb::task_group_context context(tbb::task_group_context::isolated);
-      tbb::parallel_for(0, takers, take_pieces, tbb::simple_partitioner(), context);
-    });
+    team_.ForEach(static_cast<int>(std::min<int64_t>(threads(), pieces)), std::cref(take_pieces));
   }
 
  private:
   static constexpr int kMaxShares = 16;
   struct alignas(64) Cursor {
+    // Orders nothing: pieces do not depend on each other.
+    int64_t Take() { return next.fetch_add(1, std::memory_order_relaxed); }
+
     std::atomic<int64_t> next = 0;
   };
 
-  void* Scratch() const {
-    const int thread = threads_ == 1 ? 0 : tbb::this_task_arena::current_thread_index();
-    return static_cast<char*>(scratch_.get()) + thread * scratch_bytes_;
+  void* ScratchOf(int seat) const {
+    return static_cast<char*>(scratch_.get()) + seat * scratch_bytes_;
   }
 
-  const int threads_;
-  tbb::task_arena arena_;
+  Team team_;
   std::shared_ptr<void> scratch_;
   size_t scratch_bytes_ = 0;
   Courier courier_;
@@ -224,7 +217,7 @@ class Executor::Impl {
       Ready ready;
       start(ready);
       Drain(ready);
-      if (parallel_) group_.wait();
+      if (parallel_) pool_.team().Finish();
     });
   }
 
@@ -242,7 +235,7 @@ class Executor::Impl {
     } else {
       // Keeps the earlier: the plan's order is the one that reuses caches best.
       if (i < ready.costly) std::swap(i, ready.costly);
-      group_.run([this, i] { Drain({.costly = i}); });
+      pool_.team().HandOver(take_over_, &tasks_[i]);
     }
   }
 
@@ -314,14 +307,13 @@ class Executor::Impl {
   // The one that is ready or under way. Each exchange waits for the one before.
   int exchange_ = kNone;
   const std::function<void()> errand_ = [this] { Execute(exchange_); };
+  const std::function<void(void*)> take_over_ = [this](void* task) {
+    Drain({.costly = static_cast<int>(static_cast<Task*>(task) - tasks_.data())});
+  };
   // What the tasks' args point into. It never grows past its reserve.
   std::vector<void*> addresses_;
   std::vector<std::pair<const Buffer*, void**>> feeds_;
 
-  // Bound to no outer context, so that a host that cancels its own TBB work cannot cut a step
-  // short.
-  tbb::task_group_context context_{tbb::task_group_context::isolated};
-  tbb::task_group group_{context_};
   std::atomic<int> first_failure_ = INT_MAX;
   std::mutex failure_mutex_;
   std::exception_ptr error_;
