@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <set>
 
 #include "graphrun/graph/passes.h"
 
@@ -14,42 +13,62 @@ namespace {
 constexpr std::array<std::string_view, 5> kKeepValid = {"BroadcastLike", "Cast", "ExpandDims",
                                                         "Mul", "ReduceSum"};
 
-bool IsValidSource(const GraphDef& graph, ValueId value) {
-  if (const Tensor* constant = graph.constant(value)) {
-    return constant->elements() == 1 && constant->At(0) >= 0 && std::isfinite(constant->At(0));
+class WeightChecker {
+ public:
+  explicit WeightChecker(const GraphDef& graph)
+      : graph_(graph), late_(LateNodes(graph)), valid_(graph.nodes.size()) {
+    for (int n = 0; n < std::ssize(graph.nodes); ++n) valid_[n] = GivesValidWeights(n);
   }
-  const Node& node = graph.producer(value);
-  return graph.type(value).dtype == kBool || node.Is("CheckWeights") || node.Is("DimSize") ||
-         node.name == reserved::kRows;
-}
 
-bool IsSurelyValid(const GraphDef& graph, ValueId weight) {
-  std::set<ValueId> open = {weight};
-  while (!open.empty()) {
-    // From the latest down, so that none is visited twice.
-    const ValueId value = open.extract(std::prev(open.end())).value();
-    if (IsValidSource(graph, value)) continue;
-    const Node& node = graph.producer(value);
-    if (std::ranges::count(kKeepValid, node.op->name) == 0) return false;
+  bool NeedsCheck(ValueId weight) const { return !IsValid(weight) && !late_[weight.node]; }
+
+ private:
+  bool IsValid(ValueId value) const {
+    return valid_[value.node] || graph_.type(value).dtype == kBool;
+  }
+
+  bool GivesValidWeights(int n) const {
+    if (const Tensor* constant = graph_.constant({n})) {
+      return constant->elements() == 1 && constant->At(0) >= 0 && std::isfinite(constant->At(0));
+    }
+    const Node& node = graph_.nodes[n];
+    if (node.Is("CheckWeights") || node.Is("DimSize") || node.name == reserved::kRows) return true;
     const int read = std::min(static_cast<int>(node.inputs.size()), node.op->shape_only_from);
-    open.insert(node.inputs.begin(), node.inputs.begin() + read);
+    return std::ranges::count(kKeepValid, node.op->name) > 0 &&
+           std::all_of(node.inputs.begin(), node.inputs.begin() + read,
+                       [&](ValueId input) { return IsValid(input); });
   }
-  return true;
-}
 
-}  // namespace
+  const GraphDef& graph_;
+  const std::vector<bool> late_;
+  std::vector<bool> valid_;
+};
 
-Value CheckedMeanWeight(const Value& weight) {
+Value BehindCheck(const Value& weight) {
   Graph graph = weight.graph();
-  if (IsSurelyValid(graph.def(), weight.id()) || LateNodes(graph.def())[weight.id().node]) {
-    return weight;
-  }
   const Serving beside(weight, weight.node().role, "check_weight");
   graph.scope().after.clear();
   const Value floats = IsFloat(weight.dtype())
                            ? weight
                            : graph.Add("Cast", {weight}, {{"dtype", ToString(kFloat64)}});
   return graph.Add("CheckWeights", {floats});
+}
+
+}  // namespace
+
+Value CheckedMeanWeight(const Value& weight) {
+  return WeightChecker(weight.graph().def()).NeedsCheck(weight.id()) ? BehindCheck(weight) : weight;
+}
+
+std::vector<MetricDef> MetricsWithCheckedWeights(const Graph& graph) {
+  const WeightChecker checker(graph.def());
+  std::vector<MetricDef> metrics = graph.def().metrics;
+  for (MetricDef& metric : metrics) {
+    if (metric.weight && checker.NeedsCheck(*metric.weight)) {
+      metric.weight = BehindCheck(Value(graph, *metric.weight)).id();
+    }
+  }
+  return metrics;
 }
 
 }  // namespace gr

@@ -10,4 +10,7 @@ namespace gr {
 // write to a variable, which a check could not undo.
 Value CheckedMeanWeight(const Value& weight);
 
+// The graph's metrics, each with such a weight. Those of a file written by hand may lack the check.
+std::vector<MetricDef> MetricsWithCheckedWeights(const Graph& graph);
+
 }  // namespace gr

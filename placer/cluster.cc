@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
 namespace {
 
-constexpr int64_t kMaxDevices = 1 << 16;
 constexpr int64_t kUnknownElements = int64_t{10} << 20;
 
 thread_local int current_split = 0;
@@ -31,9 +31,9 @@ void CheckJob(const char* kind, const JobSpec& job) {
          job.cpus_per_replica, job.gpus_per_replica);
   }
   const int devices = DevicesPerReplica(job);
-  if (int64_t{std::max(job.replicas, 1)} * devices > kMaxDevices) {
+  if (int64_t{std::max(job.replicas, 1)} * devices > kMaxJobDevices) {
     Fail("the {} job has {} replicas of {} devices; at most {} devices are supported", kind,
-         job.replicas, devices, kMaxDevices);
+         job.replicas, devices, kMaxJobDevices);
   }
   if (job.devices_per_split < 1 || devices % job.devices_per_split != 0) {
     Fail("the {} job: {} {}{} cannot be divided into splits of {}", kind, devices,

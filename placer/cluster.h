@@ -1,4 +1,5 @@
-// The machines of a job and their devices, by Lingvo's rules. They need not exist.
+// The machines of a job and their devices, which need not exist. The rules are those of Lingvo's
+// clusters; docs/cluster.md describes them.
 #pragma once
 
 #include <string>
@@ -25,6 +26,7 @@ struct JobSpec {
 enum class ClusterMode : uint8_t { kAsync, kSync };
 
 struct ClusterSpec {
+  // For synchronous training, set this and `job` too.
   ClusterMode mode = ClusterMode::kAsync;
   // What this process is: "trainer_client" (sync), "trainer" (async), "controller",
   // "train_summaries", "evaler" or "decoder".

@@ -27,11 +27,13 @@ Copies::Copies(const GraphDef& tower, const std::vector<Traits>& traits, const T
       topology_(topology),
       homes_(homes),
       writer_(placed),
-      copies_(tower.nodes.size()) {
+      copies_(tower.nodes.size()),
+      portable_copies_(topology.placement().devices.size()) {
   for (size_t n = 0; n < copies_.size(); ++n) {
+    if (traits[n].portable) continue;
     size_t count = tower.nodes[n].per_tower ? topology.towers() : topology.splits().size();
     if (traits[n].per_micro_batch) count *= topology.micro_batches();
-    copies_[n].resize(traits[n].portable ? topology.placement().devices.size() : count);
+    copies_[n].resize(count);
   }
 }
 
@@ -101,7 +103,9 @@ void Copies::Record(int node, const MemoryRun& run, int micro_batch, ValueId fir
 
 int Copies::Portable(int node, int device) {
   const int memory = topology_.memory(device);
-  const auto copy_of = [&](int n) -> int& { return copies_[n][memory].node; };
+  const auto copy_of = [&](int n) -> int& {
+    return portable_copies_[memory].try_emplace(n, -1).first->second;
+  };
   if (copy_of(node) >= 0) return copy_of(node);
 
   std::vector<int> stack = {node};

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "graphrun/placer/homes.h"
@@ -65,8 +66,10 @@ class Copies {
   const Topology& topology_;
   const Homes& homes_;
   PlacedWriter writer_;
-  // Per node: by micro-batch and then tower or split, or by memory if it is portable.
+  // Per node that is not portable: by micro-batch and then tower or split.
   std::vector<std::vector<ValueId>> copies_;
+  // Per memory, by node. Most memories need few of them.
+  std::vector<std::unordered_map<int, int>> portable_copies_;
   // The one copy of each.
   std::map<int, ValueId> large_constants_;
 };

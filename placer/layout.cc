@@ -3,13 +3,13 @@
 #include <array>
 #include <charconv>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/placer/placer.h"
 
 namespace gr {
 namespace {
 
-constexpr int kMaxListedDevices = 4096;
 // In the order of the enum.
 constexpr std::array<std::string_view, 4> kRoutings = {"sliced", "hierarchical", "one-device",
                                                        "nccl"};
@@ -41,7 +41,8 @@ Routing ParseRouting(std::string_view text) {
 
 DeviceList ParseDeviceList(const std::string& text) {
   std::string lower = text;
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  // std::tolower() would follow the host's locale.
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   if (lower == "cpu" || lower == "gpu") return {lower == "gpu"};
   if (!lower.starts_with("cpu:") && !lower.starts_with("gpu:")) {
     RefuseList(text, "it starts with neither 'cpu:' nor 'gpu:'");
@@ -59,8 +60,8 @@ DeviceList ParseDeviceList(const std::string& text) {
     const int first = ParseId(text, item.substr(0, dash));
     const int last = dash == std::string_view::npos ? first : ParseId(text, item.substr(dash + 1));
     if (last < first) RefuseList(text, fmt::format("the range {} runs backwards", item));
-    if (last - first >= kMaxListedDevices - std::ssize(list.ids)) {
-      RefuseList(text, fmt::format("it names more than {} devices", kMaxListedDevices));
+    if (last - first >= kMaxProcessDevices - std::ssize(list.ids)) {
+      RefuseList(text, fmt::format("it names more than {} devices", kMaxProcessDevices));
     }
     for (int i = 0; i <= last - first; ++i) list.ids.push_back(first + i);
   }

@@ -4,6 +4,9 @@
 #include <unordered_map>
 
 #include "graphrun/graph/builder.h"
+#include "graphrun/graph/limits.h"
+#include "graphrun/graph/mean_weight.h"
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
 #include "graphrun/ops/collective.h"
@@ -19,7 +22,6 @@ namespace gr {
 namespace {
 
 constexpr const char* kSampleCount = "num_samples_in_batch";
-constexpr double kMaxPlacedNodes = 2e7;
 
 bool IsFedOrStored(const Node& node) { return node.Is("Input") || node.Is("Variable"); }
 
@@ -37,10 +39,12 @@ void CheckRequest(const GraphDef& tower, const Topology& topology, const PlacerO
     Fail("buckets cannot have {} bytes or number {}", options.bucket_bytes, options.packs);
   }
   if (static_cast<double>(tower.nodes.size()) * topology.towers() * topology.micro_batches() >
-      kMaxPlacedNodes) {
-    Fail("{} nodes on {} towers with {} micro-batches come to more than {:.0f} nodes",
-         tower.nodes.size(), topology.towers(), topology.micro_batches(), kMaxPlacedNodes);
+      kMaxNodes) {
+    Fail("{} nodes on {} towers with {} micro-batches come to more than {} nodes",
+         tower.nodes.size(), topology.towers(), topology.micro_batches(), kMaxNodes);
   }
+  // Preparing the tower takes two copies of it.
+  ExpectRoom(2 * FootprintOf(tower), "placing the graph");
 }
 
 void CheckWrites(const GraphDef& tower, int micro_batches) {
@@ -83,8 +87,8 @@ ValueId Total(Graph& graph, ValueId id, bool per_tower, bool per_micro_batch) {
 GraphDef WithMetricTotals(GraphDef tower) {
   Graph graph(std::move(tower));
   const ValueId rows = graph.Reserved(reserved::kRows).id();
+  std::vector<MetricDef> metrics = MetricsWithCheckedWeights(graph);
   const std::vector<Traits> traits = TraitsOf(graph.def());
-  std::vector<MetricDef> metrics = graph.def().metrics;
   for (MetricDef& metric : metrics) {
     const NameScope scope(graph, "metrics/" + metric.name);
     // The two halves of a mean are counted equally often.

@@ -8,6 +8,7 @@
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/schedule.h"
 #include "graphrun/placer/shard.h"
+#include "graphrun/placer/size.h"
 
 namespace gr {
 namespace {
@@ -21,23 +22,21 @@ void Become(Node& node, std::string_view op, Attrs attrs = {}) {
 
 class Replicator {
  public:
-  Replicator(const GraphDef& tower, const Topology& topology, const Homes& homes,
-             const PlacerOptions& options)
+  Replicator(const GraphDef& tower, const std::vector<Traits>& traits, const Topology& topology,
+             const Homes& homes, const PlacerOptions& options, GraphDef& placed)
       : tower_(tower),
         topology_(topology),
         homes_(homes),
         options_(options),
-        traits_(TraitsOf(tower)),
-        placed_{.defaults = tower.defaults, .placement = topology.placement()},
+        traits_(traits),
+        placed_(placed),
         copies_(tower, traits_, topology, homes, placed_) {}
 
-  GraphDef Run(const std::set<std::string>& sharded) && {
+  void Run(const std::set<std::string>& sharded) {
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
       if (traits_[n].portable && tower_.nodes[n].Is("Input")) FirstCopy({n}, 0);
     }
-    const std::vector<Step> steps = Schedule(tower_, traits_, topology_.placement(), options_);
-    placed_.nodes.reserve(ExpectedNodes(steps));
-    for (const Step& step : steps) {
+    for (const Step& step : Schedule(tower_, traits_, topology_.placement(), options_)) {
       if (step.kind == Step::Kind::kRun) AddNode(step.node, step.micro_batch);
       if (step.kind == Step::Kind::kAccumulate) Accumulate(step.node, step.micro_batch);
       if (step.kind == Step::Kind::kReduce) Reduce(step.bucket);
@@ -47,7 +46,6 @@ class Replicator {
       if (!sharded.contains(tower_.nodes[n].name)) continue;
       ShardUpdate(placed_, copies_.writer(), copies_.All(n));
     }
-    return std::move(placed_);
   }
 
  private:
@@ -56,16 +54,6 @@ class Replicator {
     std::vector<ValueId> values;
     std::vector<int> after;
   };
-
-  size_t ExpectedNodes(const std::vector<Step>& steps) const {
-    const size_t memories = topology_.memory(topology_.splits().back().first_device) + 1;
-    size_t count = tower_.nodes.size() * memories;
-    for (const Step& step : steps) {
-      if (step.kind == Step::Kind::kRun && !tower_.nodes[step.node].per_tower) continue;
-      count += topology_.towers();
-    }
-    return count;
-  }
 
   ValueId Add(Node node) { return copies_.writer().Add(std::move(node)); }
 
@@ -286,8 +274,8 @@ class Replicator {
   const Topology& topology_;
   const Homes& homes_;
   const PlacerOptions& options_;
-  std::vector<Traits> traits_;
-  GraphDef placed_;
+  const std::vector<Traits>& traits_;
+  GraphDef& placed_;
   Copies copies_;
   // Per SumOverBatch node: each tower's sum over the micro-batches so far.
   std::map<int, std::vector<Contribution>> totals_;
@@ -298,7 +286,14 @@ class Replicator {
 GraphDef Replicate(const GraphDef& tower, Topology topology, const PlacerOptions& options,
                    const std::set<std::string>& sharded) {
   const Homes homes(tower, topology, options.variables);
-  return Replicator(tower, topology, homes, options).Run(sharded);
+  const std::vector<Traits> traits = TraitsOf(tower);
+  GraphDef placed{.defaults = tower.defaults, .placement = topology.placement()};
+  const GraphSize size = ReplicatedSize(tower, traits, topology);
+  ExpectRoomToGrow(placed, size);
+  // With some to spare for Send and Recv nodes.
+  placed.nodes.reserve(static_cast<size_t>(size.nodes * 1.25));
+  Replicator(tower, traits, topology, homes, options, placed).Run(sharded);
+  return placed;
 }
 
 }  // namespace gr

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <string_view>
 #include <unordered_map>
 
 #include "graphrun/graph/passes.h"
 #include "graphrun/placer/cost.h"
+#include "graphrun/placer/disjoint_sets.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/traits.h"
 
@@ -174,22 +174,14 @@ void AssignStages(GraphDef& tower, int stages) {
 }
 
 std::vector<int> VariableFamilies(const GraphDef& tower) {
-  std::vector<int> first(tower.nodes.size());
-  std::iota(first.begin(), first.end(), 0);
-  const auto find = [&](int n) {
-    while (first[n] != n) n = first[n] = first[first[n]];
-    return n;
-  };
+  DisjointSets together(tower.nodes.size());
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
-    for (const int variable : WrittenVariables(tower, tower.nodes[n])) {
-      const int a = find(n);
-      const int b = find(variable);
-      first[std::max(a, b)] = std::min(a, b);
-    }
+    for (const int variable : WrittenVariables(tower, tower.nodes[n])) together.Join(n, variable);
   }
-  std::vector<int> families(first.size());
-  for (int n = 0; n < std::ssize(first); ++n) {
-    families[n] = tower.nodes[find(n)].Is("Variable") ? find(n) : -1;
+  std::vector<int> families(tower.nodes.size());
+  for (int n = 0; n < std::ssize(families); ++n) {
+    const int first = together.First(n);
+    families[n] = tower.nodes[first].Is("Variable") ? first : -1;
   }
   return families;
 }

@@ -1,5 +1,6 @@
 #include "graphrun/placer/topology.h"
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {

@@ -49,8 +49,8 @@ void CheckMembers(const GraphDef& graph, int64_t instance, const std::vector<int
     const Node& member = graph.nodes[n];
     CheckAlike(graph, first, member);
     const int64_t from = member.attrs.GetInt("first_tower");
-    if (from > next_tower) break;
-    if (from < next_tower || member.attrs.GetInt("towers") > towers - from) {
+    if (from > next_tower && next_tower < towers) break;
+    if (from != next_tower || member.attrs.GetInt("towers") > towers - from) {
       Fail("{} speaks for {} towers from {} on, but collective {} has {} left from {} on",
            Describe(member), member.attrs.GetInt("towers"), from, instance, towers - next_tower,
            next_tower);

@@ -4,14 +4,29 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
+#include "graphrun/placer/size.h"
 
 namespace gr {
+namespace {
+
+constexpr double kBytesBetweenLooks = 32 << 20;
+
+}  // namespace
 
 ValueId PlacedWriter::Add(Node node) {
   const int index = static_cast<int>(placed_.nodes.size());
   if (node.types.empty()) InferNode(placed_, node);
+  // No estimate foresees every Send, or every copy of a portable node.
+  const double bytes = FootprintOf(node);
+  if (bytes > bytes_granted_) {
+    bytes_granted_ = bytes + kBytesBetweenLooks;
+    const double to_move_the_nodes = static_cast<double>(sizeof(Node)) * index;
+    ExpectRoomToGrow(placed_, {.nodes = 1, .bytes = bytes_granted_ + to_move_the_nodes});
+  }
+  bytes_granted_ -= bytes;
   placed_.nodes.push_back(std::move(node));
   return {index, 0};
 }

@@ -14,7 +14,7 @@ class PlacedWriter {
  public:
   explicit PlacedWriter(GraphDef& placed) : placed_(placed) {}
 
-  // Infers the node's types, unless it has them.
+  // Infers the node's types, unless it has them. Throws if the graph has grown too large.
   ValueId Add(Node node);
 
   // `value` as a node on `device` may take it: through a Send and a Recv, made once, if it is a
@@ -31,6 +31,8 @@ class PlacedWriter {
   std::map<std::tuple<ValueId, int, int>, ValueId> received_;
   std::map<std::vector<int>, int64_t> groups_;
   int64_t next_instance_ = 100;
+  // What may still be added without another look at the memory that is left.
+  double bytes_granted_ = 4 << 20;
 };
 
 // A node without inputs, for the same device, tower, micro-batch and role as `like`.

@@ -1,7 +1,6 @@
 #include "graphrun/runtime/async/cut.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "graphrun/graph/builder.h"
@@ -9,6 +8,7 @@
 #include "graphrun/graph/passes.h"
 #include "graphrun/ops/update.h"
 #include "graphrun/placer/cluster.h"
+#include "graphrun/placer/disjoint_sets.h"
 
 namespace gr {
 namespace {
@@ -53,39 +53,29 @@ void ExpectCuttable(const GraphDef& graph, const std::vector<bool>& late) {
 // nodes that write them or follow those, and the nodes that need no other variable. A ps task
 // computes these afresh, so that no worker's change to a running average overwrites another's.
 std::vector<int> Groups(const GraphDef& graph, const std::vector<bool>& late) {
-  std::vector<int> first(graph.nodes.size());
-  std::iota(first.begin(), first.end(), 0);
-  const auto find = [&](int n) {
-    while (first[n] != n) n = first[n] = first[first[n]];
-    return n;
-  };
-  const auto join = [&](int a, int b) {
-    const int low = std::min(find(a), find(b));
-    first[find(a)] = low;
-    first[find(b)] = low;
-  };
+  DisjointSets together(graph.nodes.size());
   std::map<std::string_view, int> variables;
-  for (int n = 0; n < std::ssize(first); ++n) {
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
     const Node& node = graph.nodes[n];
     if (node.Is("Variable")) {
       if (const auto served = variables.find(node.origin); served != variables.end()) {
-        join(n, served->second);
+        together.Join(n, served->second);
       }
       variables.emplace(node.name, n);
     }
     if (!late[n]) continue;
     for (const ValueId input : node.inputs) {
-      if (late[input.node] || graph.producer(input).Is("Variable")) join(n, input.node);
+      if (late[input.node] || graph.producer(input).Is("Variable")) together.Join(n, input.node);
     }
     for (const int earlier : node.after) {
-      if (late[earlier]) join(n, earlier);
+      if (late[earlier]) together.Join(n, earlier);
     }
   }
 
-  std::vector<int> groups(first.size(), kNoGroup);
-  for (int n = 0; n < std::ssize(first); ++n) {
+  std::vector<int> groups(graph.nodes.size(), kNoGroup);
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
     const Node& node = graph.nodes[n];
-    if (late[n] || node.Is("Variable")) groups[n] = find(n);
+    if (late[n] || node.Is("Variable")) groups[n] = together.First(n);
     if (groups[n] != kNoGroup || NeedsTowers(node)) continue;
     for (const ValueId input : node.inputs) {
       const int group = graph.type(input).shape.is_static() ? groups[input.node] : kWorkerOnly;

@@ -8,6 +8,7 @@
 #include "graphrun/graph/passes.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/placer.h"
+#include "graphrun/placer/size.h"
 #include "graphrun/placer/writer.h"
 
 namespace gr {
@@ -41,7 +42,8 @@ int LeftCount(int count) { return static_cast<int>(std::bit_floor(count - 1U)); 
 // Appends the nodes that do the work of one collective.
 class Lowering {
  public:
-  Lowering(GraphDef& graph, const std::vector<int>& members) : graph_(graph) {
+  Lowering(GraphDef& graph, PlacedWriter& writer, const std::vector<int>& members)
+      : graph_(graph), writer_(writer) {
     for (const int n : members) {
       Node node = graph.nodes[n];
       Values inputs = std::move(node.inputs);
@@ -72,6 +74,7 @@ class Lowering {
     for (const Member& member : members_) {
       all.insert(all.end(), member.inputs.begin(), member.inputs.end());
     }
+    Foresee(0, static_cast<double>(all.size()) * count());
     std::vector<Values> results(count());
     for (int m = 0; m < count(); ++m) {
       if (!node.Is("CollectiveBarrier")) {
@@ -92,7 +95,15 @@ class Lowering {
     const Node& like = members_[member].node;
     Node node = NodeBeside(like, fmt::format("{}/{}", like.name, label), op, std::move(attrs));
     node.inputs = std::move(inputs);
-    return graph_.Add(std::move(node));
+    return writer_.Add(std::move(node));
+  }
+
+  // For work that grows with the square of the members or towers.
+  void Foresee(double nodes, double edges) const {
+    GraphSize size;
+    size.AddNodes(nodes, members_[0].node);
+    size.AddEdges(edges);
+    ExpectRoomToGrow(graph_, size);
   }
 
   ValueId Concat(int member, std::string_view label, const Values& parts) {
@@ -169,6 +180,7 @@ class Lowering {
 
   std::vector<Values> Scatter() {
     const Partials partials = LocalPartials();
+    Foresee(static_cast<double>(partials.size()) * towers_, 0);
     std::vector<Values> results(count());
     for (int m = 0; m < count(); ++m) {
       for (int i = 0; i < members_[m].towers; ++i) {
@@ -232,6 +244,7 @@ class Lowering {
     if (graph_.type(partials[0].tensors[0]).shape[0] < count()) {
       return Values(count(), Combine(partials, 0).tensors[0]);
     }
+    Foresee(static_cast<double>(partials.size()) * count(), 0);
     Values slices(count());
     for (int m = 0; m < count(); ++m) slices[m] = CombinePieces(partials, m, count(), true, m);
     Values packs(count());
@@ -267,6 +280,7 @@ class Lowering {
   }
 
   GraphDef& graph_;
+  PlacedWriter& writer_;
   std::vector<Member> members_;
   int towers_ = 0;
 };
@@ -275,10 +289,11 @@ class Lowering {
 
 GraphDef LowerCollectives(GraphDef placed) {
   const std::map<int64_t, std::vector<int>> collectives = Collectives(placed);
+  PlacedWriter writer(placed);
   std::map<ValueId, ValueId> replacements;
   std::map<int, std::vector<int>> finished_with;
   for (const auto& [instance, members] : collectives) {
-    const std::vector<Values> results = Lowering(placed, members).Results();
+    const std::vector<Values> results = Lowering(placed, writer, members).Results();
     for (size_t m = 0; m < members.size(); ++m) {
       for (int i = 0; i < std::ssize(results[m]); ++i) {
         replacements[{members[m], i}] = results[m][i];

@@ -54,6 +54,14 @@ TEST_F(EditedGraph, MissingMember) {
   EXPECT_TRUE(IsRefused({"'a'", "no member for tower 1"}));
 }
 
+TEST_F(EditedGraph, MemberForATowerThatIsNotThere) {
+  Node extra = At("device_2/a");
+  extra.name = "extra";
+  extra.attrs.Set("first_tower", int64_t{1} << 30);
+  placed_.nodes.push_back(extra);
+  EXPECT_TRUE(IsRefused({"'extra'", "has 0 left"}));
+}
+
 TEST_F(EditedGraph, TowerCountedTwice) {
   At("device_2/a").attrs.Set("first_tower", int64_t{0});
   EXPECT_TRUE(IsRefused({"device_2/a", "from 0"}));
