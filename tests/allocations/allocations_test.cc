@@ -8,6 +8,7 @@
 
 #include "graphrun/graphrun.h"
 #include "tests/support/files.h"
+#include "tests/support/sanitizers.h"
 
 namespace {
 
@@ -22,7 +23,7 @@ bool IsInOneDnn(void* code) {
 }  // namespace
 
 // The sanitizers have their own, and would object to a mixture.
-#ifndef __SANITIZE_ADDRESS__
+#if !GRAPHRUN_SANITIZED
 void* operator new(size_t bytes) {
   if (counting && !IsInOneDnn(__builtin_return_address(0))) ++allocations;
   if (void* memory = std::malloc(std::max<size_t>(bytes, 1))) return memory;
@@ -53,9 +54,7 @@ int64_t AllocationsFrom(int64_t first, const std::string& example, int towers) {
 }
 
 TEST(Allocations, EndOnceStepsAreSteady) {
-#ifdef __SANITIZE_ADDRESS__
-  GTEST_SKIP() << "AddressSanitizer has its own operator new";
-#endif
+  if (kSanitized) GTEST_SKIP() << "a sanitizer has its own operator new";
   ASSERT_GT(AllocationsFrom(0, "mnist_mlp", 1), 0);
   EXPECT_EQ(AllocationsFrom(100, "mnist_mlp", 1), 0);
   EXPECT_EQ(AllocationsFrom(100, "fashion_cnn", 3), 0);

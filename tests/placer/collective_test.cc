@@ -4,6 +4,7 @@
 #include "graphrun/graph/autodiff.h"
 #include "tests/distributed/workers.h"
 #include "tests/placer/support.h"
+#include "tests/support/collective_models.h"
 
 namespace gr::testing {
 namespace {
@@ -310,18 +311,8 @@ TEST(Variables, AReadOnAnotherStageSeesTheWriteOnlyIfItWaits) {
   EXPECT_EQ(results.at("after").At(0), 22);
 }
 
-// The next three follow TensorFlow's tests of its collective all-reduce strategy.
 TEST(CustomStep, MinimisesALoss) {
-  Graph g;
-  const Value w = g.Variable("w", {1, 1}, Initializer::Constant(3));
-  const Value one = g.Constant(Tensor::Of<float>({1, 1}, {1}));
-  const Value gradient = Gradients(Square(Reshape(MatMul(one, w), {}) - 1), {w})[0];
-  const Value before = g.Output("before", ReadVariable(w));
-  {
-    const ControlDependencies read_first(g, {before});
-    const ControlDependencies write_first(g, {AssignSub(w, 0.05 * AllReduce(gradient))});
-    g.Output("after", ReadVariable(w));
-  }
+  const Graph g = DescentByHand();
   for (const int towers : {2, 3, 6}) {
     for (const SessionOptions& layout : Layouts(towers)) {
       Session session(g, layout);
@@ -351,17 +342,7 @@ TEST(CustomStep, EveryTowerStartsFromTheSameValues) {
 }
 
 TEST(CustomStep, ALargerModelNeedsNoFeeds) {
-  Graph g;
-  Value x = RandomUniform(g, {2, 28, 28, 1}, {.per_tower = true});
-  const Value labels = Cast(RandomUniform(g, {2}, {.per_tower = true}) * 10, kInt32);
-  for (const auto& [name, filters] : {std::pair("conv1", 32), {"conv2", 64}}) {
-    x = Relu(nn::Conv2D(name, x, filters, 5, {.padding = Padding::Same()}));
-    x = MaxPool(x, {.padding = Padding::Same()});
-  }
-  x = Dropout(Relu(nn::Dense("dense1", Reshape(x, {2, 3136}), 1024)), 0.4);
-  nn::Adam({.rate = 1e-4})
-      .Minimize(g.Metric("loss", nn::CrossEntropy(nn::Dense("dense2", x, 10), labels)));
-
+  const Graph g = WideCnnOnRandomImages();
   Session together(g, {.towers = 2, .devices = "cpu:0-1"});
   Session apart(g, Apart(2, 2));
   const Tensor start = together.Variable("conv1/kernel");

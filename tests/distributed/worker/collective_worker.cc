@@ -4,27 +4,18 @@
 // Usage: collective_worker DEVICES
 #include <fmt/core.h>
 
-#include "graphrun/graph/autodiff.h"
-#include "graphrun/ops/nn/nn.h"
 #include "graphrun/ops/ops.h"
 #include "graphrun/runtime/distributed/bytes.h"
 #include "graphrun/runtime/session.h"
 #include "graphrun/runtime/workers/job.h"
+#include "tests/support/collective_models.h"
 
 namespace gr {
 namespace {
 
-// Prints the weight before and after each of ten steps on (w - 1)², whose gradients are summed.
+// Prints the weight before and after each of ten steps.
 void MinimiseALoss(const SessionOptions& options) {
-  Graph g;
-  const Value w = g.Variable("w", {1, 1}, Initializer::Constant(3));
-  const Value one = g.Constant(Tensor::Of<float>({1, 1}, {1}));
-  const Value gradient = Gradients(Square(Reshape(MatMul(one, w), {}) - 1), {w})[0];
-  const ControlDependencies read_first(g, {g.Output("before", ReadVariable(w))});
-  const ControlDependencies write_first(g, {AssignSub(w, 0.05 * AllReduce(gradient))});
-  g.Output("after", ReadVariable(w));
-
-  Session session(g, options);
+  Session session(testing::DescentByHand(), options);
   for (int step = 0; step < 10; ++step) {
     const TensorMap reads = session.Run();
     fmt::print("{} {}\n", reads.at("before").At(0), reads.at("after").At(0));
@@ -47,18 +38,7 @@ void InitialiseAVariable(const SessionOptions& options) {
 
 // Prints the loss of one step on random images, its weight, and the weights' checksums around it.
 void TrainALargerModel(const SessionOptions& options) {
-  Graph g;
-  Value x = RandomUniform(g, {2, 28, 28, 1}, {.per_tower = true});
-  const Value labels = Cast(RandomUniform(g, {2}, {.per_tower = true}) * 10, kInt32);
-  for (const auto& [name, filters] : {std::pair("conv1", 32), {"conv2", 64}}) {
-    x = Relu(nn::Conv2D(name, x, filters, 5, {.padding = Padding::Same()}));
-    x = MaxPool(x, {.padding = Padding::Same()});
-  }
-  x = Dropout(Relu(nn::Dense("dense1", Reshape(x, {2, 3136}), 1024)), 0.4);
-  nn::Adam({.rate = 1e-4})
-      .Minimize(g.Metric("loss", nn::CrossEntropy(nn::Dense("dense2", x, 10), labels)));
-
-  Session session(g, options);
+  Session session(testing::WideCnnOnRandomImages(), options);
   const auto checksum = [&] {
     uint32_t sum = 0;
     for (const auto& [name, value] : session.Weights()) sum = Checksum(BytesOf(value), sum);
