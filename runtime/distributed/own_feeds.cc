@@ -65,7 +65,7 @@ std::vector<std::vector<Feeds>> Gathered(const std::vector<Feeds>& own, const In
 }
 
 // Gives flat feeds their shapes, and returns the number of rows.
-int64_t Fit(const InputTypes& inputs, Feeds& batch) {
+int64_t ShapeFeeds(const InputTypes& inputs, Feeds& batch) {
   FeedTypes types;
   for (const auto& [name, value] : batch) types.emplace_back(name, value.type());
   const int64_t rows = FitBatch(inputs, types);
@@ -110,7 +110,7 @@ std::optional<std::vector<Feeds>> JoinWorkerBatches(const Feeds& own, const Inpu
   for (std::vector<Feeds>& one : Gathered({own}, inputs, workers)) {
     const auto worker = static_cast<int>(batches.size());
     try {
-      rows.push_back(Fit(inputs, batches.emplace_back(std::move(one.at(0)))));
+      rows.push_back(ShapeFeeds(inputs, batches.emplace_back(std::move(one.at(0)))));
       if (rows.back() > 0 && roster.TowersOf(worker).count == 0) {
         Fail("it has {} rows, but the worker has no tower; give the job at least {} towers",
              rows.back(), roster.workers());

@@ -33,7 +33,8 @@ struct LaunchResult {
 };
 
 // Returns once all have ended. They meet on loopback, at a free port, with a fresh token. Only the
-// chief has the caller's standard streams. They are killed if the calling thread ends first.
+// chief has the caller's standard streams. They are killed if the calling thread ends first. The
+// host must not ignore SIGCHLD, or their ends cannot be learned.
 LaunchResult LaunchWorkers(const LaunchOptions& options);
 
 }  // namespace gr

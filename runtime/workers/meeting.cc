@@ -14,13 +14,6 @@ constexpr auto kChiefsLead = std::chrono::seconds(1);
 // and should hear first whom the others are waiting for.
 constexpr double kShareForLinks = 0.75;
 
-// For text from a process that may be anybody's.
-std::string Printable(std::string text) {
-  std::ranges::replace_if(
-      text, [](char c) { return c < ' ' || c > '~'; }, '?');
-  return text.substr(0, 200);
-}
-
 bool IsElsewhere(const Peer& peer) {
   if (!peer.control) return false;
   const std::string host = RemoteAddress(peer.control.socket()).host;
@@ -136,11 +129,10 @@ class Meeting {
                      job_.timeout_seconds);
     }
     if (const auto* refusal = std::get_if<Refusal>(&*answer)) {
-      Fail<RunError>("{} was refused at {}: {}", Name(job_.rank), job_.chief,
-                     Printable(refusal->reason));
+      Fail<RunError>("{} was refused at {}: {}", Name(job_.rank), job_.chief, refusal->reason);
     }
     if (const auto* failure = std::get_if<Failure>(&*answer)) {
-      throw RunError(Printable(failure->message));
+      Fail<RunError>("{}", failure->message);
     }
     auto* welcome = std::get_if<Welcome>(&*answer);
     if (welcome == nullptr || welcome->addresses.size() != job_.size ||
@@ -219,7 +211,9 @@ class Meeting {
         const std::optional<Message> message = peer.control.Receive();
         if (peer.control.ended()) Fail<RunError>("{} died before the job started", Name(rank));
         if (!message) break;
-        if (const auto* failure = std::get_if<Failure>(&*message)) throw RunError(failure->message);
+        if (const auto* failure = std::get_if<Failure>(&*message)) {
+          Fail<RunError>("{}", failure->message);
+        }
         peer.left = std::holds_alternative<Goodbye>(*message);
       }
     }

@@ -12,7 +12,6 @@ namespace {
 
 constexpr double kBeatsPerTimeout = 10;
 constexpr double kLongestBeatSeconds = 1;
-constexpr size_t kLongestFailure = 16384;
 constexpr auto kLongestLeave = std::chrono::milliseconds(300);
 
 }  // namespace
@@ -42,7 +41,7 @@ Monitor::~Monitor() {
 void Monitor::End(const std::string& message) {
   const std::lock_guard lock(mutex_);
   if (failed_) return;
-  failure_ = message.substr(0, kLongestFailure);
+  failure_ = ErrorText(message);
   failed_ = true;
   changed_.notify_all();
   Wake();
