@@ -12,7 +12,8 @@ gr::Graph BuildGraph() {
 
   // From here on, the values differ between towers. The w to be found is 3.
   auto x = RandomNormal(g, {16}, {.per_tower = true});
-  auto loss = ReduceMean(Square(w * x - 3 * x));
+  auto target = 3 * x;
+  auto loss = ReduceMean(Square(w * x - target));
   auto own_gradient = Clip(gr::Gradients(loss, {w})[0], -4, 4);
   g.Output("losses", loss);
 

@@ -1,6 +1,7 @@
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 
-#include <cmath>
+#include <algorithm>
 #include <fstream>
 
 #include "graphrun/runtime/devices/cpu.h"
@@ -8,22 +9,33 @@
 namespace gr {
 namespace {
 
-// The container's share in cores, or 0 if it has no limit. Both versions of cgroups are tried.
-double QuotaInCores() {
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+// Read in the classic locale, as a host's own may take the space between numbers for a separator.
+std::ifstream OpenNumbers(const char* path) {
+  std::ifstream file(path);
+  file.imbue(std::locale::classic());
+  return file;
+}
+
+// The container's share in cores, rounded up, or 0 if it has no limit. Both versions of cgroups are
+// tried.
+int64_t QuotaInCores() {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(OpenNumbers("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    OpenNumbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    OpenNumbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
   }
-  return quota > 0 && period > 0 ? quota / period : 0;
+  return quota > 0 && period > 0 ? (quota - 1) / period + 1 : 0;
 }
 
 }  // namespace
 
 int AvailableCores() {
-  const int cores = tbb::info::default_concurrency();
-  const double quota = std::ceil(QuotaInCores());
+  // TBB prints a warning if it is asked for more threads than the host allows it.
+  const size_t allowed =
+      tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+  const int cores = static_cast<int>(std::min<size_t>(tbb::info::default_concurrency(), allowed));
+  const int64_t quota = QuotaInCores();
   return quota > 0 && quota < cores ? static_cast<int>(quota) : cores;
 }
 
