@@ -1,6 +1,10 @@
 # libgraphrun: every layer except the command line and the CUDA module.
 
-find_package(Protobuf REQUIRED)
+# Only Protobuf's own package knows of Abseil, which it needs from version 22. Debian 12 has none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
 find_package(TBB REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
@@ -11,7 +15,6 @@ find_package(PNG REQUIRED)
 find_package(FastFloat REQUIRED)
 find_package(Gloo REQUIRED)
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 # oneDNN's own CMake package asks for OpenCL, which the CPU engine does not need.
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.h REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
@@ -40,7 +43,7 @@ target_link_libraries(graphrun_objects
   PUBLIC graphrun_helpers
   PRIVATE protobuf::libprotobuf TBB::tbb hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB
           JPEG::JPEG PNG::PNG FastFloat::fast_float gloo Threads::Threads
-          ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+          ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
 if(GRAPHRUN_SANITIZE MATCHES thread)
   # The file says why.
   set_source_files_properties(runtime/plan/team.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON

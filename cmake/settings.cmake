@@ -22,6 +22,10 @@ endif()
 # An FMA that the compiler contracts by itself would round a loop's body and its tail differently.
 set(GRAPHRUN_CXX_OPTIONS -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
                          -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # A host that names no build type still wants to train fast. Its -ffast-math would hide NaNs.
+  list(PREPEND GRAPHRUN_CXX_OPTIONS $<$<CONFIG:>:-O2> -fno-fast-math)
+endif()
 if(GRAPHRUN_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC takes a joined source for a header.
   list(APPEND GRAPHRUN_CXX_OPTIONS -Wno-subobject-linkage)

@@ -1,6 +1,6 @@
 #include "graphrun/ops/cpu/onednn.h"
 
-#include <omp.h>
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
@@ -15,15 +15,34 @@ using Desc = dnnl::memory::desc;
 using Dims = dnnl::memory::dims;
 using Tag = dnnl::memory::format_tag;
 
+#if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_TBB
+#warning "With this oneDNN, results can depend on the number of threads. Use its OpenMP build."
+#endif
+
+// The OpenMP that oneDNN is bound to, if any. Our compiler's own may be another one.
+struct OpenMp {
+  int (*threads)() = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  void (*set_threads)(int) = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT,
+                                                                   "omp_set_num_threads"));
+};
+
 // The setting belongs to the calling thread, which may be the host's.
 class OneThread {
  public:
-  OneThread() : saved_(omp_get_max_threads()) { omp_set_num_threads(1); }
+  OneThread() : saved_(Exchange(1)) {}
   OneThread(const OneThread&) = delete;
   OneThread& operator=(const OneThread&) = delete;
-  ~OneThread() { omp_set_num_threads(saved_); }
+  ~OneThread() { Exchange(saved_); }
 
  private:
+  static int Exchange(int threads) {
+    static const OpenMp openmp;
+    if (openmp.threads == nullptr) return 1;
+    const int before = openmp.threads();
+    openmp.set_threads(threads);
+    return before;
+  }
+
   int saved_;
 };
 
