@@ -5,16 +5,12 @@
 #include "graphrun/graph/op.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/shape.h"
+#include "graphrun/ops/type_rules.h"
 
 namespace gr {
 namespace {
 
-using Types = std::vector<TensorType>;
 using Values = std::vector<Value>;
-
-void ExpectNumbers(const TensorType& type) {
-  if (type.dtype == kBool) Fail("expected numbers, got {}", ToString(type));
-}
 
 void ExpectReduction(const OpContext& c) {
   const std::string& reduction = c.attrs().GetString("reduction");
@@ -24,7 +20,7 @@ void ExpectReduction(const OpContext& c) {
 }
 
 Types InferReduced(const OpContext& c) {
-  ExpectNumbers(c.input(0));
+  ExpectNumber(c.input(0), "the input");
   return {c.input(0)};
 }
 
@@ -53,7 +49,7 @@ Types InferTreeReduce(const OpContext& c) {
   Types types;
   for (int i = 0; i < c.input_count(); ++i) {
     const TensorType& input = c.input(i);
-    ExpectNumbers(input);
+    ExpectNumber(input, "a contribution");
     if (i < tensors) types.push_back(input);
     const TensorType& first = types[i % tensors];
     if (input.dtype != types[0].dtype || !Compatible(input.shape, first.shape)) {
@@ -71,7 +67,8 @@ Value KeepOnTower(const Value& x, int64_t root) {
 Values AllReduceGradient(const GradientContext& c) {
   if (c.attrs.GetString("reduction") == "sum") return {c.gradient()};
   const Value holds_extreme = Cast(Equal(c.input(0), c.output()), c.output().dtype());
-  return {c.gradient() * holds_extreme / AllReduce(holds_extreme)};
+  const Value holders = AllReduce(holds_extreme);
+  return {c.gradient() * holds_extreme / holders};
 }
 
 Values RootGradient(const GradientContext& c) {
@@ -101,7 +98,7 @@ const OpFamily kCollectiveOps({
      .summary = "(x) -> this tower's piece of the rows of the sum over the towers",
      .infer =
          [](const OpContext& c) {
-           ExpectNumbers(c.input(0));
+           ExpectNumber(c.input(0), "the input");
            return InferOtherRows(c);
          },
      .gradient =
@@ -178,7 +175,10 @@ const OpFamily kCollectiveOps({
 
 Value AllReduce(const Value& x, Reduction reduction) {
   Graph graph = x.graph();
-  if (reduction == Reduction::kMean) return AllReduce(x) / Cast(TowerCount(graph), x.dtype());
+  if (reduction == Reduction::kMean) {
+    const Value towers = Cast(TowerCount(graph), x.dtype());
+    return AllReduce(x) / towers;
+  }
   if (reduction == Reduction::kSum) return graph.Add("AllReduce", {x});
   const std::string name = reduction == Reduction::kMax ? "max" : "min";
   return graph.Add("AllReduce", {x}, {{"reduction", name}});

@@ -163,7 +163,8 @@ Value Strided(const Value& x, int64_t axis, const Size& start, const Size& count
     return Slice(x, axis, start.dim(), start.dim() + count.dim() * step.dim(), step.dim());
   }
   Graph graph = x.graph();
-  const Value offsets = Iota(graph, count) * step.In(graph);
+  const Value distance = step.In(graph);
+  const Value offsets = Iota(graph, count) * distance;
   return Pick(x, offsets + start.In(graph), axis);
 }
 

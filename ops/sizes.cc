@@ -43,6 +43,11 @@ const OpFamily kSizesOps({
      .shape_only_from = 0},
 });
 
+Size Quotient(const Sizes& dividend, const Sizes& divisor) {
+  const Size below = ProductOf(divisor);
+  return ProductOf(dividend) / below;
+}
+
 // What the size -1 stands for among `sizes`.
 Size Rest(const Value& x, Sizes sizes) {
   std::erase_if(sizes, [](const Size& size) { return size.Is(-1); });
@@ -50,14 +55,14 @@ Size Rest(const Value& x, Sizes sizes) {
   const auto is_batch = [](const Size& size) { return !size.known() && size.dim() == kBatch; };
   const auto own_batch = std::ranges::find_if(own, is_batch);
   const auto given_batch = std::ranges::find_if(sizes, is_batch);
-  if (own_batch == own.end()) return ProductOf(own) / ProductOf(sizes);
+  if (own_batch == own.end()) return Quotient(own, sizes);
 
   // The batch may be empty, so it is cancelled and not divided by.
   const Size batch = *own_batch;
   own.erase(own_batch);
   if (given_batch != sizes.end()) {
     sizes.erase(given_batch);
-    return ProductOf(own) / ProductOf(sizes);
+    return Quotient(own, sizes);
   }
   const Size row = ProductOf(own);
   const Size taken = ProductOf(sizes);

@@ -62,7 +62,8 @@ Windows::Windows(const SlidingAxis& axis, const std::string& padding, const Size
   const Size room = before + size + after - axis.span() + stride;
   count = room / stride;
   if (padding == "ceil") {
-    count = Smaller((room + (stride - 1)) / stride, (before + size + (stride - 1)) / stride);
+    const Size starting_in_image = (before + size + (stride - 1)) / stride;
+    count = Smaller((room + (stride - 1)) / stride, starting_in_image);
   }
   if (count.known() && (count.dim() < 1 || size.Is(0))) {
     Fail("a window that spans {} does not fit an axis of {}", axis.span(), size.dim());

@@ -32,8 +32,8 @@ Value DrawForStep(std::string_view op, const Value& like) {
   Graph graph = like.graph();
   const Value seed = Slice(graph.Reserved(reserved::kRandom), 0, 0, 1);
   const Value random = Concat({seed, Reshape(graph.Step(), {1})}, 0);
-  return graph.Add(op, {random, graph.Scalar(0, kInt64), like},
-                   {{"stream", graph.NewRandomStream()}});
+  const Value first_row = graph.Scalar(0, kInt64);
+  return graph.Add(op, {random, first_row, like}, {{"stream", graph.NewRandomStream()}});
 }
 
 Value Polynomial(const std::vector<double>& coefficients, const Value& x) {
@@ -42,7 +42,10 @@ Value Polynomial(const std::vector<double>& coefficients, const Value& x) {
   return sum;
 }
 
-Value RoundAwayFromZero(const Value& x) { return Sign(x) * Floor(Abs(x) + 0.5); }
+Value RoundAwayFromZero(const Value& x) {
+  const Value magnitude = Floor(Abs(x) + 0.5);
+  return Sign(x) * magnitude;
+}
 
 }  // namespace
 
@@ -85,7 +88,8 @@ TiledKernel::TiledKernel(const Value& kernel, const AnalogMapping& mapping)
   // The first weights may be loaded later. So 0 stands for "not mapped yet", until the first step.
   const Value peaks =
       PerTile(StopGradient(kernel), mapping.weight_scaling_columnwise ? ColumnPeaks : Peak);
-  scale_ = Where(Equal(stored, 0), OneIfZero(peaks / mapping.weight_scaling_omega), stored);
+  const Value first_scale = OneIfZero(peaks / mapping.weight_scaling_omega);
+  scale_ = Where(Equal(stored, 0), first_scale, stored);
   graph.Update(Assign(stored, scale_));
 }
 
@@ -95,7 +99,8 @@ Value TiledKernel::Clipped(const Value& weights, const WeightClip& clip) const {
     if (is_scaled_) limit = PerWeight(limit * scale_);
     return Clip(weights, -limit, limit);
   }
-  const Value own = PerTile(InTileUnits(weights), [&](const Value& tile) {
+  const Value on_tiles = InTileUnits(weights);
+  const Value own = PerTile(on_tiles, [&](const Value& tile) {
     return clip.type == WeightClip::kLayerGaussian ? SampleDeviation(tile) * clip.sigma
                                                    : ReduceMean(ColumnPeaks(tile));
   });
@@ -113,9 +118,13 @@ Value TiledKernel::Modified(const WeightModifier& modifier) const {
   if (modifier.pdrop > 0) {
     copy = Where(DrawForStep("RandomUniform", kernel_) < modifier.pdrop, 0, copy);
   }
-  Value change = (copy - kernel_) * Cast(graph.Step() > 0, kernel_.dtype());
+  const Value after_first_step = Cast(graph.Step() > 0, kernel_.dtype());
+  Value change = (copy - kernel_) * after_first_step;
   // The condition is a constant in each plan, so that evaluation draws nothing.
-  if (!modifier.enable_during_test) change = Where(graph.Training(), change, ZerosLike(kernel_));
+  if (!modifier.enable_during_test) {
+    const Value none = ZerosLike(kernel_);
+    change = Where(graph.Training(), change, none);
+  }
   return kernel_ + StopGradient(change);
 }
 

@@ -60,7 +60,7 @@ std::optional<Node> TakeAssignment(const Value& variable) {
 void Follow(const Value& running, const Value& target, double rate, const Value& gate) {
   Graph graph = running.graph();
   const auto moved = [&](const Value& from) {
-    return from + (As(target, from.dtype()) - from) * rate;
+    return from + (Cast(target, from.dtype()) - from) * rate;
   };
   const std::optional<Node> earlier = TakeAssignment(running);
   if (!earlier) {
@@ -98,8 +98,8 @@ BatchNormValues WithBatchStatistics(const Value& x, BatchNormValues values,
   }
   const Value training = x.graph().Training();
   const Value variance = batch.squares / Maximum(batch.count, 1);
-  values.mean = Where(training, As(batch.mean, x.dtype()), values.mean);
-  values.variance = Where(training, As(variance, x.dtype()), values.variance);
+  values.mean = Where(training, Cast(batch.mean, x.dtype()), values.mean);
+  values.variance = Where(training, Cast(variance, x.dtype()), values.variance);
   return values;
 }
 

@@ -79,7 +79,7 @@ Value AddMeans(const std::vector<WeightedMean>& means, GradientSum& sum, Gradien
     Value inverse;
     {
       const Serving beside(mean.sum, Role::kBackward, "gradients");
-      const Value total = SumOverBatch(As(CheckedMeanWeight(mean.weight), kFloat64));
+      const Value total = SumOverBatch(Cast(CheckedMeanWeight(mean.weight), kFloat64));
       const Value has_weight = total > 0;
       inverse = Where(has_weight, 1 / total, 0);
       set.has_weight = set.has_weight ? Or(set.has_weight, has_weight) : has_weight;
@@ -89,7 +89,7 @@ Value AddMeans(const std::vector<WeightedMean>& means, GradientSum& sum, Gradien
     if (means.size() == 1) {
       scale = inverse;
     } else {
-      y = y * As(StopGradient(inverse), y.dtype());
+      y = y * Cast(StopGradient(inverse), y.dtype());
     }
     if (mean.undefined_at_zero_weight) {
       sum.Add(y, mean.weight);
@@ -104,7 +104,7 @@ Value AddMeans(const std::vector<WeightedMean>& means, GradientSum& sum, Gradien
 }  // namespace
 
 Value VariableGradient::value() const {
-  return scale ? unscaled * As(scale, unscaled.dtype()) : unscaled;
+  return scale ? unscaled * Cast(scale, unscaled.dtype()) : unscaled;
 }
 
 std::vector<Value> TrainableVariables(const Graph& graph) {
@@ -153,7 +153,7 @@ Value GlobalNorm(const GradientSet& set) {
     Value squares;
     {
       const Serving beside(gradient.variable, Role::kUpdate, "global_norm");
-      squares = As(ReduceSum(Square(gradient.unscaled)), kFloat64);
+      squares = Cast(ReduceSum(Square(gradient.unscaled)), kFloat64);
     }
     total = AddPresent(total, gradient.scale ? squares * gradient.scale * gradient.scale : squares);
   }

@@ -19,12 +19,13 @@ Value AsFloats(const Value& x) { return IsFloat(x.dtype()) ? x : Cast(x, kFloat6
 
 // In float64, whose sums of whole numbers stay exact where float32's do not.
 Value CheckedWeights(const Value& weights) {
-  return CheckWeights(As(StopGradient(weights), kFloat64));
+  return CheckWeights(Cast(StopGradient(weights), kFloat64));
 }
 
 // Selects, because 0 times NaN or infinity is not 0.
 Value Weigh(const Value& values, const Value& weights) {
-  return Where(weights > 0, values * As(weights, values.dtype()), 0);
+  const Value weighted = values * Cast(weights, values.dtype());
+  return Where(weights > 0, weighted, 0);
 }
 
 Shape Leading(const Shape& shape, int axes) {
@@ -47,7 +48,7 @@ Value WeightOfEach(const Value& values, const Value& weights) {
 // The labels as int64. One that has a weight and is no class fails the step.
 Value CheckedLabels(const Value& logits, const Value& labels, const Value& weights) {
   Graph graph = labels.graph();
-  Value wide = As(labels, kInt64);
+  Value wide = Cast(labels, kInt64);
   const bool checked_by_loss = std::ranges::any_of(graph.def().nodes, [&](const Node& node) {
     return node.Is("SoftmaxCrossEntropy") && node.inputs == std::vector{logits.id(), labels.id()};
   });
@@ -61,7 +62,8 @@ Value IsKept(const Value& labels, Ignore ignore) {
   if (IsFloat(labels.dtype()) || labels.dtype() == kBool) {
     Fail("the labels '{}' must be integers, but are {}", labels.name(), ToString(labels.type()));
   }
-  return NotEqual(As(labels, kInt64), Size(ignore.label).In(labels.graph()));
+  const Value ignored = Size(ignore.label).In(labels.graph());
+  return NotEqual(Cast(labels, kInt64), ignored);
 }
 
 }  // namespace
@@ -80,7 +82,7 @@ WeightedMean SquaredError(const Value& predictions, const Value& targets, const 
         predictions.name(), ToString(predictions.type()), targets.name(), ToString(targets.type()));
   }
   const NameScope scope(predictions.graph(), "squared_error");
-  return MeanOverRows(Square(predictions - As(targets, predictions.dtype())), weights);
+  return MeanOverRows(Square(predictions - Cast(targets, predictions.dtype())), weights);
 }
 
 WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& weights) {
@@ -92,7 +94,8 @@ WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& wei
         logits.name(), ToString(logits.type()), labels.name(), ToString(labels.type()));
   }
   const NameScope scope(logits.graph(), "accuracy");
-  return MeanOverRows(Equal(ArgMax(logits), CheckedLabels(logits, labels, weights)), weights);
+  const Value classes = CheckedLabels(logits, labels, weights);
+  return MeanOverRows(Equal(ArgMax(logits), classes), weights);
 }
 
 WeightedMean CrossEntropy(const Value& logits, const Value& labels, Ignore ignore) {

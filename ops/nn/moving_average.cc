@@ -39,14 +39,16 @@ void AverageWeights(const std::vector<WeightUpdate>& updates, double decay, cons
   {
     const RoleScope scope(graph, Role::kUpdate, kAverageScope);
     const Value t = Cast(graph.Step(), kFloat64);
-    share = 1 - Minimum((t + 1) / (t + 10), decay);
+    const Value warm_up = t + 10;
+    share = 1 - Minimum((t + 1) / warm_up, decay);
   }
   for (const auto& [variable, updated] : updates) {
     const Serving beside(variable, Role::kUpdate, kAverageScope);
     const Value average = Internal(graph, AverageName(variable.name()), variable.type());
     const Value started = Internal(graph, StartedName(variable.name()), {kBool, {}});
     const Value before = Where(started, average, variable);
-    const Value after = before - (before - updated) * As(share, variable.dtype());
+    const Value own_share = Cast(share, variable.dtype());
+    const Value after = before - (before - updated) * own_share;
     graph.Update(Assign(average, after, gate));
     graph.Update(Assign(started, gate, gate));
   }

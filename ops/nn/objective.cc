@@ -55,8 +55,8 @@ Objective Objective::Times(const Value& factor) const {
          factor.per_tower() ? "a per-tower" : "a shared", ToString(factor.type()));
   }
   Objective scaled = *this;
-  for (WeightedMean& mean : scaled.means_) mean.sum = mean.sum * As(factor, mean.sum.dtype());
-  if (shared_) scaled.shared_ = shared_ * As(factor, shared_.dtype());
+  for (WeightedMean& mean : scaled.means_) mean.sum = mean.sum * Cast(factor, mean.sum.dtype());
+  if (shared_) scaled.shared_ = shared_ * Cast(factor, shared_.dtype());
   return scaled;
 }
 

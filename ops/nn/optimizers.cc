@@ -55,7 +55,7 @@ Value ScheduledRate(Graph& graph, double own_rate, const Schedule& schedule) {
   if (base == 0) base = own_rate;
   Value rate = graph.Reserved(reserved::kRate);
   if (own_rate != base) rate = rate * (own_rate / base);
-  return schedule ? rate * As(schedule(graph), kFloat64) : rate;
+  return schedule ? rate * Cast(schedule(graph), kFloat64) : rate;
 }
 
 // The number of updates so far, this one included. The global step would count skipped ones too.

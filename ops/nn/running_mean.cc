@@ -1,6 +1,7 @@
 #include "graphrun/ops/nn/running_mean.h"
 
 #include "graphrun/ops/collective.h"
+#include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/nn/support.h"
 #include "graphrun/ops/shape.h"
 #include "graphrun/ops/update.h"
@@ -12,7 +13,7 @@ RunningMean::RunningMean(const std::string& name, const WeightedMean& mean) {
   const Value totals = graph.Variable(name, {2}, {}, {kFloat64, VariableUse::kInternal});
   name_ = totals.name();
   const NameScope scope(graph, name);
-  const Value own = Stack({As(mean.sum, kFloat64), As(mean.weight, kFloat64)});
+  const Value own = Stack({Cast(mean.sum, kFloat64), Cast(mean.weight, kFloat64)});
   update_ = AssignAdd(totals, own.per_tower() ? SumOverBatch(own) : own);
   graph.Update(update_);
 }

@@ -34,7 +34,7 @@ Schedule WarmUp(int64_t length, Unit unit, Schedule schedule) {
   ExpectPositive("WarmUp's length", static_cast<double>(length));
   return [length, unit, schedule = std::move(schedule)](Graph graph) {
     const Value ramp = Cast(Minimum(Finished(graph, unit) + 1, length), kFloat64) / length;
-    return schedule ? ramp * As(schedule(graph), kFloat64) : ramp;
+    return schedule ? ramp * Cast(schedule(graph), kFloat64) : ramp;
   };
 }
 

@@ -8,11 +8,11 @@
 
 namespace gr::nn {
 
-Value As(const Value& x, DType dtype) { return x.dtype() == dtype ? x : Cast(x, dtype); }
-
 Value AddPresent(const Value& a, const Value& b) {
   if (!a || !b) return a ? a : b;
-  return a.dtype() == b.dtype() ? a + b : As(a, kFloat64) + As(b, kFloat64);
+  if (a.dtype() == b.dtype()) return a + b;
+  const Value wide_b = Cast(b, kFloat64);
+  return Cast(a, kFloat64) + wide_b;
 }
 
 Value AndPresent(const Value& a, const Value& b) {

@@ -7,9 +7,6 @@
 
 namespace gr::nn {
 
-// Adds no node if `x` has that type already.
-Value As(const Value& x, DType dtype);
-
 // These leave out an absent operand.
 Value AddPresent(const Value& a, const Value& b);
 Value AndPresent(const Value& a, const Value& b);
