@@ -13,7 +13,11 @@ bool IsPooled(const OpContext& context) { return context.attrs().Find("pool_wind
 // The type of the convolution itself, or of its pool if the op has one.
 TensorType ForwardType(const OpContext& context) {
   WindowGeometry last = ConvGeometryOf(context);
-  if (IsPooled(context)) last = PoolGeometryOf(context);
+  if (IsPooled(context)) {
+    OutputShape(last).elements();  // Throws if too large, although it is no output of the node.
+    if (IsMostlyPadding(last)) Fail("its padding dwarfs the image; use a Conv and a MaxPool");
+    last = PoolGeometryOf(context);
+  }
   return {context.input(context.input_count() > 3 ? 2 : 1).dtype, OutputShape(last)};
 }
 
@@ -27,7 +31,14 @@ Types InferFusedConv(const OpContext& context) {
 Types InferConvGradient(const OpContext& context) {
   const TensorType y = ForwardType(context);
   ExpectType(context.input(0), y, "the gradient");
-  if (IsPooled(context)) ExpectType(context.input(1), {kInt32, y.shape}, "the choice");
+  if (IsPooled(context)) {
+    ExpectType(context.input(1), {kInt32, y.shape}, "the choice");
+    const Ints& window = context.attrs().GetInts("pool_window");
+    if (window[0] * window[1] > kMaxFusedPoolCells) {
+      Fail("the window {} has more than {} cells; use a MaxPoolGrad", Listed(window),
+           kMaxFusedPoolCells);
+    }
+  }
   return {context.input(context.input_count() - 1)};
 }
 

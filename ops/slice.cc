@@ -34,6 +34,7 @@ TensorType Joined(const OpContext& context, int first) {
       Fail("cannot join {} and {} along axis {}", ToString(context.input(first).shape),
            ToString(part.shape), axis);
     }
+    joined.shape.elements();  // Throws before the sum can overflow.
   }
   return joined;
 }
@@ -163,10 +164,12 @@ std::vector<Value> Split(const Value& x, int64_t axis, int64_t parts) {
   if (size < 0 || parts < 1 || size % parts != 0) {
     Fail("cannot split axis {} of {} into {} equal parts", axis, ToString(x.shape()), parts);
   }
-  std::vector<Value> pieces;
-  pieces.reserve(parts);
+  std::vector<Value> pieces;  // Not reserved: an empty axis can be cut into any number.
   const int64_t each = size / parts;
-  for (int64_t i = 0; i < parts; ++i) pieces.push_back(Slice(x, axis, i * each, (i + 1) * each));
+  for (int64_t i = 0; i < parts; ++i) {
+    const int64_t start = i * each;
+    pieces.push_back(Slice(x, axis, start, start + each));
+  }
   return pieces;
 }
 

@@ -1,5 +1,7 @@
 #include "graphrun/ops/update.h"
 
+#include <set>
+
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/geometry.h"
@@ -35,6 +37,15 @@ std::vector<int> WrittenByApply(const OpContext& context) {
   return written;
 }
 
+// The kernels work on all groups at once.
+void ExpectDistinctVariables(const OpContext& context) {
+  std::set<ValueId> seen;
+  for (const int i : WrittenByApply(context)) {
+    if (seen.insert(context.node().inputs[i]).second) continue;
+    Fail("input {} is a variable that it writes already", i);
+  }
+}
+
 Types InferApply(const OpContext& context) {
   const UpdateGeometry update = UpdateGeometryOf(context);
   const int width = update.written + 1;
@@ -46,6 +57,7 @@ Types InferApply(const OpContext& context) {
   ExpectType(context.input(1), {kFloat64, {}}, "the rate");
   ExpectType(context.input(2), {kFloat64, {}}, "the gradient scale");
   if (update.scalars > 3) ExpectType(context.input(3), {kInt64, {}}, "the step count");
+  ExpectDistinctVariables(context);
   Types types;
   for (int first = update.scalars; first < context.input_count(); first += width) {
     const TensorType& variable = context.input(first);

@@ -153,7 +153,8 @@ class AnalogProduct {
 
     const T* Noise(int64_t line, int attempt, int64_t offset, int64_t count) const {
       T* noise = At<T>(scratch_, p_.noise_);
-      DrawNormals(key_, *args_.input<int64_t>(4) + g_.RowOf(line),
+      const auto first_row = static_cast<uint32_t>(*args_.input<int64_t>(4));
+      DrawNormals(key_, first_row + g_.RowOf(line),
                   g_.NoiseIndex(line, in_part_, out_part_, attempt) + offset, count, noise);
       return noise;
     }

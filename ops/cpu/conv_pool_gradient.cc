@@ -38,6 +38,7 @@ struct Tiles {
     width = vectors * lanes;
     stride = stacks ? image.TapAt(1, 0) : lanes;
     overreach = per_run * width;
+    ExpectSmallOffsets(PatchElements(g) * g.out_channels);  // Before a table of that size is made.
     for (int64_t r = 0; r < runs; ++r) {
       const int64_t start = image.TapAt(r * taps / g.width.taps, r * taps % g.width.taps);
       for (int64_t i = 0; i < run; ++i) {

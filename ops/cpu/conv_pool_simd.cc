@@ -19,6 +19,7 @@ namespace gr::cpu::HWY_NAMESPACE {
 namespace {
 
 #include "graphrun/ops/cpu/simd_floats.inc"
+#include "graphrun/ops/cpu/simd_square.inc"
 
 // Pools one vector of channels, and stores the first `count` of them.
 HWY_INLINE void Pool(const Vec (&cells)[4], Vec bias, float* y, int32_t* choice, int64_t count) {
@@ -93,15 +94,19 @@ struct Direct {
   }
 };
 
-// out = M in M', for a constant matrix M, whose zeros and ones cost nothing.
-template <const auto& kMatrix, typename In, typename Out>
-HWY_INLINE void Transform(const In& in, const Out& out) {
-  constexpr int kRows = std::size(kMatrix);
-  constexpr int kColumns = std::size(kMatrix[0]);
-  const auto row_times = [](int row, const Vec* values) HWY_ATTR __attribute__((always_inline)) {
+// For TransformSquare: the product with a constant matrix, whose zeros and ones cost nothing.
+template <const auto& kMatrix>
+struct ByMatrix {
+  static constexpr int kIn = std::size(kMatrix[0]), kOut = std::size(kMatrix);
+
+  static HWY_INLINE void Apply(const Vec* values, Vec* out) {
+    GRAPHRUN_UNROLL for (int row = 0; row < kOut; ++row) out[row] = RowTimes(row, values);
+  }
+
+  static HWY_INLINE Vec RowTimes(int row, const Vec* values) {
     Vec sum = All(0);
     bool started = false;
-    GRAPHRUN_UNROLL for (int k = 0; k < kColumns; ++k) {
+    GRAPHRUN_UNROLL for (int k = 0; k < kIn; ++k) {
       const float factor = kMatrix[row][k];
       if (factor == 0) continue;
       if (!started) {
@@ -114,17 +119,8 @@ HWY_INLINE void Transform(const In& in, const Out& out) {
       started = true;
     }
     return sum;
-  };
-  Vec half[kRows][kColumns];
-  GRAPHRUN_UNROLL for (int j = 0; j < kColumns; ++j) {
-    Vec column[kColumns];
-    GRAPHRUN_UNROLL for (int i = 0; i < kColumns; ++i) column[i] = Load(in(i, j));
-    GRAPHRUN_UNROLL for (int i = 0; i < kRows; ++i) half[i][j] = row_times(i, column);
   }
-  GRAPHRUN_UNROLL for (int i = 0; i < kRows; ++i) {
-    GRAPHRUN_UNROLL for (int j = 0; j < kRows; ++j) Store(row_times(j, half[i]), out(i, j));
-  }
-}
+};
 
 // Winograd's minimal filtering gives a window's four cells from (taps + 1)^2 products per pair of
 // channels, in place of 4 taps^2. Packed as [block][point][input channel, and at last the bias].
@@ -152,9 +148,9 @@ struct Winograd {
     for (int64_t c = 0; c < outs; c += kLanes) {
       float* to = packed + c / kBlock * (kPoints * ins + 1) * kBlock + c % kBlock;
       for (int64_t k = 0; k < ins; ++k) {
-        Transform<Matrices::kKernel>(
-            [&](int i, int j) { return kernel + ((i * kTaps + j) * ins + k) * outs + c; },
-            [&](int i, int j) { return to + ((i * kSide + j) * ins + k) * kBlock; });
+        TransformSquare<ByMatrix<Matrices::kKernel>>(
+            [&](int tap) { return kernel + (tap * ins + k) * outs + c; },
+            [&](int point, Vec value) HWY_ATTR { Store(value, to + (point * ins + k) * kBlock); });
       }
       Store(bias != nullptr ? Load(bias + c) : All(0), to + kPoints * ins * kBlock);
     }
@@ -193,9 +189,9 @@ struct Winograd {
     const int64_t right = conv.right;
     const int64_t down = conv.down;
     for (int64_t c = 0; c < conv.in_channels; c += kLanes) {
-      Transform<Matrices::kImage>(
-          [&](int i, int j) { return window + i * down + j * right + c; },
-          [&](int i, int j) { return points + (i * kSide + j) * stride + c; });
+      TransformSquare<ByMatrix<Matrices::kImage>>(
+          [&](int cell) { return window + cell / kSide * down + cell % kSide * right + c; },
+          [&](int point, Vec value) HWY_ATTR { Store(value, points + point * stride + c); });
     }
   }
 
@@ -216,11 +212,11 @@ struct Winograd {
   }
 
   static HWY_INLINE void Gather(const float* products, Vec bias, float* y, int32_t* choice) {
-    float cells[4][kLanes];
-    Transform<Matrices::kOutput>(
-        [&](int i, int j) { return products + (i * kSide + j) * kProductStride; },
-        [&](int i, int j) { return cells[2 * i + j]; });
-    Pool({Load(cells[0]), Load(cells[1]), Load(cells[2]), Load(cells[3])}, bias, y, choice, kLanes);
+    Vec cells[4];
+    TransformSquare<ByMatrix<Matrices::kOutput>>(
+        [&](int point) { return products + point * kProductStride; },
+        [&](int cell, Vec value) HWY_ATTR { cells[cell] = value; });
+    Pool(cells, bias, y, choice, kLanes);
   }
 };
 

@@ -18,8 +18,10 @@ template <typename T, ScalarOp kOp>
   const auto* b = static_cast<const T*>(operands[1]);
   for (int64_t i = 0; i < count; ++i) {
     if constexpr (kOp == ScalarOp::kWhere) {
+      // As bytes, because a caller's buffer of bools may hold any, and this one is an index.
+      const auto* holds = static_cast<const uint8_t*>(operands[0]);
       const T choices[] = {static_cast<const T*>(operands[2])[i], b[i]};
-      static_cast<T*>(out)[i] = choices[static_cast<const bool*>(operands[0])[i]];
+      static_cast<T*>(out)[i] = choices[holds[i] != 0];
     } else if constexpr (scalar::IsTest(kOp)) {
       static_cast<bool*>(out)[i] = scalar::Test(kOp, a[i], b[i]);
     } else {

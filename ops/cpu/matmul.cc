@@ -102,7 +102,8 @@ class Product {
   // The second half of the depth is summed there.
   size_t scratch_bytes() const { return halved() ? g_.m * g_.n * sizeof(T) : 0; }
   size_t piece_scratch_bytes() const {
-    return panels_ ? WidenedBytes(g_) + ThePanelGemm().scratch_bytes(tile_.rows) : 0;
+    if (!panels_) return 0;
+    return WidenedBytes({tile_.rows, tile_.depth, g_.n}) + ThePanelGemm().scratch_bytes(tile_.rows);
   }
 
   int64_t tiles() const { return tiles_; }

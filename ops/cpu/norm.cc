@@ -5,12 +5,6 @@
 namespace gr::cpu {
 namespace {
 
-// As [outer, size]: rows and channels.
-AxisGeometry NormRowsOf(const OpContext& context) {
-  const Shape& shape = context.input(0).shape;
-  return AroundAxis(shape, shape.rank() - 1);
-}
-
 // Runs body(args, row, at) for each row, whose elements start at `at`.
 template <typename Body>
 Kernel EachRow(const AxisGeometry& shape, Body body) {
@@ -24,7 +18,7 @@ Kernel EachRow(const AxisGeometry& shape, Body body) {
 // body(args, first, count, sums) sets [2, channels] sums over some rows. These are added in order.
 template <typename Sum, typename Body>
 Kernel SumsOverRows(const OpContext& context, Body body) {
-  const AxisGeometry shape = NormRowsOf(context);
+  const AxisGeometry shape = InputRows(context);
   if (shape.outer == 0) return ZerosKernel(context);
   // Few enough to stay in cache while each vector of channels passes down them.
   const int64_t rows = std::clamp<int64_t>(GrainOf(shape.size), 32, 256);
@@ -45,7 +39,7 @@ Kernel SumsOverRows(const OpContext& context, Body body) {
 
 template <typename T>
 Kernel MakeNormOf(const OpContext& context) {
-  const AxisGeometry shape = NormRowsOf(context);
+  const AxisGeometry shape = InputRows(context);
   const int64_t channels = shape.size;
   const ChannelLoops<T> loops = TheChannelLoops<T>();
   const Node& node = context.node();

@@ -9,10 +9,19 @@
 
 namespace gr::cpu {
 
+// The fused kernels keep their offsets in 32 bits.
+inline void ExpectSmallOffsets(int64_t elements) {
+  if (elements > int64_t{1} << 30) {
+    throw InputError("an image or kernel is too large to fuse; switch off the pass 'conv-pool'");
+  }
+}
+
 class PaddedImage {
  public:
   explicit PaddedImage(const WindowGeometry& conv)
-      : g_(conv), pitch_(Padded(conv.width) * conv.in_channels) {}
+      : g_(conv), pitch_(Padded(conv.width) * conv.in_channels) {
+    ExpectSmallOffsets(elements());
+  }
 
   int64_t elements() const { return Padded(g_.height) * pitch_; }
 
@@ -51,12 +60,5 @@ class PaddedImage {
   WindowGeometry g_;
   int64_t pitch_;
 };
-
-// The fused kernels keep their offsets in 32 bits.
-inline void ExpectSmallOffsets(int64_t elements) {
-  if (elements > int64_t{1} << 30) {
-    throw InputError("an image or kernel is too large to fuse; switch off the pass 'conv-pool'");
-  }
-}
 
 }  // namespace gr::cpu

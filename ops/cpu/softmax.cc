@@ -53,15 +53,10 @@ void ForExponentials(const KernelArgs& args, const AxisGeometry& shape, int whic
   });
 }
 
-AxisGeometry RowsOf(const OpContext& context) {
-  const Shape& logits = context.input(0).shape;
-  return AroundAxis(logits, logits.rank() - 1);
-}
-
 Kernel MakeSoftmax(const OpContext& context) {
   const bool logarithm = context.node().Is("LogSoftmax");
   return VisitFloat(context.output().dtype, [&]<typename T>(T) {
-    return Kernel{[shape = RowsOf(context), logarithm](const KernelArgs& args) {
+    return Kernel{[shape = InputRows(context), logarithm](const KernelArgs& args) {
       ForExponentials<T>(args, shape, 0, [&](int64_t, const T* x, T* y, T peak, double sum) {
         if (!logarithm) return ShiftAndScale(y, 0, 1 / sum, y, shape.size);
         ShiftAndScale(x, -peak, 1, y, shape.size);
@@ -78,7 +73,7 @@ int64_t LabelAt(const KernelArgs& args, DType dtype, int64_t row) {
 
 Kernel MakeCrossEntropy(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) {
-    return Kernel{[shape = RowsOf(context),
+    return Kernel{[shape = InputRows(context),
                    labels = context.input(1).dtype](const KernelArgs& args) {
       for (int64_t row = 0; row < shape.outer; ++row) {
         const int64_t label = LabelAt(args, labels, row);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "graphrun/graph/kernel.h"
+#include "graphrun/ops/geometry.h"
 
 namespace gr::cpu {
 
@@ -24,6 +25,12 @@ void ForRanges(const KernelArgs& args, int64_t total, int64_t grain, const Body&
   args.ParallelFor(CeilDiv(total, grain), [&](int64_t piece, void* scratch) {
     body(piece * grain, std::min(grain, total - piece * grain), scratch);
   });
+}
+
+// Input 0 as `outer` rows of its last axis.
+inline AxisGeometry InputRows(const OpContext& context) {
+  const Shape& shape = context.input(0).shape;
+  return AroundAxis(shape, shape.rank() - 1);
 }
 
 // Calls `visit` with a zero float or double.

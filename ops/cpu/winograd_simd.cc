@@ -17,6 +17,7 @@ namespace gr::cpu::winograd::HWY_NAMESPACE {
 namespace {
 
 #include "graphrun/ops/cpu/simd_floats.inc"
+#include "graphrun/ops/cpu/simd_square.inc"
 
 // The polynomials are interpolated at 0, ±a, ±b and infinity. With ab = 1 no factor is large, so
 // the results stay within about 1e-6 of a direct convolution's.
@@ -102,24 +103,6 @@ struct GatherKernel {
     out[2] = Plus(Plus(m[5], 0.5, even_a), 2, even_b);
   }
 };
-
-// Transforms a square along both axes. Cells are numbered row by row.
-template <typename Axis, typename Read, typename Write>
-HWY_INLINE void TransformSquare(const Read& read, const Write& write) {
-  Vec half[Axis::kOut][Axis::kIn];
-  GRAPHRUN_UNROLL for (int j = 0; j < Axis::kIn; ++j) {
-    Vec in[Axis::kIn];
-    Vec out[Axis::kOut];
-    GRAPHRUN_UNROLL for (int i = 0; i < Axis::kIn; ++i) in[i] = Load(read(i * Axis::kIn + j));
-    Axis::Apply(in, out);
-    GRAPHRUN_UNROLL for (int i = 0; i < Axis::kOut; ++i) half[i][j] = out[i];
-  }
-  GRAPHRUN_UNROLL for (int i = 0; i < Axis::kOut; ++i) {
-    Vec out[Axis::kOut];
-    Axis::Apply(half[i], out);
-    GRAPHRUN_UNROLL for (int j = 0; j < Axis::kOut; ++j) write(i * Axis::kOut + j, out[j]);
-  }
-}
 
 template <typename Axis>
 void Spread(const float* const* pixels, int64_t channels, const Points to) {

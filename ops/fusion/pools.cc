@@ -9,7 +9,10 @@ namespace {
 // The MaxPool whose choice a MaxPoolGrad follows.
 std::optional<int> PoolOf(const Rewriter& r, int gradient) {
   const std::optional<int> pool = r.Producer(gradient, 1, "MaxPool");
-  return pool && r.node(*pool).attrs == r.node(gradient).attrs ? pool : std::nullopt;
+  if (!pool || r.node(*pool).attrs != r.node(gradient).attrs) return std::nullopt;
+  // Images of several sizes pool to one shape, and a choice may lie outside a smaller one.
+  const bool same_image = r.graph().type(r.node(*pool).inputs[0]) == r.node(gradient).types[0];
+  return same_image ? pool : std::nullopt;
 }
 
 // ReluGrad(MaxPoolGrad(g), y) is MaxPoolGrad(ReluGrad(g, MaxPool(y))), because the only cells with
@@ -59,8 +62,8 @@ void SumBeforeSpreading(Rewriter& r, int sum) {
   if (!node.Is("SumLike")) return;
   const Shape& shape = node.types[0].shape;
   const std::optional<int> spread = r.Producer(sum, 0, "MaxPoolGrad");
-  if (!spread || !PoolOf(r, *spread) || (!shape.empty() && shape.elements() != shape.back()))
-    return;
+  const bool by_channel = shape.empty() || shape.elements(0, shape.rank() - 1) == 1;
+  if (!spread || !PoolOf(r, *spread) || !by_channel) return;
   r.Become(sum, "SumLike", {r.node(*spread).inputs[0], node.inputs[1]}, {});
 }
 

@@ -4,6 +4,7 @@
 #include "graphrun/ops/activation.h"
 #include "graphrun/ops/fusion/passes.h"
 #include "graphrun/ops/geometry.h"
+#include "graphrun/ops/window.h"
 
 namespace gr::fusion {
 namespace {
@@ -76,7 +77,7 @@ void JoinPool(Rewriter& r, int pool) {
     chain = BiasedProduct(r, *add, "Conv");
     if (chain) chain->nodes.push_back(*add);
   }
-  if (!chain) return;
+  if (!chain || IsMostlyPadding(ConvGeometryOf({r.graph(), r.node(chain->nodes[0])}))) return;
   chain->attrs = WithPool(chain->attrs, r.node(pool));
   Complete(r, pool, "ConvPool", std::move(*chain));
 }
@@ -88,9 +89,9 @@ void JoinPoolGradient(Rewriter& r, int n, std::string_view op) {
   // The fused kernels are slower per product, and win only if most cells have no gradient.
   const WindowGeometry windows = PoolGeometryOf({r.graph(), pool});
   if (windows.height.stride * windows.width.stride < 4) return;
-  // They also keep a table of every window's cells.
-  if (windows.height.taps * windows.width.taps > 64) return;
+  if (windows.height.taps * windows.width.taps > kMaxFusedPoolCells) return;
   const Node& conv = r.node(n);
+  if (IsMostlyPadding(ConvGeometryOf({r.graph(), conv}))) return;
   r.Become(n, op, {pool.inputs[0], pool.inputs[1], conv.inputs[1], conv.inputs[2]},
            WithPool(conv.attrs, pool));
 }

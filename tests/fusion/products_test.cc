@@ -167,6 +167,27 @@ TEST(ConvPool, IsLeftToBackEndsThatHaveIt) {
   EXPECT_TRUE(Agree(fused, RunUnfused(graph), 1e-5));
 }
 
+TEST(ConvPool, LeavesAnImageThatIsMostlyPadding) {
+  Graph graph;
+  const ConvOptions options = {.strides = {32768}, .padding = Padding::Explicit(Ints(4, 32768))};
+  OutputWithGradients(MaxPool(ConvLayer(graph, {2, 1, 1, 3}, {1, 1, 3, 4}, options)));
+  const Outcome fused = RunFused(graph);
+  EXPECT_FALSE(fused.kernels.contains("ConvPool"));
+  EXPECT_TRUE(Agree(fused, RunUnfused(graph), 1e-6));
+}
+
+TEST(MoveAcrossPools, LeavesAGradientForAnImageOfAnotherSize) {
+  // Both images pool to [1, 2, 2, 3], but the smaller has no fourth row for a choice to name.
+  Graph graph;
+  const Value pooled = MaxPool(Unknown(graph, "x", {1, 4, 4, 3}), {.padding = Padding::Same()});
+  const Attrs attrs = pooled.node().attrs;
+  const Value gradient = Unknown(graph, "gradient", pooled.shape());
+  const Value smaller = Zeros(graph, {1, 3, 3, 3});
+  const Value spread = graph.Add("MaxPoolGrad", {gradient, pooled.output(1), smaller}, attrs);
+  graph.Output("sums", SumLike(spread, Zeros(graph, {3})));
+  EXPECT_TRUE(Agree(RunFused(graph), RunUnfused(graph)));
+}
+
 TEST(MoveAcrossPools, KeepsTheBitsUnderOverlappingWindows) {
   Graph graph;
   OutputWithGradients(MaxPool(Relu(Unknown(graph, "x", {3, 7, 9, 11})), {{3, 2}, {1}}));

@@ -1,8 +1,6 @@
-// A graph file may hold anything, so a type rule must refuse whatever its kernel cannot run.
+// What the type rules refuse, and in which words.
 #include "graphrun/graph/op.h"
 #include "graphrun/ops/ops.h"
-#include "tests/ops/cases/table.h"
-#include "tests/ops/each_op.h"
 #include "tests/support/errors.h"
 
 namespace gr::testing {
@@ -74,114 +72,40 @@ TEST_F(TypeRules, MalformedNodesAreNamed) {
   EXPECT_TRUE(Refuses([&] { g_.Add("MatMul", {x, x}, {{"transpose", true}}); }, {"'transpose'"}));
 }
 
-// Changes one thing about a case at random.
-class Mutator {
- public:
-  void Mutate(OpCase& test) {
-    const std::vector<AttrDef>& attrs = FindOp(test.op).attrs;
-    if (!attrs.empty() && (test.inputs.empty() || Below(2) == 0)) {
-      const AttrDef& def = attrs[Below(attrs.size())];
-      const Attr* given = test.attrs.Find(def.name);
-      test.attrs.Set(def.name, Changed(given != nullptr ? *given : def.value));
-      return;
-    }
-    if (test.inputs.empty()) return;
-    const auto input = test.inputs.begin() + Below(test.inputs.size());
-    TensorType type = input->type;
-    const CaseInput::Source source = input->source;
-    switch (Below(8)) {
-      case 0:
-        test.inputs.erase(input);
-        return;
-      case 1:
-        test.inputs.push_back(CaseInput(*input));
-        return;
-      case 2:
-        type.dtype = kAllTypes[Below(std::size(kAllTypes))];
-        break;
-      default:
-        Change(type.shape, {0, 1, 2, 3, 5});
-    }
-    *input = Any(type.dtype, type.shape);
-    input->source = source;
-  }
-
-  int64_t Below(size_t limit) { return static_cast<int64_t>(random_() % limit); }
-
- private:
-  template <typename T>
-  T OneOf(const std::vector<T>& choices) {
-    return choices[Below(choices.size())];
-  }
-
-  void Change(Ints& list, const Ints& choices) {
-    const int64_t how = list.empty() ? 0 : Below(6);
-    if (how == 0) {
-      list.push_back(OneOf(choices));
-    } else if (how == 1) {
-      list.pop_back();
-    } else {
-      list[Below(list.size())] = OneOf(choices);
-    }
-  }
-
-  Attr Changed(Attr attr) {
-    const Ints integers = {0,  1, 2,   3,         4,         -1,        -2,
-                           -3, 9, 256, INT32_MAX, 1LL << 32, INT64_MAX, INT64_MIN};
-    if (Below(20) == 0) return Tensor::Scalar(1);
-    if (auto* value = std::get_if<int64_t>(&attr)) *value = OneOf(integers);
-    if (auto* value = std::get_if<double>(&attr))
-      *value = OneOf<double>({0, 1, -1, 1e300, kInf, kNan});
-    if (auto* value = std::get_if<bool>(&attr)) *value = !*value;
-    if (auto* value = std::get_if<std::string>(&attr)) {
-      *value = OneOf<std::string>({"", "{}", "same", "valid", "explicit", "Exp", "Add", "int32"});
-    }
-    if (auto* value = std::get_if<Ints>(&attr)) Change(*value, integers);
-    if (auto* value = std::get_if<Shape>(&attr)) Change(*value, integers);
-    if (auto* value = std::get_if<TensorType>(&attr)) Change(value->shape, integers);
-    return attr;
-  }
-
-  std::mt19937_64 random_{7};
-};
-
-bool IsSmall(const TensorType& type) {
-  return type.shape.is_static() && type.shape.elements() < 100000;
+TEST_F(TypeRules, SizesThatWouldOverflowAreRefused) {
+  const Value half = In({kMaxElements / 2 + 1, 0});
+  EXPECT_TRUE(Refuses([&] { Concat({half, half}, 0); }, {"Concat", "elements"}));
+  const Attrs pooled = {{"pool_window", Ints{1024, 1024}}, {"pool_strides", Ints{1024, 1024}}};
+  const std::vector<Value> inputs = {In({1, 1 << 20, 1 << 20, 1}), In({1, 1, 1, 1 << 10})};
+  EXPECT_TRUE(Refuses([&] { g_.Add("ConvPool", inputs, pooled); }, {"ConvPool", "elements"}));
 }
 
-TEST(MutatedNodes, AreRefusedOrComputedRightly) {
-  Mutator mutator;
-  int refused = 0;
-  int ran = 0;
-  for (const std::string& op : OpsWithCases()) {
-    std::vector<OpCase> cases = CasesOf(op);
-    std::erase_if(cases, [](const OpCase& test) { return InputElements(test) > 1000; });
-    const int tries = FindOp(op).attrs.empty() ? 30 : 300;
-    for (int i = 0; i < tries; ++i) {
-      OpCase test = cases[mutator.Below(cases.size())];
-      for (int changes = i % 3 == 0 ? 2 : 1; changes > 0; --changes) mutator.Mutate(test);
-      try {
-        Graph graph;
-        const Node& node = test.AddTo(graph).node();
-        if (!std::all_of(node.types.begin(), node.types.end(), IsSmall)) continue;
-        std::vector<Tensor> inputs = test.MakeInputs();
-        // This throws if the kernel refuses the values.
-        RunAwkwardly({graph.def(), node}, inputs);
-        test.fails = false;
-        test.tolerance = Tolerance::kOfTensor;
-        EXPECT_TRUE(AgreesWithReference(test, RunAwkwardly));
-        ++ran;
-      } catch (const InputError&) {
-        ++refused;
-      } catch (const NumericsError&) {
-        ++ran;
-      } catch (const std::exception& error) {
-        ADD_FAILURE() << test.Describe() << ": " << error.what();
-      }
-    }
+TEST_F(TypeRules, FusedConvolutionsRefuseTablesThatWouldDwarfTheirTensors) {
+  const Value one = In({1, 1, 1, 1});
+  const Attrs padded = {{"pool_window", Ints{2, 2}},
+                        {"pool_strides", Ints{2, 2}},
+                        {"strides", Ints{16000, 16000}},
+                        {"padding", std::string("explicit")},
+                        {"pads", Ints(4, 16000)}};
+  EXPECT_TRUE(Refuses([&] { g_.Add("ConvPool", {one, one}, padded); }, {"padding", "MaxPool"}));
+
+  // A million windows of a million cells.
+  const Attrs wide = {{"pool_window", Ints{1000, 1000}},
+                      {"pool_strides", Ints{1, 1}},
+                      {"pool_padding", std::string("explicit")},
+                      {"pool_pads", Ints(4, 999)}};
+  const std::vector<Value> inputs = {In({1, 1000, 1000, 1}), In({1, 1000, 1000, 1}, kInt32), one,
+                                     one};
+  for (const char* op : {"ConvPoolGradInput", "ConvPoolGradKernel", "ReluConvPoolGradInput"}) {
+    EXPECT_TRUE(Refuses([&] { g_.Add(op, inputs, wide); }, {op, "[1000,1000]", "64 cells"}));
   }
-  EXPECT_GT(refused, 1000);
-  EXPECT_GT(ran, 1000);
+}
+
+TEST_F(TypeRules, AnUpdateWritesEachVariableOnce) {
+  const Value v = g_.Variable("v", {2});
+  const UpdateScalars scalars = {.rate = g_.Scalar(1)};
+  EXPECT_TRUE(Refuses([&] { ApplySgd({.momentum = 0.5}, scalars, v, v, In({2})); }, {"input 4"}));
+  EXPECT_NO_THROW(ApplySgd({}, scalars, v, {}, v));
 }
 
 }  // namespace

@@ -138,11 +138,13 @@ struct Convolution {
   int64_t filters;
   Window window;
   Ints dilations = {1, 1};
+  bool winograd = false;
 
   Shape kernel() const { return {window.size[0], window.size[1], image[3], filters}; }
   Attrs attrs() const {
     Attrs attrs = {{"dilations", dilations}};
     SetWindow(attrs, "", window);
+    if (winograd) attrs.Set("winograd", true);
     return attrs;
   }
 };
@@ -242,6 +244,9 @@ void AddConvs(Cases& cases) {
       {{7, 17, 15, 19}, 37, {{3, 3}, {2, 1}, "same"}},
       {{1, 61, 47, 3}, 24, {{3, 3}, {1, 1}, "same"}},
       {{67, 6, 5, 8}, 16, {{2, 2}}},
+      // Winograd's, with partial tiles, and with tiles that lie wholly in the padding.
+      {{2, 14, 15, 16}, 16, {{3, 3}, {1, 1}, "same"}, {1, 1}, true},
+      {{2, 15, 11, 16}, 32, {{3, 3}, {1, 1}, "explicit", {0, 7, 8, 1}}, {1, 1}, true},
   };
   const Window halving = {{2, 2}, {2, 2}};
   const std::vector<Window> other_pools = {{{3, 2}, {2, 1}},
