@@ -1,6 +1,7 @@
 // Turns a translated graph into ONNX's message.
 #include "graphrun/ops/onnx/export.h"
 
+#include <map>
 #include <set>
 
 #include "graphrun/graph/messages.h"
@@ -68,13 +69,16 @@ std::vector<std::string> NameValues(const GraphDef& graph, const Translation& tr
     if (name.empty()) name = graph.outputs[i].name;
     taken.insert(graph.outputs[i].name);
   }
+  // The last one tried after each source and operator.
+  std::map<std::string, int> numbers;
   // Backwards, so that a source's own name goes to the node that gives its result.
   for (size_t n = nodes.size(); n-- > 0;) {
     if (!translation.needed[n] || !names[n].empty()) continue;
     const std::string& source = nodes[n].source->name;
     names[n] = source;
-    for (int number = 1; !taken.insert(names[n]).second; ++number) {
-      names[n] = fmt::format("{}/{}_{}", source, nodes[n].op, number);
+    while (!taken.insert(names[n]).second) {
+      const std::string stem = source + "/" + nodes[n].op;
+      names[n] = fmt::format("{}_{}", stem, ++numbers[stem]);
     }
   }
   return names;

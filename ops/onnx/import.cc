@@ -73,6 +73,8 @@ class Importer {
       }
     }
     inner_sizes_.erase("");
+    batch_is_inner_ = std::ranges::any_of(
+        inner_sizes_, [](const std::string& name) { return name.starts_with("batch"); });
     const auto expect_input = [&](const std::string& name) {
       if (std::ranges::count(names, name) > 0) return;
       Fail("the model has no input '{}'; it has {}", name, names.empty() ? "none" : Join(names));
@@ -107,6 +109,8 @@ class Importer {
       value = given->second;
       if (value.graph() != model_.graph) Fail("the value for '{}' is of another graph", name);
       ExpectFits(input, value.type(), dtype);
+    } else if (name.starts_with('$')) {
+      Fail("the name of the input '{}' starts with '$', as only graphrun's own may", name);
     } else if (feed != options_.feeds.end()) {
       value = model_.graph.Input(name, dtype, feed->second.shape());
     } else if (input.type().tensor_type().has_shape()) {
@@ -124,9 +128,7 @@ class Importer {
     }
     if (shape.empty() || shape[0] != kAnyDim) return shape;
     // Not the batch: the first size of a mask [time, time], or of a sequence [time, batch].
-    const bool batch_is_inner = std::ranges::any_of(
-        inner_sizes_, [](const std::string& name) { return name.starts_with("batch"); });
-    if (!batch_is_inner && !inner_sizes_.contains(NameOfSize(DeclaredSizes(input)[0]))) {
+    if (!batch_is_inner_ && !inner_sizes_.contains(NameOfSize(DeclaredSizes(input)[0]))) {
       shape[0] = kBatch;
     }
     return shape;
@@ -163,7 +165,7 @@ class Importer {
 
   void AddInitializers() {
     using Kind = OnnxInitializer::Kind;
-    const onnx_import::InitializerSorter sorter(graph_, program_, options_);
+    const onnx_import::InitializerSorter sorter(model_.source, program_, options_);
     for (const onnx_proto::TensorProto& proto : graph_.initializer()) {
       const std::string& name = proto.name();
       if (options_.feeds.contains(name) || options_.inputs.contains(name)) continue;
@@ -191,6 +193,7 @@ class Importer {
   std::vector<const ValueInfoProto*> declared_;
   // The names of their free sizes, but for the first axes.
   onnx_import::Names inner_sizes_;
+  bool batch_is_inner_ = false;
 };
 
 // An output, in the form in which the placer puts the towers' parts together rightly.
@@ -202,8 +205,11 @@ Value ForAllTowers(Binding& binding, const Graph& graph) {
                          (sizes[0].is_per_row() && array.Parts(0)[0].has_batch()))) {
     return array.Plain();
   }
-  // A first size that the graph itself computes may well be the rows.
-  if (with_rows == 0 && !sizes.empty() && !sizes[0].never_negative()) return array.Plain();
+  // The rows, reshaped to a first size that the graph itself computes.
+  if (with_rows == 1 && sizes[0].has_batch() && !sizes[0].shows_batch() &&
+      !binding.has_made_up_rows) {
+    return array.Plain();
+  }
   // Otherwise each tower has the whole value, or there must be only one.
   const Value value = (with_rows > 0 ? OnOneTower(array) : array).Plain();
   return value.per_tower() ? BroadcastFromTower(value) : value;
@@ -243,8 +249,9 @@ const std::vector<OnnxInitializer>& OnnxModel::initializers() const { return imp
 const OnnxSource& OnnxModel::source() const { return impl_->source; }
 
 Value OnnxModel::Get(const std::string& name) const {
-  if (const auto known = impl_->values.find(name); known != impl_->values.end())
+  if (const auto known = impl_->values.find(name); known != impl_->values.end()) {
     return known->second;
+  }
   const auto found = impl_->bindings.find(name);
   if (found == impl_->bindings.end()) {
     std::vector<std::string> names;

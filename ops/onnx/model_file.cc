@@ -1,14 +1,17 @@
 #include "graphrun/ops/onnx/model_file.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <limits>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/limits.h"
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -26,17 +29,39 @@ constexpr std::array<std::string_view, 27> kTypeNames = {
     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
     "uint2",          "int2"};
 
-template <typename Message>
-void Parse(const std::string& path, Message& message, std::string_view what) {
-  const std::string bytes = ReadFile(path);
+// How many strings and messages the bytes may hold. Each that could be a message is taken for one.
+int64_t CountParts(std::string_view bytes, int depth) {
+  enum WireType : uint8_t { kVarint = 0, kEightBytes = 1, kWithLength = 2, kFourBytes = 5 };
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                            static_cast<int>(bytes.size()));
+  int64_t parts = 0;
+  // A tag is 8 times the number of a field, which is not 0, plus its wire type.
+  for (uint32_t tag = in.ReadTag(); tag >= 8; tag = in.ReadTag()) {
+    const uint32_t type = tag % 8;
+    uint64_t length = type == kEightBytes ? 8 : type == kFourBytes ? 4 : 0;
+    if ((type == kVarint || type == kWithLength) && !in.ReadVarint64(&length)) break;
+    if (type == kVarint) continue;
+    const std::string_view rest = bytes.substr(in.CurrentPosition());
+    if (type > kFourBytes || length > rest.size() || !in.Skip(static_cast<int>(length))) break;
+    if (type != kWithLength) continue;
+    parts += 1 + (depth < kMaxNesting ? CountParts(rest.substr(0, length), depth + 1) : 0);
+  }
+  return parts;
+}
+
+void Parse(const std::string& path, std::string_view bytes, google::protobuf::MessageLite& message,
+           std::string_view what) {
   if (bytes.empty()) Fail("{}: the file is empty", path);
   if (bytes.starts_with("version https://git-lfs")) {
     Fail("{}: this is a Git LFS pointer, not {}; run git lfs pull", path, what);
   }
-  if (bytes.size() > std::numeric_limits<int>::max()) {
+  if (std::ssize(bytes) > kMaxProtoBytes) {
     Fail("{}: {} holds at most 2 GiB; larger data belongs in external files", path, what);
   }
-  if (!message.ParseFromString(bytes)) {
+  // An empty message is two bytes in the file, but a whole object in memory.
+  constexpr int64_t kBytesOfAPart = 160;
+  ExpectRoom(static_cast<double>(std::ssize(bytes) + kBytesOfAPart * CountParts(bytes, 0)), path);
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     Fail("{}: this is not {}, or it is damaged or cut short", path, what);
   }
 }
@@ -97,7 +122,7 @@ class ExternalData {
     }
     try {
       *tensor.mutable_raw_data() = Read(tensor);
-    } catch (const InputError&) {
+    } catch (const Error&) {
       RethrowAt(fmt::format("tensor '{}'", tensor.name()), std::current_exception());
     }
     tensor.clear_external_data();
@@ -132,7 +157,7 @@ class ExternalData {
     const fs::path path = FileInside(folder_, location);
     std::ifstream file(path, std::ios::binary | std::ios::ate);
     if (!file) Fail("cannot read its external data {}", path.string());
-    const auto size = static_cast<uint64_t>(file.tellg());
+    const auto size = static_cast<uint64_t>(std::max<std::streamoff>(file.tellg(), 0));
     if (offset > size || bytes > size - offset) {
       Fail("its external data is {} bytes from byte {} of '{}', which has only {}", bytes, offset,
            location, size);
@@ -140,6 +165,7 @@ class ExternalData {
     if ((bytes_read_[path] += bytes) / kMostReadsOfAFile > size) {
       Fail("too many tensors share the same bytes of '{}'", location);
     }
+    ExpectRoom(static_cast<double>(bytes), "its external data");
     std::string data(bytes, '\0');
     file.seekg(static_cast<std::streamoff>(offset));
     if (!file.read(data.data(), static_cast<std::streamsize>(bytes))) {
@@ -195,17 +221,22 @@ Tensor Decode(const TensorProto& proto) {
 
 }  // namespace
 
-OnnxSource ReadModel(const std::string& path) {
+OnnxSource ParseModel(const std::string& path, std::string_view bytes) {
   OnnxSource source{path};
-  Parse(path, source.proto, "an ONNX model");
+  Parse(path, bytes, source.proto, "an ONNX model");
   if (!source.proto.has_graph()) Fail("{}: this is not an ONNX model: it has no graph", path);
+  return source;
+}
+
+OnnxSource ReadModel(const std::string& path) {
+  OnnxSource source = ParseModel(path, ReadFile(path));
   try {
     ExternalData data(path);
     onnx_proto::GraphProto& graph = *source.proto.mutable_graph();
     for (TensorProto& tensor : *graph.mutable_initializer()) data.Load(tensor);
     data.Load(*graph.mutable_node());
     for (auto& function : *source.proto.mutable_functions()) data.Load(*function.mutable_node());
-  } catch (const InputError&) {
+  } catch (const Error&) {
     RethrowAt(path, std::current_exception());
   }
   return source;
@@ -213,17 +244,19 @@ OnnxSource ReadModel(const std::string& path) {
 
 Tensor ReadOnnxTensor(const std::string& path) {
   TensorProto proto;
-  Parse(path, proto, "an ONNX tensor");
+  Parse(path, ReadFile(path), proto, "an ONNX tensor");
   if (proto.data_type() == TensorProto::UNDEFINED) {
     Fail("{}: this is not an ONNX tensor: it has no element type", path);
   }
   try {
     ExternalData(path).Load(proto);
     return TensorFromOnnx(proto);
-  } catch (const InputError&) {
+  } catch (const Error&) {
     RethrowAt(path, std::current_exception());
   }
 }
+
+bool IsDefaultDomain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
 std::optional<DType> DTypeFromOnnx(int64_t data_type) {
   for (const DType dtype : {kFloat32, kFloat64, kInt32, kInt64, kUInt8, kBool}) {
@@ -257,7 +290,7 @@ Tensor TensorFromOnnx(const TensorProto& proto) {
 }
 
 void TensorToOnnx(const Tensor& tensor, TensorProto& proto) {
-  const std::string name = proto.name();
+  const std::string name(proto.name());
   proto.Clear();
   if (!name.empty()) proto.set_name(name);
   proto.set_data_type(DTypeToOnnx(tensor.dtype()));

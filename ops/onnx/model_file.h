@@ -3,8 +3,10 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "graphrun/ops/onnx/import.h"
+#include "graphrun/ops/onnx/training.h"
 #include "graphrun/proto/onnx.pb.h"
 
 namespace gr {
@@ -15,14 +17,22 @@ struct OnnxSource {
   // For messages.
   std::string path;
   onnx_proto::ModelProto proto;
+  // The initialisers of a new last layer, which are trained whatever the options say.
+  std::vector<std::string> new_head;
 };
 
 // Parses the file and loads its external data, which must lie inside its folder.
 OnnxSource ReadModel(const std::string& path);
+// The same for a file's content. It reads nothing, so an import refuses external data.
+OnnxSource ParseModel(const std::string& path, std::string_view bytes);
 
-// The two forms of ImportOnnx, for a model in memory.
+// The forms of ImportOnnx, for a model in memory.
 OnnxModel ImportModel(OnnxSource source, const OnnxImportOptions& options = {});
 OnnxModel ImportModel(Graph graph, OnnxSource source, const OnnxImportOptions& options = {});
+OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
+                                 const OnnxImportOptions& options = {});
+
+bool IsDefaultDomain(std::string_view domain);
 
 // Empty for an element type that tensors cannot hold.
 std::optional<DType> DTypeFromOnnx(int64_t data_type);

@@ -56,16 +56,17 @@ struct Stored {
   // The layer's own input, then that of each Identity or Transpose on the way to the initialiser.
   std::vector<Slot> path;
   onnx_proto::TensorProto* tensor = nullptr;
+  // As each node of the path sees it.
+  std::vector<Shape> shapes;
 
-  // As the node at path[step] sees it.
-  Shape ShapeAt(size_t step) const {
-    Shape shape(Ints(tensor->dims().begin(), tensor->dims().end()));
-    for (size_t i = path.size() - 1; i > step; --i) {
-      Shape moved;
-      for (const int64_t axis : OrderOf(*path[i].node, shape.rank())) moved.push_back(shape[axis]);
-      shape = moved;
+  void FindShapes() {
+    shapes.resize(path.size());
+    // Checked against the data, since the new tensor is made after this shape.
+    shapes.back() = TensorFromOnnx(*tensor).shape();
+    for (size_t i = path.size() - 1; i > 0; --i) {
+      const Ints order = OrderOf(*path[i].node, shapes[i].rank());
+      for (const int64_t axis : order) shapes[i - 1].push_back(shapes[i][axis]);
     }
-    return shape;
   }
 };
 
@@ -91,7 +92,7 @@ class HeadChange {
            layer.op_type());
     }
     dtype_ = TensorFromOnnx(*weight.tensor).dtype();
-    const Shape shape = weight.ShapeAt(0);
+    const Shape& shape = weight.shapes[0];
     const int axis = ClassAxis(layer, shape.rank());
     if (shape.elements() == 0) Fail("the weights '{}' are empty", layer.input(1));
     fans_.in = shape.elements() / shape[axis];
@@ -140,11 +141,13 @@ class HeadChange {
       const std::string& value = stored.path.back().value();
       if (const auto found = initializers_.find(value); found != initializers_.end()) {
         stored.tensor = found->second;
+        stored.FindShapes();
         break;
       }
       NodeProto* move = Producer(value);
-      if (move == nullptr || (move->op_type() != "Identity" && move->op_type() != "Transpose"))
+      if (move == nullptr || (move->op_type() != "Identity" && move->op_type() != "Transpose")) {
         break;
+      }
       stored.path.push_back({move, 0});
     }
     return stored;
@@ -164,7 +167,7 @@ class HeadChange {
       Link(slot, {head_.classes}, "bias");
       return;
     }
-    const Shape shape = bias.ShapeAt(0);
+    const Shape& shape = bias.shapes[0];
     const auto axis = std::find(shape.rbegin(), shape.rend(), old_classes);
     // One number for all classes fits any number of them.
     if (axis != shape.rend()) Replace(bias, static_cast<int>(shape.rend() - axis) - 1, "bias");
@@ -174,7 +177,7 @@ class HeadChange {
   void Replace(const Stored& stored, int axis, const std::string& part) {
     for (size_t step = 0; step < stored.path.size(); ++step) {
       const Slot slot = stored.path[step];
-      Shape shape = stored.ShapeAt(step);
+      Shape shape = stored.shapes[step];
       if (step > 0) axis = static_cast<int>(OrderOf(*slot.node, shape.rank())[axis]);
       shape[axis] = head_.classes;
       if (reads_[slot.value()] > 1) {
@@ -256,18 +259,15 @@ std::string ChosenOutput(const onnx_proto::GraphProto& graph, const std::string&
 
 }  // namespace
 
-OnnxModel ImportOnnxWithNewHead(const std::string& path, const NewHead& head,
-                                OnnxImportOptions options) {
+OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
+                                 const OnnxImportOptions& options) {
   if (head.classes < 1) Fail("a new head needs at least 1 class, not {}", head.classes);
-  OnnxSource source = ReadModel(path);
-  const std::string place = path + ": cannot make a new head";
+  const std::string place = source.path + ": cannot make a new head";
   std::string output;
   try {
     onnx_proto::GraphProto& graph = *source.proto.mutable_graph();
     output = ChosenOutput(graph, head.output);
-    for (std::string& name : HeadChange(graph, head).Apply(output)) {
-      options.trained.push_back(std::move(name));
-    }
+    source.new_head = HeadChange(graph, head).Apply(output);
     // From version 4 on, an initialiser need not be an input too.
     source.proto.set_ir_version(std::max<int64_t>(source.proto.ir_version(), 4));
   } catch (const Error&) {
@@ -281,6 +281,12 @@ OnnxModel ImportOnnxWithNewHead(const std::string& path, const NewHead& head,
          ToString(shape));
   }
   return model;
+}
+
+OnnxModel ImportOnnxWithNewHead(
+    const std::string& path, const NewHead& head,
+    OnnxImportOptions options) {  // NOLINT(performance-unnecessary-value-param)
+  return ImportModelWithNewHead(ReadModel(path), head, options);
 }
 
 }  // namespace gr

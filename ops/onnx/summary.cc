@@ -11,7 +11,7 @@ OnnxSummary Summarize(const OnnxModel& model) {
     summary.producer += " " + proto.producer_version();
   }
   for (const auto& set : proto.opset_import()) {
-    if (set.domain().empty() || set.domain() == "ai.onnx") summary.opset = set.version();
+    if (summary.opset == 0 && IsDefaultDomain(set.domain())) summary.opset = set.version();
   }
   for (const auto& node : proto.graph().node()) ++summary.operators[node.op_type()];
   return summary;

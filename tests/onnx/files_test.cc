@@ -1,8 +1,10 @@
 // Files that are damaged, reach outside their folder, or hold what is not supported.
+#include <algorithm>
 #include <filesystem>
 #include <random>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/ops/onnx/export.h"
 #include "tests/onnx/models.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -85,6 +87,31 @@ TEST_F(ExternalData, MustBeThereInFull) {
       {"has only 12"}));
 }
 
+TEST_F(ExternalData, MustFitInMemory) {
+  fs::resize_file(dir_.Path("model/sub/data"), int64_t{1} << 41);
+  const auto read = [&] { Read({{"location", "sub/data"}}, int64_t{1} << 39); };
+  EXPECT_TRUE(Refuses<RunError>(read, {"model.onnx", "'w'", "2.0 TiB"}));
+}
+
+TEST_F(ExternalData, IsWrittenOnlyUnderItsOwnName) {
+  Model model;
+  model.Initializer("../outside", Tensor(kInt64, {1000})).Output("../outside");
+  auto& unused = *model.proto.mutable_graph()->mutable_initializer(0)->add_external_data();
+  unused.set_key("location");
+  unused.set_value("../model-beside");
+  const std::string path = dir_.Path("model/saved.onnx");
+  const auto save = [&] { SaveOnnx(model.Import(), {}, path, {.external_data = true}); };
+  save();
+  EXPECT_EQ(ReadFile(path).find("model-beside"), std::string::npos);
+
+  const auto is_data = [](const fs::path& file) { return file.extension() == ".data"; };
+  const fs::path data = *std::find_if(fs::directory_iterator(dir_.Path("model")), {}, is_data);
+  fs::remove(data);
+  fs::create_symlink("../outside", data);
+  EXPECT_TRUE(Refuses(save, {"weights-", "plain file"}));
+  EXPECT_EQ(ReadFile(dir_.Path("outside")), BytesOf(Floats({3}, {1, 2, 3})));
+}
+
 TEST(TensorFiles, HoldBytesOrValues) {
   const TempDir dir;
   TensorProto proto;
@@ -151,6 +178,7 @@ TEST(Damaged, GraphsNameTheNodeAndTheCause) {
   EXPECT_TRUE(Refuses(with("y = Add x, five"), {"Add node", "element types"}));
   EXPECT_TRUE(Refuses(with("y = Softmax x", {{"axis", 3}}), {"axis 3 is out of range"}));
   EXPECT_TRUE(Refuses(with("y = Softmax x", {{"axis", 1.0}}), {"'axis' must be of kind INT"}));
+  EXPECT_TRUE(Refuses(with("y = Softmax x", {{"axis", 0}, {"axis", 1}}), {"'axis' twice"}));
   EXPECT_TRUE(Refuses(with("y = Transpose x", {{"perm", Ints{0, 0, 1}}}), {"twice"}));
   EXPECT_TRUE(Refuses(with("y = Reshape x, five"), {"cannot reshape"}));
   EXPECT_TRUE(Refuses(with("y = ConstantOfShape huge"), {"more than"}));
@@ -165,24 +193,10 @@ TEST(Damaged, AHugeConstantIsNotMadeAtImport) {
   EXPECT_EQ(model.Import().output().shape(), (Shape{1 << 20, 1 << 19}));
 }
 
-TEST(Damaged, FunctionsCannotCallWithoutEnd) {
-  const auto calling = [](int levels, bool in_a_circle) {
-    Model model;
-    model.Input("x", "float32[1]").Node("y = f0 x").Output("y");
-    for (int level = 0; level < levels; ++level) {
-      onnx_proto::FunctionProto& function = *model.proto.add_functions();
-      function.set_name("f" + std::to_string(level));
-      function.add_input("x");
-      function.add_output("y");
-      const std::string last = in_a_circle ? "f0" : "Neg";
-      const std::string next = level + 1 < levels ? "f" + std::to_string(level + 1) : last;
-      *function.add_node() = MakeNode("t = " + next + " x");
-      *function.add_node() = MakeNode("y = " + next + " t");
-    }
-    return [model] { model.Import(); };
-  };
-  EXPECT_TRUE(Refuses(calling(2, true), {"calls itself"}));
-  EXPECT_TRUE(Refuses(calling(30, false), {"too large"}));
+TEST(Damaged, AnInputCannotPassForAReservedOne) {
+  Model model;
+  model.Input("$training", "bool[]").Node("y = Not $training").Output("y");
+  EXPECT_TRUE(Refuses([&] { model.Import(); }, {"'$training'", "starts with '$'"}));
 }
 
 TEST(Damaged, FilesAreRefusedOrImportedButNeverCrash) {

@@ -81,7 +81,7 @@ TEST_F(NodeCases, Pass) {
   const auto run = [](const Case& test) {
     return RunModel(ImportModel(test.source, {.feeds = test.feeds}), test.feeds);
   };
-  EXPECT_GE(SharePassed(run), 0.98);
+  EXPECT_EQ(SharePassed(run), 1);
 }
 
 // The cases have known shapes. With sizes left free, each operator takes its other path. Some

@@ -138,6 +138,42 @@ TEST(Towers, AShapeThatWentThroughFloatsIsTheTowersOwn) {
   ExpectGives(model.Node("y = Add x, ones").Output("y"), kRows, Floats({2, 3}, {2, 3, 4, 5, 6, 7}));
 }
 
+// With `sizes`: the shape of x [batch, 4], but with half its columns, computed in floats.
+Model WithHalvedShape() {
+  Model model;
+  model.Input("x", "float32[batch,4]").Initializer("factors", Floats({2}, {1, 0.5}));
+  model.Integers("zero", {0}).Integers("one", {1}).Integers("two", {2}).Node("shape = Shape x");
+  model.Node("floats = Cast shape", {{"to", 1}}).Node("scaled = Mul floats, factors");
+  return model.Node("floored = Floor scaled").Node("sizes = Cast floored", {{"to", 7}});
+}
+
+TEST(Towers, OnlyTheBatchOfAShapeInFloatsIsTheBatch) {
+  const Tensor x = Floats({2, 4}, {1, 2, 3, 4, 5, 6, 7, 8});
+  Model columns = WithHalvedShape().Node("end = Slice sizes, one, two");
+  columns.Node("half = Slice x, zero, end, one").Node("y = ReduceSum half, one").Output("y");
+  ExpectGives(columns, x, Floats({2, 1}, {3, 11}));
+
+  Model rows = WithHalvedShape().Node("deeper = Concat sizes, two", {{"axis", 0}});
+  rows.Node("cubes = Reshape x, deeper").Output("y");
+  ExpectGives(Model(rows).Node("y = Identity cubes"), x, x.Reshaped({2, 2, 2}));
+  ExpectGives(rows.Node("y = ReduceMean cubes, zero"), x, Floats({1, 2, 2}, {3, 4, 5, 6}));
+}
+
+TEST(Towers, ASizeThatIsNotTheBatchIsNotTakenForRows) {
+  Model model;
+  model.Input("x", "float32[batch,?]").Integers("one", {1}).Node("n = Shape x", {{"start", 1}});
+  model.Node("fewer = Sub n, one").Node("y = ConstantOfShape fewer").Output("y");
+  ExpectGives(model, kRows, Floats({2}, {0, 0}));
+}
+
+TEST(Towers, AReshapedBatchAddsUpOverTheTowers) {
+  Model model;
+  model.Input("x", "float32[batch,?]").Integers("triples", {-1, 3});
+  model.Node("t = Reshape x, triples").Node("shape = Shape t");
+  model.Node("ones = ConstantOfShape shape", {{"value", Floats({1}, {1})}});
+  ExpectGives(model.Node("y = ReduceSum ones").Output("y"), kRows, Floats({1, 1}, {6}));
+}
+
 // As both of PyTorch's exporters write x[arange(batch), place].
 TEST(Towers, RowNumbersPickAmongATowersOwnRows) {
   Model model = WithRowNumbers().Input("x", "float32[batch,3]").Integers("three", {3});
@@ -166,6 +202,22 @@ TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
          Floats({1, 6}, {1, 4, 2, 5, 3, 6}));
   expect(Model().Node("pairs = Gemm x, x", {{"transB", 1}}).Node("y = MatMul pairs, x"),
          Floats({2, 3}, {142, 188, 234, 340, 449, 558}));
+
+  // The towers' sizes would add up to more than the one tower's.
+  const auto counting = [](Model model) {
+    model.Node("ones = ConstantOfShape size", {{"value", Floats({1}, {1})}});
+    return model.Node("y = ReduceSum ones");
+  };
+  const auto root = [] {
+    Model model = WithRowNumbers().Node("real = Cast count", {{"to", 1}}).Node("root = Sqrt real");
+    return model.Node("size = Cast root", {{"to", 7}});
+  };
+  expect(counting(root()), Floats({1}, {1}));
+  expect(root().Node("y = ConstantOfShape size"), Floats({1}, {0}));
+  expect(root().Node("zeros = ConstantOfShape size").Node("y = Size zeros"),
+         Tensor::Scalar(1, kInt64));
+  expect(counting(WithRowNumbers().Node("size = Add count, one")), Floats({1}, {3}));
+  expect(counting(WithRowNumbers().Node("size = Mul count, count")), Floats({1}, {4}));
 
   expect(WithRowNumbers().Node("y = Identity row"), Tensor::Of<int64_t>({2, 1}, {0, 1}));
   expect(WithRowNumbers().Node("real = CastLike row, x").Node("y = Mul x, real"),

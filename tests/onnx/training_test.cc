@@ -47,6 +47,15 @@ TEST(Initializers, ConstantsOfExportersAreNotTrained) {
   EXPECT_TRUE(Refuses([&] { model.Import({.frozen = {"hea"}}); }, {"'hea' picks none"}));
 }
 
+TEST(Initializers, TheNamesOfANewHeadAreNoPatterns) {
+  Model model;
+  model.Input("x", "float32[batch,2]").Initializer("body", Random({2, 2}, 1));
+  model.Initializer("*", Random({2, 3}, 2)).Node("h = MatMul x, body");
+  model.Node("y = MatMul h, *").Output("y");
+  EXPECT_EQ(KindsOf(ImportModelWithNewHead({"m.onnx", model.proto}, {4}, {.frozen = {"*"}})),
+            (Kinds{{"body", Kind::kFrozen}, {"*", Kind::kTrainable}}));
+}
+
 Model BatchNormModel(int opset, const std::string& outputs, const std::vector<Attribute>& mode) {
   Model model(opset);
   model.Input("x", "float32[batch,1,2]").Initializer("bn.weight", Floats({1}, {2}));

@@ -48,7 +48,6 @@ Ref Relu(const Call& call) {
   return call.Narrowed(draft.Add("Max", {call.Wide(), draft.Scalar(0, call.wide())}));
 }
 
-// log(u) for the rounded u = 1 + x, corrected by the ratio of x to what u kept of it.
 // ONNX has Gelu itself only from opset 20.
 Ref Gelu(const Call& call) {
   Draft& draft = call.draft;
@@ -59,6 +58,7 @@ Ref Gelu(const Call& call) {
   return draft.Add("Mul", {x, draft.Add("Mul", {twice, number(0.5)})});
 }
 
+// log(u) for the rounded u = 1 + x, corrected by the ratio of x to what u kept of it.
 Ref Log1p(const Call& call) {
   Draft& draft = call.draft;
   const Ref x = call.in[0];

@@ -2,10 +2,11 @@
 
 #include <zlib.h>
 
-#include <climits>
 #include <deque>
+#include <filesystem>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/onnx/model_file.h"
 
@@ -31,6 +32,8 @@ class ExternalData {
     for (auto& tensor : *graph.mutable_initializer()) {
       if (tensor.raw_data().size() < kLeastExternalBytes) continue;
       Append(std::string((kAlignment - size_ % kAlignment) % kAlignment, '\0'));
+      // The source may have left a location here that it did not use.
+      tensor.clear_external_data();
       tensor.set_data_location(onnx_proto::TensorProto::EXTERNAL);
       AddEntry(tensor, "offset", std::to_string(size_));
       AddEntry(tensor, "length", std::to_string(tensor.raw_data().size()));
@@ -43,8 +46,14 @@ class ExternalData {
 
   void WriteBeside(const std::string& model_path) const {
     if (parts_.empty()) return;
-    const std::string folder = model_path.substr(0, model_path.rfind('/') + 1);
-    ReplaceFile(folder + FileName(), {parts_.begin(), parts_.end()});
+    const std::string path = model_path.substr(0, model_path.rfind('/') + 1) + FileName();
+    // Whoever made the model can work this name out, and send a link of that name along.
+    std::error_code absent;
+    const std::filesystem::file_status status = std::filesystem::symlink_status(path, absent);
+    if (exists(status) && !is_regular_file(status)) {
+      Fail("{}: cannot write: something other than a plain file has that name", path);
+    }
+    ReplaceFile(path, {parts_.begin(), parts_.end()});
   }
 
  private:
@@ -80,9 +89,9 @@ void SetWeight(const TensorMap& weights, const std::string& variable, const Tens
 void WriteModel(onnx_proto::ModelProto model, const std::string& path,
                 const OnnxFileOptions& options) {
   CheckWritable(path);
-  if (options.external_data || model.ByteSizeLong() > INT_MAX) {
+  if (options.external_data || model.ByteSizeLong() > kMaxProtoBytes) {
     const ExternalData data(*model.mutable_graph());
-    if (model.ByteSizeLong() > INT_MAX) {
+    if (model.ByteSizeLong() > kMaxProtoBytes) {
       Fail("{}: even without its weights the model takes {}, but an ONNX file holds at most 2 GiB",
            path, HumanBytes(static_cast<double>(model.ByteSizeLong())));
     }

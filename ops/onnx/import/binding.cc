@@ -77,17 +77,32 @@ Array Binding::Assemble(const Graph& graph, bool over_all_towers) const {
 
 std::optional<Dims> Binding::AsDims(Unknowns& unknowns) const {
   if (elements_) return elements_;
-  const Dim count = Product(sizes_);
-  if (!settled || !count.is_known() || count.number() > kMostElements) return std::nullopt;
+  const std::optional<Dims> marks = RowMarks();
+  if (!marks) return std::nullopt;
   if (constant_) return WholeNumbers(*constant_);
   const std::optional<Array>& array = *array_;
   if (!array || IsFloat(dtype_)) return std::nullopt;
+  const int64_t count = std::ssize(*marks);
   const Value vector = Cast(array->Reshaped({count}).Plain(), kInt64);
   Dims elements;
-  for (int64_t i = 0; i < count.number(); ++i) {
-    elements.push_back(unknowns.OfScalar(Squeeze(Slice(vector, 0, i, i + 1), {0})));
+  for (int64_t i = 0; i < count; ++i) {
+    const Value element = Squeeze(Slice(vector, 0, i, i + 1), {0});
+    elements.push_back(unknowns.OfScalar(element, (*marks)[i] == 1));
   }
   return elements;
+}
+
+std::optional<Dims> Binding::RowMarks() const {
+  if (elements_) {
+    Dims marks;
+    for (const Dim& element : *elements_) marks.emplace_back(element.has_batch() ? 1 : 0);
+    return marks;
+  }
+  if (!settled) return std::nullopt;
+  const Dim count = Product(sizes_);
+  if (!count.is_known() || count.number() > kMostElements) return std::nullopt;
+  if (own_rows == OwnRows::kNo) return Dims(count.number(), 0);
+  return row_marks.empty() ? Dims(count.number(), 1) : row_marks;
 }
 
 Ints IntegersOf(const Tensor& tensor) {

@@ -44,12 +44,18 @@ class Binding {
   Array OverAllTowers(const Graph& graph);
   // The elements, if they are few, whole numbers, and settled.
   std::optional<Dims> AsDims(Unknowns& unknowns) const;
+  // If the elements are few and settled: 1 for each that follows from a tower's rows, else 0.
+  std::optional<Dims> RowMarks() const;
 
   // Whether constants and shapes alone decide it.
   bool settled = true;
   // Whether it is a variable that a batch norm may update.
   bool is_running_statistic = false;
   OwnRows own_rows = OwnRows::kNo;
+  // What RowMarks() gives for an array with `own_rows`. Empty marks every element.
+  Dims row_marks;
+  // Whether a size, such as batch + 1, follows from the rows without being a part of the batch.
+  bool has_made_up_rows = false;
 
  private:
   Array Assemble(const Graph& graph, bool over_all_towers) const;

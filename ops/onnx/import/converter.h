@@ -14,12 +14,6 @@ using Bindings = std::unordered_map<std::string, Binding>;
 // `bindings` starts with the inputs and initialisers, and gets the outputs of all steps.
 void Convert(const Program& program, const Graph& graph, Unknowns& unknowns, Bindings& bindings);
 
-// Sets `own_rows` of a step's output. Where a tower's row numbers would become data, which would
-// then depend on the towers, the output fails a run on more than one. `decides` says whether a
-// shape or a setting depends on it.
-void FollowOwnRows(const Step& step, const std::vector<Binding*>& inputs, bool decides,
-                   const Graph& graph, Binding& output);
-
 // Old opsets spell layer norm out. If `step` ends such a spelling: the one step that does it all.
 std::optional<Step> AsLayerNorm(const Step& step,
                                 const std::unordered_map<std::string, const Step*>& producers,

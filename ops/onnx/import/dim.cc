@@ -45,6 +45,10 @@ bool Dim::has_batch() const {
   return std::ranges::any_of(unknowns_, [&](int i) { return table_->unknowns_[i].has_batch; });
 }
 
+bool Dim::shows_batch() const {
+  return std::ranges::any_of(unknowns_, [&](int i) { return table_->unknowns_[i].shows_batch; });
+}
+
 bool Dim::never_negative() const {
   return number_ >= 0 &&
          std::ranges::all_of(unknowns_, [&](int i) { return table_->unknowns_[i].never_negative; });
@@ -78,7 +82,9 @@ Dim Dim::Measure(const Value& value, int axis) const {
   if (value.shape()[axis] >= 0) return value.shape()[axis];
   if (table_ == nullptr) Fail("the size of axis {} of {} is not known", axis, value.name());
   Dim size = table_->OfAxis(value, axis);
-  table_->unknowns_[size.unknowns_[0]].has_batch |= has_batch();
+  Unknowns::Unknown& measured = table_->unknowns_[size.unknowns_[0]];
+  measured.has_batch |= has_batch();
+  measured.shows_batch |= shows_batch();
   return size;
 }
 
@@ -152,8 +158,13 @@ Dim Dim::Derived(std::string_view op, const Dims& operands, bool never_negative,
     const Graph graph = table->unknowns_[0].value.graph();
     Values values;
     for (const Dim& operand : operands) values.push_back(operand.In(graph));
-    const bool has_batch = std::ranges::any_of(operands, &Dim::has_batch);
-    return Unknowns::Unknown{build(values), "?", never_negative, has_batch, false, operands, build};
+    return Unknowns::Unknown{.value = build(values),
+                             .name = "?",
+                             .never_negative = never_negative,
+                             .has_batch = std::ranges::any_of(operands, &Dim::has_batch),
+                             .shows_batch = std::ranges::any_of(operands, &Dim::shows_batch),
+                             .operands = operands,
+                             .build = build};
   });
 }
 
@@ -246,13 +257,20 @@ Dim Unknowns::OfAxis(const Value& value, int axis, const std::string& name) {
                           : name.empty() ? fmt::format("axis {} of {}", axis, value.name())
                                          : "name " + name;
   return Intern(key, [&] {
-    const std::string shown = size == kBatch ? "batch" : name.empty() ? "?" : name;
-    return Unknown{DimSize(value, axis), shown, true, size == kBatch, size == kBatch};
+    const bool is_batch = size == kBatch;
+    const std::string shown = is_batch ? "batch" : name.empty() ? "?" : name;
+    return Unknown{.value = DimSize(value, axis),
+                   .name = shown,
+                   .has_batch = is_batch,
+                   .is_batch = is_batch,
+                   .shows_batch = is_batch};
   });
 }
 
-Dim Unknowns::OfScalar(const Value& scalar) {
-  return Intern("value " + scalar.name(), [&] { return Unknown{scalar, "?", false}; });
+Dim Unknowns::OfScalar(const Value& scalar, bool has_batch) {
+  return Intern("value " + scalar.name(), [&] {
+    return Unknown{.value = scalar, .name = "?", .never_negative = false, .has_batch = has_batch};
+  });
 }
 
 void Unknowns::ComputeOverAllTowers() {

@@ -26,11 +26,16 @@ class Dim {
   bool is_batch() const { return number_ == 1 && unknowns_.size() == 1 && is_per_row(); }
   bool is_per_row() const;
   bool has_batch() const;
+  // Whether it depends on the rows in a way that is followed here, and not only through the graph.
+  bool shows_batch() const;
   bool never_negative() const;
   // Whether they are equal whatever is fed.
   bool operator==(const Dim& other) const {
     return number_ == other.number_ && unknowns_ == other.unknowns_;
   }
+
+  // The same for equal sizes, and for no others.
+  std::string Key() const;
 
   // An int64 scalar, which is a constant in every plan.
   Value In(Graph graph) const;
@@ -59,7 +64,6 @@ class Dim {
 
  private:
   friend class Unknowns;
-  std::string Key() const;
   Value ProductIn(Graph graph, bool over_all_towers) const;
 
   int64_t number_;
@@ -98,8 +102,8 @@ class Unknowns {
 
   // The size of an axis. All that are given the same name are taken to be equal.
   Dim OfAxis(const Value& value, int axis, const std::string& name = "");
-  // An int64 scalar that follows from shapes and constants.
-  Dim OfScalar(const Value& scalar);
+  // An int64 scalar that the graph computes from shapes and constants.
+  Dim OfScalar(const Value& scalar, bool has_batch);
 
  private:
   friend class Dim;
@@ -111,6 +115,7 @@ class Unknowns {
     bool never_negative = true;
     bool has_batch = false;
     bool is_batch = false;
+    bool shows_batch = false;
     // What Dim::Derived was given.
     Dims operands;
     std::function<Value(const std::vector<Value>&)> build;

@@ -102,7 +102,10 @@ Value HardSigmoid(const Value& x, double alpha, double beta) {
 Value Infinities(const Call& call, const Value& x) {
   const bool positive = call.Flag("detect_positive", true);
   const bool negative = call.Flag("detect_negative", true);
-  if (positive == negative) return And(IsInf(x), x.graph().Scalar(positive, kBool));
+  if (positive == negative) {
+    const Value wanted = x.graph().Scalar(positive, kBool);
+    return And(IsInf(x), wanted);
+  }
   return Equal(x, std::numeric_limits<double>::infinity() * (positive ? 1 : -1));
 }
 
@@ -312,6 +315,7 @@ std::vector<Operator> ElementwiseOperators() {
   for (const auto family : {Functions, Arithmetic}) {
     for (Operator& op : family()) all.push_back(std::move(op));
   }
+  for (Operator& op : all) op.is_elementwise = true;
   return all;
 }
 

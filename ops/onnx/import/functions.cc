@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/ops/onnx/import/program.h"
 
 namespace gr::onnx_import {
@@ -14,22 +15,24 @@ using onnx_proto::FunctionProto;
 using onnx_proto::NodeProto;
 
 // Calls that nest could otherwise make a small file stand for any amount of work.
-constexpr int kDeepestCall = 32;
 constexpr size_t kMostBytesOfBodies = size_t{64} << 20;
 constexpr size_t kMostCalledNodes = 200'000;
 
-// Fields that are newer than the schema that we build with.
+// Fields that the system's schema may be too old for.
 constexpr int kOverloadOfNode = 8;
 constexpr int kOverloadOfFunction = 13;
 constexpr int kDefaultsOfFunction = 11;
 
-std::vector<std::string> NewerField(const std::string& unknown_fields, int number) {
+// Goes through the bytes, and so finds the field whether or not the schema knows it.
+std::vector<std::string> NewerField(const google::protobuf::MessageLite& message, int number) {
   std::vector<std::string> values;
   google::protobuf::UnknownFieldSet fields;
-  if (unknown_fields.empty() || !fields.ParseFromString(unknown_fields)) return values;
+  if (!fields.ParseFromString(message.SerializeAsString()))
+    Fail("a function or its call is damaged");
   for (int i = 0; i < fields.field_count(); ++i) {
     const google::protobuf::UnknownField& field = fields.field(i);
-    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED) {
+    if (field.number() == number &&
+        field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) {
       values.emplace_back(field.length_delimited());
     }
   }
@@ -49,33 +52,33 @@ class Inliner {
  public:
   explicit Inliner(const onnx_proto::ModelProto& model) {
     for (const FunctionProto& function : model.functions()) {
-      const Key key{function.domain(), function.name(),
-                    Join(NewerField(function.unknown_fields(), kOverloadOfFunction))};
-      if (!functions_.emplace(key, &function).second) {
+      const std::string overload = Join(NewerField(function, kOverloadOfFunction));
+      if (!functions_[{function.domain(), function.name()}].emplace(overload, &function).second) {
         Fail("two functions are named '{}'", function.name());
       }
     }
   }
 
   void Add(const NodeProto& node, int opset, int depth) {
-    const auto found = functions_.find(
-        {node.domain(), node.op_type(), Join(NewerField(node.unknown_fields(), kOverloadOfNode))});
-    if (found == functions_.end()) {
+    const FunctionProto* called = FunctionOf(node);
+    if (called == nullptr) {
       steps.push_back({node, opset});
       return;
     }
-    const FunctionProto& function = *found->second;
-    if (depth == kDeepestCall)
-      Fail("function '{}' calls itself or nests too deep", function.name());
+    const FunctionProto& function = *called;
+    if (depth == kMaxCallDepth) {
+      Fail("function '{}' calls itself or nests more than {} deep", function.name(), kMaxCallDepth);
+    }
     if (node.input_size() > function.input_size() || node.output_size() > function.output_size()) {
       Fail("{} has more inputs or outputs than its function", Describe(node));
     }
     Charge(function.ByteSizeLong());
-    Body body(node, function, fmt::format("{}#{}/", function.name(), ++calls_));
+    const int inner_opset = OpsetOf(function, opset);
+    const Body body(node, function, fmt::format("{}#{}/", function.name(), ++calls_));
     for (const NodeProto& inner : function.node()) {
       const NodeProto bound = body.Bound(inner);
       Charge(bound.ByteSizeLong());
-      Add(bound, OpsetOf(function, opset), depth + 1);
+      Add(bound, inner_opset, depth + 1);
     }
     for (int i = 0; i < node.output_size(); ++i) {
       NodeProto& result = steps.emplace_back(Step{{}, opset}).node;
@@ -89,8 +92,7 @@ class Inliner {
   std::vector<Step> steps;
 
  private:
-  // Domain, name and overload.
-  using Key = std::tuple<std::string, std::string, std::string>;
+  using Overloads = std::map<std::string, const FunctionProto*>;
 
   // A function as one call sees it.
   class Body {
@@ -100,7 +102,7 @@ class Inliner {
       for (int i = 0; i < function.input_size(); ++i) {
         arguments_[function.input(i)] = i < call.input_size() ? call.input(i) : "";
       }
-      for (const std::string& bytes : NewerField(function.unknown_fields(), kDefaultsOfFunction)) {
+      for (const std::string& bytes : NewerField(function, kDefaultsOfFunction)) {
         AttributeProto attribute;
         if (!attribute.ParseFromString(bytes)) Fail("function '{}' is damaged", function.name());
         attributes_[attribute.name()] = attribute;
@@ -144,6 +146,14 @@ class Inliner {
     std::map<std::string, AttributeProto> attributes_;
   };
 
+  // Null for an operator.
+  const FunctionProto* FunctionOf(const NodeProto& node) const {
+    const auto named = functions_.find({node.domain(), node.op_type()});
+    if (named == functions_.end()) return nullptr;
+    const auto found = named->second.find(Join(NewerField(node, kOverloadOfNode)));
+    return found == named->second.end() ? nullptr : found->second;
+  }
+
   void Charge(size_t bytes) {
     bytes_ += bytes;
     if (bytes_ > kMostBytesOfBodies || ++charges_ > kMostCalledNodes) {
@@ -151,7 +161,8 @@ class Inliner {
     }
   }
 
-  std::map<Key, const FunctionProto*> functions_;
+  // By domain and name.
+  std::map<std::pair<std::string, std::string>, Overloads> functions_;
   int64_t calls_ = 0;
   size_t bytes_ = 0;
   size_t charges_ = 0;

@@ -8,9 +8,6 @@
 namespace gr::onnx_import {
 namespace {
 
-// A sequence is cut into no more parts than this.
-constexpr int64_t kLongestSequence = 4096;
-
 // `count` places of an axis, from `start` on.
 Array Part(const Array& x, int axis, const Dim& start, const Dim& count, int64_t step = 1) {
   if (start == 0 && step == 1 && count == x.size(axis)) return x;
@@ -18,7 +15,9 @@ Array Part(const Array& x, int axis, const Dim& start, const Dim& count, int64_t
   const Frame frame({by_rows ? OnOneTower(x) : OnOneTower(x, axis)}, {axis});
   const int at = frame.axis(axis);
   if (!start.is_known() || !count.is_known() || step < 0) {
-    return frame.Result(Strided(frame.value(), at, start.ToSize(), count.ToSize(), step), {count});
+    const Size length = count.ToSize();
+    const Size first = start.ToSize();
+    return frame.Result(Strided(frame.value(), at, first, length, step), {count});
   }
   const int64_t stop = (start + count * step).number();
   return frame.Result(Slice(frame.value(), at, start.number(), stop, step), {count});
@@ -129,7 +128,7 @@ Binding ConvertSplitToSequence(Call& call) {
   const int64_t each = call.has_input(1) ? Bounded(call.DimIn(1)).number() : 1;
   if (each < 1) Fail("the parts must have a positive size, not {}", each);
   const int64_t count = (x.size(axis).number() + each - 1) / each;
-  if (count > kLongestSequence) Fail("it makes more than {} parts", kLongestSequence);
+  if (count > kLongestList) Fail("it makes more than {} parts", kLongestList);
   if (count == 0) return Binding(std::vector<Array>());
   std::vector<Array> parts = Cut(x, axis, EvenLengths(x.size(axis), each, count));
   if (!call.has_input(1) && !call.Flag("keepdims", true)) {
@@ -174,7 +173,8 @@ Binding ConvertGather(Call& call) {
   const Tensor* index = call.binding(1).constant();
   if (index == nullptr || !index->shape().empty() || !x.size(axis).is_known()) {
     const bool data_picks_rows = x.size(axis).is_batch() && !call.binding(1).settled;
-    return Gathered(PicksOwnRows(call) && !data_picks_rows ? x : OnOneTower(x, axis), call.input(1),
+    const Array& indices = call.input(1);
+    return Gathered(PicksOwnRows(call) && !data_picks_rows ? x : OnOneTower(x, axis), indices,
                     axis);
   }
   const int64_t place = IntegersOf(*index)[0];
@@ -193,7 +193,8 @@ Binding ConvertGatherElements(Call& call) {
   for (int other = 0; other < std::min(x.rank(), indices.rank()); ++other) {
     if (indices.size(other).is_known()) x = OnOneTower(x, other);
   }
-  return Array(GatherElements(x.Plain(), indices.Plain(), axis), indices.sizes());
+  const Value places = indices.Plain();
+  return Array(GatherElements(x.Plain(), places, axis), indices.sizes());
 }
 
 // Gathering from all places checks the indices, and counts the negative ones from the end.
@@ -253,8 +254,10 @@ Binding ConvertPad(Call& call) {
     const Dim after = Bounded(pads[i + axes.size()]);
     if (before == 0 && after == 0) continue;
     const Frame frame({OnOneTower(x, static_cast<int>(axes[i]))}, {axes[i]});
-    const Value padded = Pad(frame.value(), frame.axis(axes[i]), before.ToSize(), after.ToSize(),
-                             mode, mode == PadMode::kConstant ? fill : Value());
+    const Size back = after.ToSize();
+    const Size front = before.ToSize();
+    const Value padded = Pad(frame.value(), frame.axis(axes[i]), front, back, mode,
+                             mode == PadMode::kConstant ? fill : Value());
     x = frame.Result(padded, {x.size(axes[i]) + (before + after)});
   }
   return x;
@@ -264,8 +267,8 @@ Binding ConvertTrilu(Call& call) {
   const int rows = call.input().Axis(-2);
   const Array x = OnOneTower(OnOneTower(call.input(), rows), rows + 1);
   const Graph graph = call.graph();
-  const Array diagonal =
-      Along(Places(graph, x.size(-1)), 1, 2) - Along(Places(graph, x.size(-2)), 0, 2);
+  const Array row = Along(Places(graph, x.size(-2)), 0, 2);
+  const Array diagonal = Along(Places(graph, x.size(-1)), 1, 2) - row;
   const Operand k = call.has_input(1) ? Operand(ScalarOf(call.input(1), "k")) : Operand(0);
   const Value kept = call.Flag("upper", true) ? diagonal.stored() >= k : diagonal.stored() <= k;
   return Combine({x, diagonal.With(kept)}, [](const Values& v) { return Where(v[1], v[0], 0); });
@@ -295,7 +298,8 @@ Binding ConvertOneHot(Call& call) {
 Array Gathered(const Array& x, const Array& indices, int axis) {
   const Frame frame({x}, {axis});
   const Dim count = Product(indices.sizes());
-  const Value picked = Gather(frame.value(), indices.Reshaped({count}).Plain(), frame.axis(axis));
+  const Value places = indices.Reshaped({count}).Plain();
+  const Value picked = Gather(frame.value(), places, frame.axis(axis));
   Dims sizes = x.sizes();
   sizes.insert(sizes.erase(sizes.begin() + axis), indices.sizes().begin(), indices.sizes().end());
   return frame.Result(picked, {count}).Reshaped(sizes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 namespace gr::onnx_import {
 namespace {
@@ -62,30 +63,39 @@ bool TakesParameters(std::string_view op, int input) {
 
 }  // namespace
 
-InitializerSorter::InitializerSorter(const onnx_proto::GraphProto& graph, const Program& program,
+InitializerSorter::InitializerSorter(const OnnxSource& source, const Program& program,
                                      const OnnxImportOptions& options)
     : program_(program),
-      frozen_(Picked(graph, options.frozen)),
-      trained_(Picked(graph, options.trained)) {
+      frozen_(Picked(source.proto.graph(), options.frozen)),
+      trained_(Picked(source.proto.graph(), options.trained)) {
+  trained_.insert(source.new_head.begin(), source.new_head.end());
   for (const std::string& name : trained_) frozen_.erase(name);
-  FindRoles();
+  FindStatistics();
+  FindParameters();
 }
 
-void InitializerSorter::FindRoles() {
+void InitializerSorter::FindStatistics() {
   // What each value that only renames another stands for.
-  std::unordered_map<std::string, std::string> originals;
-  const auto original = [&](const std::string& name) {
+  std::unordered_map<std::string_view, std::string_view> originals;
+  const auto original = [&](std::string_view name) {
     const auto found = originals.find(name);
     return found == originals.end() ? name : found->second;
+  };
+  const auto pair = [&](std::string_view name, std::string_view partner) {
+    std::string_view& known = partners_.emplace(name, partner).first->second;
+    if (known != partner) known = name;
   };
   for (const auto& [node, opset, op] : program_.steps) {
     if (op->name == "Identity") originals[node.output(0)] = original(node.input(0));
     if (op->name != "BatchNormalization") continue;
-    const std::string mean = original(node.input(3));
-    const std::string variance = original(node.input(4));
-    partners_[mean].insert(variance);
-    partners_[variance].insert(mean);
+    const std::string_view mean = original(node.input(3));
+    const std::string_view variance = original(node.input(4));
+    pair(mean, variance);
+    pair(variance, mean);
   }
+}
+
+void InitializerSorter::FindParameters() {
   for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
     const bool passes_on = (step->op->moves == 1 || step->op->name == "Identity") &&
                            step->op->name != "Expand" && parameters_.contains(step->node.output(0));
@@ -121,9 +131,8 @@ OnnxInitializer::Kind InitializerSorter::KindOf(const std::string& name,
     return Kind::kConstant;
   }
   if (const auto found = partners_.find(name); found != partners_.end()) {
-    const std::string& partner = *found->second.begin();
-    const bool is_pair =
-        partner != name && found->second.size() == 1 && partners_.at(partner).size() == 1;
+    const std::string partner(found->second);
+    const bool is_pair = partner != name && partners_.at(partner) == name;
     const bool is_frozen = frozen_.contains(name) || frozen_.contains(partner);
     return is_pair && !is_frozen ? Kind::kStatistic : Kind::kFrozen;
   }

@@ -1,8 +1,8 @@
 // Decides which of a model's initialisers are trained.
 #pragma once
 
-#include <set>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 
 #include "graphrun/ops/onnx/import/program.h"
@@ -12,13 +12,14 @@ namespace gr::onnx_import {
 class InitializerSorter {
  public:
   // Throws if one of the options' patterns picks none of the model's initialisers.
-  InitializerSorter(const onnx_proto::GraphProto& graph, const Program& program,
+  InitializerSorter(const OnnxSource& source, const Program& program,
                     const OnnxImportOptions& options);
 
   OnnxInitializer::Kind KindOf(const std::string& name, const Tensor& value) const;
 
  private:
-  void FindRoles();
+  void FindStatistics();
+  void FindParameters();
   bool LooksConstant(const std::string& name, const Tensor& value) const;
 
   const Program& program_;
@@ -26,8 +27,9 @@ class InitializerSorter {
   Names trained_;
   // The weights and biases of layers.
   Names parameters_;
-  // For each running mean its variances, and the reverse. They can only be updated as one pair.
-  std::unordered_map<std::string, Names> partners_;
+  // For each running mean its variance, and the reverse. They can only be updated as one pair, so
+  // one that has several partners has itself here. The names are the program's.
+  std::unordered_map<std::string_view, std::string_view> partners_;
 };
 
 }  // namespace gr::onnx_import

@@ -82,8 +82,8 @@ Binding ConvertBatchNorm(Call& call) {
                                      .epsilon = Epsilon(call),
                                      .frozen = !has_state};
   const Ints order = ChannelsLast(x.rank());
-  const Value y =
-      nn::BatchNorm(x.InOrder(order), {vector(1), vector(2), vector(3), vector(4)}, options);
+  const nn::BatchNormValues values = {vector(1), vector(2), vector(3), vector(4)};
+  const Value y = nn::BatchNorm(x.InOrder(order), values, options);
   return WithPartsOf({y, x.sizes(), order}, x, 0).Reshaped(given.sizes());
 }
 
@@ -115,7 +115,9 @@ Binding ConvertLayerNorm(Call& call) {
   const auto vector = [&](int i) {
     return call.has_input(i) ? call.input(i).Reshaped({width}).Plain() : Value();
   };
-  const Value y = LayerNorm(frame.value(), vector(1), vector(2), Epsilon(call));
+  const Value bias = vector(2);
+  const Value scale = vector(1);
+  const Value y = LayerNorm(frame.value(), scale, bias, Epsilon(call));
   return frame.Result(y, {width}).Reshaped(x.sizes());
 }
 

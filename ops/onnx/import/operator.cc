@@ -52,6 +52,9 @@ const Tensor& Call::Constant(int i) const {
 
 Dims Call::DimsIn(int i) const {
   if (const Tensor* constant = binding(i).constant(); constant && !IsFloat(constant->dtype())) {
+    if (constant->elements() > std::max<int64_t>(kLongestList, output_count())) {
+      Fail("its input '{}' has more than {} values", node_.input(i), kLongestList);
+    }
     const Ints integers = IntegersOf(*constant);
     return {integers.begin(), integers.end()};
   }

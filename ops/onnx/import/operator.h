@@ -1,4 +1,7 @@
 // The table of ONNX's operators, and what their converters see of a node.
+//
+// Compilers evaluate the arguments of a call in different orders, and a stored run needs its nodes
+// in the same one. So at most one argument may add nodes, as Call::input() and Dim's sums do too.
 #pragma once
 
 #include <functional>
@@ -22,6 +25,8 @@ using Values = std::vector<Value>;
 inline constexpr int kOldestOpset = 9;
 inline constexpr int kNewestOpset = 29;
 inline constexpr int kAny = 1 << 30;
+// Of a sequence, and of a setting that does not have an entry for each output.
+inline constexpr int64_t kLongestList = 4096;
 
 struct Operator {
   std::string_view name;
@@ -41,6 +46,7 @@ struct Operator {
   // For an elementwise operator in shape arithmetic: one element of the result, if it can tell.
   std::function<std::optional<Dim>(DType, const Dims&)> on_dims;
   bool gives_bools = false;
+  bool is_elementwise = false;
 };
 
 // Null if there is none.

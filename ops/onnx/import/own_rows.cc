@@ -1,7 +1,6 @@
-// FollowOwnRows.
-#include <algorithm>
+#include "graphrun/ops/onnx/import/own_rows.h"
 
-#include "graphrun/ops/onnx/import/converter.h"
+#include <algorithm>
 
 namespace gr::onnx_import {
 namespace {
@@ -11,11 +10,7 @@ bool KeepsAnIndex(const Operator& op) {
          op.name == "Identity" || op.name.starts_with("Cast");
 }
 
-// A size that the graph itself computes may well be the rows.
-bool MayHoldRows(const Binding& x) {
-  return std::ranges::any_of(
-      x.sizes(), [](const Dim& size) { return size.has_batch() || !size.never_negative(); });
-}
+bool HoldsRows(const Binding& x) { return std::ranges::any_of(x.sizes(), &Dim::has_batch); }
 
 OwnRows OfResult(const Operator& op, const std::vector<Binding*>& inputs) {
   OwnRows result = OwnRows::kNo;
@@ -23,7 +18,7 @@ OwnRows OfResult(const Operator& op, const std::vector<Binding*>& inputs) {
     if (inputs[i] == nullptr) continue;
     // The settings of other operators do not show in the values.
     if (op.name != "Range" && std::ranges::count(op.settings, i) > 0) continue;
-    const bool picks_rows = i == 1 && op.name.starts_with("Gather") && MayHoldRows(*inputs[0]);
+    const bool picks_rows = i == 1 && op.name.starts_with("Gather") && HoldsRows(*inputs[0]);
     if (picks_rows && inputs[i]->own_rows == OwnRows::kAsIndex) continue;
     result = std::max(result, inputs[i]->own_rows);
   }
@@ -32,9 +27,33 @@ OwnRows OfResult(const Operator& op, const std::vector<Binding*>& inputs) {
 
 }  // namespace
 
-void FollowOwnRows(const Step& step, const std::vector<Binding*>& inputs, bool decides,
-                   const Graph& graph, Binding& output) {
+void RowFollower::Follow(const Operator& op, const std::vector<Binding*>& inputs, bool decides,
+                         Binding& output) {
   if (output.constant() != nullptr) return;
+  if (output.elements() == nullptr && output.sequence() == nullptr) FollowSizes(op, inputs, output);
+  FollowValues(op, inputs, decides, output);
+}
+
+void RowFollower::FollowSizes(const Operator& op, const std::vector<Binding*>& inputs,
+                              Binding& output) {
+  bool from_rows = false;
+  bool from_made_up_rows = false;
+  for (int i = 0; i < std::ssize(inputs) && i < op.types_from; ++i) {
+    if (inputs[i] == nullptr) continue;
+    from_rows |= HoldsRows(*inputs[i]);
+    from_made_up_rows |= inputs[i]->has_made_up_rows;
+  }
+  for (const Dim& size : output.sizes()) {
+    if (!size.has_batch() || size.is_per_row()) continue;
+    if (from_rows && !from_made_up_rows) parts_of_batch_.insert(size.Key());
+    output.has_made_up_rows |= !parts_of_batch_.contains(size.Key());
+  }
+  // Such as a sum over them: the towers' sizes do not add up to the one that a single tower has.
+  if (from_made_up_rows && !HoldsRows(output)) output = OnOneTower(output.In(graph_));
+}
+
+void RowFollower::FollowValues(const Operator& op, const std::vector<Binding*>& inputs,
+                               bool decides, Binding& output) const {
   const bool is_data = IsFloat(output.dtype()) && !decides && output.sequence() == nullptr;
   if (const Dims* elements = output.elements()) {
     // As data, the batch size is there to divide a sum, which spans the towers.
@@ -43,8 +62,22 @@ void FollowOwnRows(const Step& step, const std::vector<Binding*>& inputs, bool d
     }
     return;
   }
-  output.own_rows = OfResult(*step.op, inputs);
-  if (is_data && output.own_rows != OwnRows::kNo) output = OnOneTower(output.In(graph));
+  output.own_rows = OfResult(op, inputs);
+  if (is_data && output.own_rows != OwnRows::kNo) output = OnOneTower(output.In(graph_));
+}
+
+Dims ElementwiseRowMarks(const Operator& op, const std::vector<Binding*>& inputs,
+                         const Binding& output) {
+  Dims marks(ShapeOf(output.sizes()).elements(), 0);
+  for (int i = 0; i < std::ssize(inputs) && i < op.types_from; ++i) {
+    if (inputs[i] == nullptr || inputs[i]->own_rows == OwnRows::kNo) continue;
+    const Dims own = inputs[i]->RowMarks().value_or(Dims{1});
+    if (std::ranges::count(own, Dim(1)) == 0) continue;
+    // The input is stretched, so an element may be anywhere.
+    if (own.size() != marks.size()) return {};
+    for (size_t k = 0; k < marks.size(); ++k) marks[k] = Max(marks[k], own[k]);
+  }
+  return marks;
 }
 
 }  // namespace gr::onnx_import

@@ -41,7 +41,8 @@ Array OfMatrices(const Array& a, const Array& b) {
     Fail("cannot multiply {} by {}", ToString(a.sizes()), ToString(b.sizes()));
   }
   if (!IsFloat(a.dtype())) {
-    const Array terms = Unsqueezed(a, a.rank()) * Unsqueezed(b, b.rank() - 2);
+    const Array right = Unsqueezed(b, b.rank() - 2);
+    const Array terms = Unsqueezed(a, a.rank()) * right;
     Dims sizes = terms.sizes();
     sizes.erase(sizes.end() - 2);
     return SumOver(terms, {terms.rank() - 2}).Reshaped(sizes);
@@ -57,11 +58,17 @@ Array OfMatrices(const Array& a, const Array& b) {
 // As NumPy's matmul.
 Array MatrixProduct(const Array& a, const Array& b) {
   if (a.rank() == 0 || b.rank() == 0) Fail("a scalar is not a matrix");
-  const Array product = OfMatrices(a.WithRank(2), b.rank() == 1 ? Unsqueezed(b, 1) : b);
+  const Array right = b.rank() == 1 ? Unsqueezed(b, 1) : b;
+  const Array product = OfMatrices(a.WithRank(2), right);
   Dims sizes = product.sizes();
   if (a.rank() == 1) sizes.erase(sizes.end() - 2);
   if (b.rank() == 1) sizes.pop_back();
   return product.Reshaped(sizes);
+}
+
+Binding ConvertMatMul(Call& call) {
+  const Array& right = call.input(1);
+  return MatrixProduct(call.input(0), right);
 }
 
 Array WithLastAxesSwapped(const Array& x) {
@@ -93,7 +100,7 @@ Binding ConvertGemm(Call& call) {
 std::vector<Operator> ProductOperators() {
   return {
       {"Gemm", ConvertGemm, 2, 3, 1, "alpha beta transA transB"},
-      {"MatMul", [](Call& call) { return MatrixProduct(call.input(0), call.input(1)); }, 2},
+      {"MatMul", ConvertMatMul, 2},
   };
 }
 

@@ -3,11 +3,21 @@
 #include <algorithm>
 #include <map>
 
+#include "graphrun/graph/limits.h"
+#include "graphrun/graph/memory.h"
+
 namespace gr::onnx_import {
 namespace {
 
 using onnx_proto::AttributeProto;
 using onnx_proto::NodeProto;
+
+// A message may name one node many times.
+std::string Shortened(std::string_view name) {
+  constexpr size_t kLongestShown = 300;
+  return fmt::format("{}{}", name.substr(0, kLongestShown),
+                     name.size() > kLongestShown ? "..." : "");
+}
 
 // Collects what cannot be imported, so that the user learns of all of it at once.
 class Gaps {
@@ -23,12 +33,13 @@ class Gaps {
 
   void ThrowIfAny() const {
     if (gaps_.empty()) return;
-    std::string list;
+    std::vector<std::string> list;
+    list.reserve(gaps_.size());
     for (const auto& [what, gap] : gaps_) {
       const std::string more = gap.count > 1 ? fmt::format(" and {} more", gap.count - 1) : "";
-      list += fmt::format("\n  {}: {}{}", what, gap.first, more);
+      list.push_back(fmt::format("{}: {}{}", what, gap.first, more));
     }
-    Fail("the model uses what is not supported (see docs/onnx-operators.md):{}", list);
+    Fail("the model uses what is not supported (see docs/onnx-operators.md): {}", Join(list, "; "));
   }
 
  private:
@@ -67,13 +78,16 @@ const Operator* CheckNode(const NodeProto& node, Gaps& gaps) {
   if (op == nullptr) {
     gaps.Add(fmt::format("operator {}{}", is_standard ? "" : node.domain() + ".", type), where);
   }
+  Names seen;
   for (const AttributeProto& attribute : node.attribute()) {
     const std::string& name = attribute.name();
+    if (!seen.insert(name).second) Fail("{} has the attribute '{}' twice", where, name);
     // Protobuf bounds the depth of these when it parses them.
     for (const NodeProto& inner : attribute.g().node()) CheckNode(inner, gaps);
     if (op == nullptr) continue;
-    if (!Lists(op->attributes, name))
+    if (!Lists(op->attributes, name)) {
       gaps.Add(fmt::format("attribute '{}' of {}", name, type), where);
+    }
     if (attribute.has_t()) gaps.AddUnlessKnown(attribute.t().data_type(), where);
     if (type == "Cast" && name == "to") gaps.AddUnlessKnown(attribute.i(), where);
     if (type == "Resize" && name == "mode" && attribute.s() == "cubic") {
@@ -106,8 +120,8 @@ void CheckSupport(const onnx_proto::GraphProto& graph, std::vector<Step>& steps)
 void CheckEdges(const onnx_proto::GraphProto& graph, const std::vector<Step>& steps) {
   Names defined;
   for (const auto& tensor : graph.initializer()) {
-    if (!defined.insert(tensor.name()).second)
-      Fail("two initialisers are named '{}'", tensor.name());
+    if (defined.insert(tensor.name()).second) continue;
+    Fail("two initialisers are named '{}'", tensor.name());
   }
   Names inputs;
   for (const auto& input : graph.input()) {
@@ -131,6 +145,10 @@ void CheckEdges(const onnx_proto::GraphProto& graph, const std::vector<Step>& st
       if (output.empty() || defined.insert(output).second) continue;
       Fail("{} gives '{}', which already has a value", Describe(node), output);
     }
+  }
+  for (const std::string& name : defined) {
+    if (std::ssize(name) <= kMaxNameBytes) continue;
+    Fail("the name '{}' has more than {} bytes", Shortened(name), kMaxNameBytes);
   }
   if (graph.output().empty()) Fail("the model has no outputs");
   for (const auto& output : graph.output()) {
@@ -161,22 +179,35 @@ void TraceUses(const onnx_proto::GraphProto& graph, Program& program) {
   }
 }
 
+template <typename Body>
+int64_t EdgesOf(const Body& body) {
+  int64_t edges = 0;
+  for (const NodeProto& node : body.node()) edges += node.input_size() + node.output_size();
+  return edges;
+}
+
 }  // namespace
 
 Program ProgramOf(const onnx_proto::ModelProto& model) {
-  Program program{InlineFunctions(model)};
+  // A step, the binding of its output and one node of the graph.
+  constexpr double kLeastBytesOfANode = 2048;
+  const int nodes = model.graph().node_size();
+  if (nodes > kMaxNodes) Fail("the model has {} nodes, but may have {}", nodes, kMaxNodes);
+  ExpectRoom(nodes * kLeastBytesOfANode, fmt::format("a model of {} nodes", nodes));
+
+  Program program{.steps = InlineFunctions(model), .edges_in_file = EdgesOf(model.graph())};
+  for (const auto& function : model.functions()) program.edges_in_file += EdgesOf(function);
   CheckSupport(model.graph(), program.steps);
   CheckEdges(model.graph(), program.steps);
   TraceUses(model.graph(), program);
   return program;
 }
 
-bool IsDefaultDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
 std::string Describe(const NodeProto& node) {
-  if (!node.name().empty()) return fmt::format("node '{}' ({})", node.name(), node.op_type());
-  const std::string output = node.output().empty() ? "" : node.output(0);
-  return fmt::format("the {} node that gives '{}'", node.op_type(), output);
+  const std::string op = Shortened(node.op_type());
+  if (!node.name().empty()) return fmt::format("node '{}' ({})", Shortened(node.name()), op);
+  const std::string output = node.output().empty() ? "" : Shortened(node.output(0));
+  return fmt::format("the {} node that gives '{}'", op, output);
 }
 
 }  // namespace gr::onnx_import

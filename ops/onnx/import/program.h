@@ -26,6 +26,8 @@ struct Program {
   Names needed;
   // The values on which a shape or a setting depends.
   Names deciding;
+  // How many inputs and outputs the nodes in the file have, as a measure of its size.
+  int64_t edges_in_file = 0;
 };
 
 // Throws an InputError that lists all operators, attributes and types that are not supported.
@@ -38,7 +40,6 @@ std::vector<Step> InlineFunctions(const onnx_proto::ModelProto& model);
 // gives each an initialiser of its own again, where the file shows that it had one.
 void UntieInitializers(onnx_proto::ModelProto& model);
 
-bool IsDefaultDomain(const std::string& domain);
 // "node 'name' (Op)", for messages.
 std::string Describe(const onnx_proto::NodeProto& node);
 

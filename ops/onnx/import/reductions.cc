@@ -121,7 +121,9 @@ Operator Finding(std::string_view name, Value (*find)(const Value&, int64_t)) {
     Value place;
     if (call.Flag("select_last_index")) {
       const Dim last = size - 1;
-      place = find(Strided(frame.value(), at, last.ToSize(), size.ToSize(), -1), at);
+      const Size count = size.ToSize();
+      const Size start = last.ToSize();
+      place = find(Strided(frame.value(), at, start, count, -1), at);
       place = last.In(call.graph()) - place;
     } else {
       place = find(frame.value(), at);

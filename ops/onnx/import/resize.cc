@@ -178,7 +178,8 @@ Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
   const Value last = Cast((stretch.from - 1).In(x.graph()), wanted.dtype());
   const Value place = Clip(wanted, 0, last);
   const auto cells = [&](const Value& places) {
-    return Gathered(OnOneTower(x, axis), {Cast(places, kInt64), {stretch.to}}, axis);
+    const Array indices(Cast(places, kInt64), {stretch.to});
+    return Gathered(OnOneTower(x, axis), indices, axis);
   };
   const Value low = method.linear ? Floor(place) : Rounded(place, method, stretch);
   Array y = cells(low);

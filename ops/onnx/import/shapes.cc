@@ -24,7 +24,13 @@ Binding ConvertConstant(Call& call) {
 
 Binding ConvertConstantOfShape(Call& call) {
   const Tensor value = call.has("value") ? call.TensorAttribute("value") : Tensor::Scalar(0);
-  return Expanded(Array(call.graph().Constant(value.Reshaped({}))), call.DimsIn(0));
+  const Dims shape = call.DimsIn(0);
+  return Expanded(Array(call.graph().Constant(value.Reshaped({}))), shape);
+}
+
+Binding ConvertExpand(Call& call) {
+  const Dims shape = call.DimsIn(1);
+  return Expanded(call.input(), shape);
 }
 
 const Dims& SizesOfTensor(const Call& call) {
@@ -81,7 +87,7 @@ Binding ConvertReshape(Call& call) {
   if (std::ranges::count(sizes, Dim(-1)) > 1) refuse("only one size may be left open");
 
   auto open = std::ranges::find(sizes, Dim(-1));
-  if (open == sizes.end() && total.has_batch() && !Product(sizes).has_batch()) {
+  if (open == sizes.end() && total.has_batch() && !Product(sizes).shows_batch()) {
     if (Product(sizes).is_known() && Product(sizes) != 0) {
       FailOnFixedBatch(fmt::format("{} is reshaped to {}", ToString(x.sizes()), ToString(sizes)));
     }
@@ -92,7 +98,8 @@ Binding ConvertReshape(Call& call) {
     }
   }
   if (open != sizes.end()) {
-    const Dim taken = Product({sizes.begin(), open}) * Product({open + 1, sizes.end()});
+    const Dim after = Product({open + 1, sizes.end()});
+    const Dim taken = Product({sizes.begin(), open}) * after;
     if (taken == 0) refuse("the open size could be anything");
     if (total.is_known() && taken.is_known() && !total.DividedExactly(taken)) {
       refuse("the sizes do not divide the elements");
@@ -172,8 +179,10 @@ Dim RangeLength(const Call& call) {
   const Dim step = call.DimIn(2);
   if (step == 0) Fail("the step is 0");
   const Dim sign = IfNegative(step, -1, 1);
-  const Dim span = Max((call.DimIn(1) - call.DimIn(0)) * sign, 0);
-  return (span + (step * sign - 1)) / (step * sign);
+  const Dim start = call.DimIn(0);
+  const Dim span = Max((call.DimIn(1) - start) * sign, 0);
+  const Dim stride = step * sign;
+  return (span + (stride - 1)) / stride;
 }
 
 Binding ConvertRange(Call& call) {
@@ -251,9 +260,7 @@ std::vector<Operator> ShapeOperators() {
       {"Identity", [](Call& call) { return call.binding(0); }},
       {.name = "Flatten", .convert = ConvertFlatten, .attributes = "axis", .moves = 1},
       {.name = "Transpose", .convert = ConvertTranspose, .attributes = "perm", .moves = 1},
-      moving(
-          "Expand", [](Call& call) -> Binding { return Expanded(call.input(), call.DimsIn(1)); },
-          2),
+      moving("Expand", ConvertExpand, 2),
       moving("Reshape", ConvertReshape, 2, "allowzero"),
       moving("Squeeze", ConvertSqueeze, 1, "axes"),
       moving("Tile", ConvertTile, 2),

@@ -2,6 +2,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/ops/onnx/import/program.h"
 
 namespace gr::onnx_import {
@@ -35,7 +36,7 @@ class Untier {
       if (node.op_type() == "Identity" && node.name().starts_with("Identity_") &&
           node.input_size() == 1 && node.output_size() == 1 && floats_.contains(node.input(0)) &&
           !outputs.contains(node.output(0))) {
-        Copy(node.input(0), node.output(0));
+        Copy(*floats_.at(node.input(0)), node.output(0));
       } else {
         *kept.Add() = std::move(node);
       }
@@ -48,14 +49,14 @@ class Untier {
     const auto is_statistic = [](const NodeProto& node, int input) {
       return node.op_type() == "BatchNormalization" && input >= 3;
     };
-    Names claimed;
+    std::set<const TensorProto*> claimed;
     for (const NodeProto& node : graph_.node()) {
       for (int i = 0; i < node.input_size(); ++i) {
-        if (!is_statistic(node, i) && IsLayer(node)) claimed.insert(node.input(i));
+        if (!is_statistic(node, i) && IsLayer(node)) claimed.insert(Stored(node.input(i)));
       }
     }
     // The stored inputs of the batch norms so far. A node with the same ones applies one again.
-    std::set<std::vector<std::string>> layers;
+    std::set<std::vector<const TensorProto*>> layers;
     for (NodeProto& node : *graph_.mutable_node()) {
       if (node.op_type() == "Identity" && node.input_size() == 1 && node.output_size() == 1) {
         originals_[node.output(0)] = Stored(node.input(0));
@@ -63,10 +64,10 @@ class Untier {
       if (node.op_type() != "BatchNormalization" || node.input_size() != 5) continue;
       if (layers.contains(StoredInputs(node))) continue;
       for (const int i : {3, 4}) {
-        const std::string stored = Stored(node.input(i));
-        if (stored.empty() || claimed.insert(stored).second) continue;
+        const TensorProto* stored = Stored(node.input(i));
+        if (stored == nullptr || claimed.insert(stored).second) continue;
         const std::string name = FreeName(node, i == 3 ? "running_mean" : "running_var");
-        Copy(stored, name);
+        Copy(*stored, name);
         node.set_input(i, name);
       }
       layers.insert(StoredInputs(node));
@@ -81,17 +82,17 @@ class Untier {
     return op.ends_with("Normalization") || op.starts_with("Conv") || op == "Gemm" || op == "Add";
   }
 
-  // The float initialiser that a value is or only renames; empty if there is none.
-  std::string Stored(const std::string& value) const {
-    if (floats_.contains(value)) return value;
+  // The float initialiser that a value is or only renames; null if there is none.
+  const TensorProto* Stored(const std::string& value) const {
+    if (const auto own = floats_.find(value); own != floats_.end()) return own->second;
     const auto found = originals_.find(value);
-    return found == originals_.end() ? "" : found->second;
+    return found == originals_.end() ? nullptr : found->second;
   }
 
-  std::vector<std::string> StoredInputs(const NodeProto& node) const {
-    std::vector<std::string> names;
-    for (int i = 1; i < node.input_size(); ++i) names.push_back(Stored(node.input(i)));
-    return names;
+  std::vector<const TensorProto*> StoredInputs(const NodeProto& node) const {
+    std::vector<const TensorProto*> stored;
+    for (int i = 1; i < node.input_size(); ++i) stored.push_back(Stored(node.input(i)));
+    return stored;
   }
 
   // Beside the batch norm's scale if that name is free: "bn2.weight" gives "bn2.running_mean".
@@ -103,10 +104,11 @@ class Untier {
     return name;
   }
 
-  void Copy(const std::string& original, const std::string& name) {
-    const TensorProto& source = *floats_.at(original);
-    if (source.ByteSizeLong() > allowance_) Fail("'{}' is shared by too many nodes", original);
-    allowance_ -= source.ByteSizeLong();
+  void Copy(const TensorProto& source, const std::string& name) {
+    const size_t bytes = source.ByteSizeLong();
+    if (bytes > allowance_) Fail("'{}' is shared by too many nodes", source.name());
+    allowance_ -= bytes;
+    ExpectRoom(static_cast<double>(bytes), "a copy of a shared initialiser");
     TensorProto& copy = *graph_.add_initializer() = source;
     copy.set_name(name);
     floats_[name] = &copy;
@@ -123,7 +125,7 @@ class Untier {
   onnx_proto::ModelProto& model_;
   onnx_proto::GraphProto& graph_;
   std::unordered_map<std::string, const TensorProto*> floats_;
-  std::unordered_map<std::string, std::string> originals_;
+  std::unordered_map<std::string, const TensorProto*> originals_;
   Names taken_;
   size_t allowance_ = size_t{16} << 20;
   int64_t renamed_ = 1;

@@ -92,7 +92,8 @@ ConvOptions ConvOptionsOf(const Call& call) {
 
 Binding ConvertConv(Call& call) {
   const Value kernel = KernelOf(call);
-  return Biased(call, Conv(Images(call.input()), kernel, ConvOptionsOf(call)));
+  const ConvOptions options = ConvOptionsOf(call);
+  return Biased(call, Conv(Images(call.input()), kernel, options));
 }
 
 // The pads that leave a transposed convolution the size that `output_shape` or `auto_pad` asks for.
