@@ -43,8 +43,10 @@ struct Statistics {
 std::optional<Node> TakeAssignment(const Value& variable) {
   Graph graph = variable.graph();
   const auto assigns = [&](int update) {
+    // Most updates are older than the variable, and their number alone rules them out.
+    if (update < variable.id().node) return false;
     const Node& node = graph.def().nodes[update];
-    return node.Is("Assign") && node.inputs.size() == 3 && node.inputs[0] == variable.id();
+    return node.inputs.size() == 3 && node.inputs[0] == variable.id() && node.Is("Assign");
   };
   const auto& updates = graph.def().updates;
   const auto found = std::find_if(updates.rbegin(), updates.rend(), assigns);
