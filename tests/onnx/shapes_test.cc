@@ -219,6 +219,15 @@ TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
   expect(counting(WithRowNumbers().Node("size = Add count, one")), Floats({1}, {3}));
   expect(counting(WithRowNumbers().Node("size = Mul count, count")), Floats({1}, {4}));
 
+  const Tensor swapped = Floats({2, 3}, {4, 5, 6, 1, 2, 3});
+  expect(WithRowNumbers().Node("before = Add range, last").Node("y = Gather x, before"), swapped);
+  expect(WithRowNumbers()
+             .Node("minus = Mul range, last")
+             .Node("top = Sub count, one")
+             .Node("flipped = Add minus, top")
+             .Node("y = Gather x, flipped"),
+         swapped);
+
   expect(WithRowNumbers().Node("y = Identity row"), Tensor::Of<int64_t>({2, 1}, {0, 1}));
   expect(WithRowNumbers().Node("real = CastLike row, x").Node("y = Mul x, real"),
          Floats({2, 3}, {0, 0, 0, 4, 5, 6}));
@@ -231,7 +240,7 @@ TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
              .Node("next = Add range, one")
              .Node("rolled = Mod next, count")
              .Node("y = Gather x, rolled"),
-         Floats({2, 3}, {4, 5, 6, 1, 2, 3}));
+         swapped);
   expect(
       WithRowNumbers().Initializer("table", Floats({3}, {7, 8, 9})).Node("y = Gather table, range"),
       Floats({2}, {7, 8}));

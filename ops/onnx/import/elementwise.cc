@@ -119,7 +119,8 @@ Binding ConvertClip(Call& call) {
 }
 
 Binding ConvertPRelu(Call& call) {
-  ExpectBroadcasts(call.input(1), call.input().sizes(), "the slope");
+  const Dims& sizes = call.input().sizes();
+  ExpectBroadcasts(call.input(1), sizes, "the slope");
   return Fold(call, [](const Value& x, const Value& slope) {
     const Value leak = x * slope;
     return Where(x > 0, x, leak);

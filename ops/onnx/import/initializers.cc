@@ -7,6 +7,9 @@
 namespace gr::onnx_import {
 namespace {
 
+// Each looks through the updates of all those before it, for its own statistics.
+constexpr int kMostBatchNorms = 10'000;
+
 // Whether the pattern matches the name, or a part of it that ends before a '.' or '/'.
 bool Picks(std::string_view pattern, std::string_view name) {
   // Entry i: whether the pattern so far matches the first i characters.
@@ -85,9 +88,11 @@ void InitializerSorter::FindStatistics() {
     std::string_view& known = partners_.emplace(name, partner).first->second;
     if (known != partner) known = name;
   };
+  int norms = 0;
   for (const auto& [node, opset, op] : program_.steps) {
     if (op->name == "Identity") originals[node.output(0)] = original(node.input(0));
     if (op->name != "BatchNormalization") continue;
+    if (++norms > kMostBatchNorms) Fail("the model has more than {} batch norms", kMostBatchNorms);
     const std::string_view mean = original(node.input(3));
     const std::string_view variance = original(node.input(4));
     pair(mean, variance);

@@ -5,9 +5,17 @@
 namespace gr::onnx_import {
 namespace {
 
-bool KeepsAnIndex(const Operator& op) {
-  return op.moves > 0 || op.name == "Add" || op.name == "Mul" || op.name == "Range" ||
-         op.name == "Identity" || op.name.starts_with("Cast");
+bool HasNegativeNumber(const Binding* x) {
+  const Tensor* constant = x != nullptr ? x->constant() : nullptr;
+  return constant != nullptr && constant->elements() <= Binding::kMostElements &&
+         std::ranges::any_of(constant->ToDoubles(), [](double number) { return number < 0; });
+}
+
+bool KeepsAnIndex(const Operator& op, const std::vector<Binding*>& inputs) {
+  if (op.moves > 0 || op.name == "Identity" || op.name.starts_with("Cast")) return true;
+  // Counting backwards, as a flip or a roll does, leads from one row to another.
+  return (op.name == "Add" || op.name == "Mul" || op.name == "Range") &&
+         std::ranges::none_of(inputs, HasNegativeNumber);
 }
 
 bool HoldsRows(const Binding& x) { return std::ranges::any_of(x.sizes(), &Dim::has_batch); }
@@ -22,7 +30,7 @@ OwnRows OfResult(const Operator& op, const std::vector<Binding*>& inputs) {
     if (picks_rows && inputs[i]->own_rows == OwnRows::kAsIndex) continue;
     result = std::max(result, inputs[i]->own_rows);
   }
-  return result == OwnRows::kNo || KeepsAnIndex(op) ? result : OwnRows::kOtherwise;
+  return result == OwnRows::kNo || KeepsAnIndex(op, inputs) ? result : OwnRows::kOtherwise;
 }
 
 }  // namespace
