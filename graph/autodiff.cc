@@ -114,8 +114,8 @@ class BackwardSweep {
   // between micro-batches, they make one term of the objective, not one for each.
   Value Dealt(int n, const Value& gradient) {
     if (!gradient || !over_batch_) return gradient;
-    const std::vector<bool> differs = PerMicroBatchNodes(graph_.def());
-    if (differs[n] || differs[gradient.id().node]) return gradient;
+    ExtendPerMicroBatchNodes(graph_.def(), per_micro_batch_);
+    if (per_micro_batch_[n] || per_micro_batch_[gradient.id().node]) return gradient;
     const Value towers =
         graph_.Add("Cast", {graph_.Add("TowerCount", {})}, {{"dtype", ToString(gradient.dtype())}});
     const Value pieces = graph_.Add("SumOverBatch", {graph_.Scalar(1, gradient.dtype())});
@@ -167,6 +167,7 @@ class BackwardSweep {
   const bool over_batch_;
   std::set<ValueId> dependents_;
   std::vector<bool> late_;
+  std::vector<bool> per_micro_batch_;
   bool follows_write_ = false;
   std::map<ValueId, GradientParts> gradients_;
   Backward result_;

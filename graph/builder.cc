@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include <unordered_set>
 #include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/names.h"
 #include "graphrun/graph/op.h"
 
 namespace gr {
@@ -15,6 +17,8 @@ struct Graph::State {
   std::unordered_map<std::string, int> node_by_name;
   // The last suffix tried for each name, so that a million "Add"s are named in linear time.
   std::unordered_map<std::string, int> last_suffix;
+  std::unordered_set<std::string> metric_names;
+  std::unordered_set<std::string> output_names;
   int64_t next_stream = 0;
 
   std::string UniqueName(const std::string& wanted) {
@@ -36,6 +40,10 @@ struct Graph::State {
   ValueId Append(Node node) {
     if (def.placement) Fail("cannot add {} to a graph that is already placed", Describe(node));
     if (node.name.empty()) Fail("a node of op {} needs a name", node.op->name);
+    CheckName("node", node.name);
+    if (std::ssize(def.nodes) >= kMaxNodes) {
+      Fail("cannot add {}: the graph has reached the limit of {} nodes", Describe(node), kMaxNodes);
+    }
     if (node_by_name.contains(node.name)) Fail("the name '{}' is already taken", node.name);
     const ValueId id = def.Add(std::move(node));
     Index(id.node);
@@ -67,11 +75,10 @@ ValueId MetricScalar(const Graph& graph, const Value& value, const std::string& 
 }
 
 template <typename Def>
-void AppendNamed(std::vector<Def>& defs, Def def, std::string_view kind) {
-  if (def.name.empty()) Fail("each {} needs a name", kind);
-  if (std::any_of(defs.begin(), defs.end(), [&](const Def& old) { return old.name == def.name; })) {
-    Fail("the {} '{}' is already defined", kind, def.name);
-  }
+void AppendNamed(std::vector<Def>& defs, std::unordered_set<std::string>& names, Def def,
+                 std::string_view kind) {
+  CheckName(kind, def.name);
+  if (!names.insert(def.name).second) Fail("the {} '{}' is already defined", kind, def.name);
   defs.push_back(std::move(def));
 }
 
@@ -81,7 +88,10 @@ Graph::Graph() : state_(std::make_shared<State>()) {}
 
 Graph::Graph(GraphDef def) : Graph() {
   state_->def = std::move(def);
+  state_->node_by_name.reserve(state_->def.nodes.size());
   for (int n = 0; n < std::ssize(state_->def.nodes); ++n) state_->Index(n);
+  for (const MetricDef& metric : state_->def.metrics) state_->metric_names.insert(metric.name);
+  for (const OutputDef& output : state_->def.outputs) state_->output_names.insert(output.name);
 }
 
 Value Graph::Input(const std::string& name, DType dtype, Shape shape) {
@@ -108,7 +118,11 @@ Value Graph::Variable(const std::string& name, const Shape& shape, const Initial
 Value Graph::Reserved(std::string_view name) {
   const TensorType type = reserved::TypeOf(name);
   const auto found = state_->node_by_name.find(std::string(name));
-  if (found != state_->node_by_name.end()) return {*this, {found->second, 0}};
+  if (found != state_->node_by_name.end()) {
+    const Node& node = def().nodes[found->second];
+    if (!node.Is("Input")) Fail("{} has the name of a reserved input", Describe(node));
+    return {*this, {found->second, 0}};
+  }
   // Outside all scopes, since all later users share it.
   return {*this,
           state_->Append(
@@ -131,18 +145,20 @@ Value Graph::Add(std::string_view op, const std::vector<Value>& inputs, Attrs at
 WeightedMean Graph::Metric(const std::string& name, const WeightedMean& mean) {
   const ValueId sum = MetricScalar(*this, mean.sum, name);
   MetricScalar(*this, mean.weight, name);
-  AppendNamed(state_->def.metrics, {name, sum, CheckedMeanWeight(mean.weight).id()}, "metric");
+  AppendNamed(state_->def.metrics, state_->metric_names,
+              {name, sum, CheckedMeanWeight(mean.weight).id()}, "metric");
   return mean;
 }
 
 void Graph::SumMetric(const std::string& name, const Value& value) {
-  AppendNamed(state_->def.metrics, {name, MetricScalar(*this, value, name)}, "metric");
+  AppendNamed(state_->def.metrics, state_->metric_names, {name, MetricScalar(*this, value, name)},
+              "metric");
 }
 
 Value Graph::Output(const std::string& name, const Value& value) {
   const ValueId id = IdIn(*this, value, "Output");
   value.type();  // Throws if the node gives no value.
-  AppendNamed(state_->def.outputs, {name, id}, "output");
+  AppendNamed(state_->def.outputs, state_->output_names, {name, id}, "output");
   return value;
 }
 
@@ -168,6 +184,11 @@ std::vector<Value> Graph::Variables() const {
 }
 
 Value Graph::Get(std::string_view name) const {
+  const auto found = state_->node_by_name.find(std::string(name));
+  // With a colon, it may also name an earlier node's output.
+  if (found != state_->node_by_name.end() && name.find(':') == std::string_view::npos) {
+    return {*this, {found->second, 0}};
+  }
   if (const std::optional<ValueId> id = def().Find(name)) return {*this, *id};
   std::vector<std::string> known;
   for (const Node& node : def().nodes) known.push_back(node.name);

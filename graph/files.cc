@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cctype>
 #include <cerrno>
 #include <filesystem>
 
+#include "graphrun/graph/characters.h"
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -53,16 +54,29 @@ bool IsSpecial(const std::string& path) {
 
 }  // namespace
 
-std::string ReadFile(const std::string& path) {
+std::string ReadFile(const std::string& path, int64_t most_bytes) {
   const Descriptor file(path, O_RDONLY);
   if (!file.is_open()) Fail("{}: cannot read: {}", path, LastCause());
   struct stat status {};
   fstat(file.get(), &status);
+  std::string content;
+  const auto expect_allowed = [&](int64_t bytes) {
+    if (bytes <= most_bytes) return;
+    Fail("{}: the file is larger than the limit of {}", path,
+         HumanBytes(static_cast<double>(most_bytes)));
+  };
+  const auto grow_to = [&](size_t bytes) {
+    ExpectRoom(static_cast<double>(bytes), "reading " + path);
+    content.resize(bytes);
+  };
+  expect_allowed(status.st_size);
   // One byte more than the size, so that the end is seen without growing.
-  std::string content(std::max<size_t>(status.st_size + 1, 4096), '\0');
-  size_t size = 0;
+  grow_to(std::max<size_t>(static_cast<size_t>(status.st_size) + 1, 4096));
+  int64_t size = 0;
   while (true) {
-    if (size == content.size()) content.resize(2 * size);
+    // A pipe does not tell its size, and may have no end.
+    expect_allowed(size);
+    if (size == std::ssize(content)) grow_to(2 * size);
     const ssize_t got = read(file.get(), content.data() + size, content.size() - size);
     if (got == 0) break;
     if (got < 0 && errno != EINTR) Fail("{}: cannot read: {}", path, LastCause());
@@ -136,8 +150,7 @@ void ReplaceFile(const std::string& path, const std::vector<std::string_view>& p
 
 std::string Extension(const std::string& path) {
   std::string ending = fs::path(path).extension();
-  std::transform(ending.begin(), ending.end(), ending.begin(),
-                 [](unsigned char letter) { return std::tolower(letter); });
+  std::ranges::transform(ending, ending.begin(), AsciiLower);
   return ending;
 }
 

@@ -8,8 +8,9 @@
 
 namespace gr {
 
-// Throws an InputError that names the file and the cause.
-std::string ReadFile(const std::string& path);
+// Throws an error that names the file and the cause, also if it has more than `most_bytes` or does
+// not fit in memory.
+std::string ReadFile(const std::string& path, int64_t most_bytes = INT64_MAX);
 
 // Writes the parts to the side, syncs and renames, so that a failure leaves `path` as it was.
 void ReplaceFile(const std::string& path, const std::vector<std::string_view>& parts);

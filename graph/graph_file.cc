@@ -1,10 +1,10 @@
 #include "graphrun/graph/graph_file.h"
 
-#include <climits>
-
+#include "graphrun/graph/characters.h"
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/graph_proto.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/proto_bytes.h"
 #include "graphrun/graph/proto_text.h"
 
 namespace gr {
@@ -51,6 +51,29 @@ std::string PlacementLines(proto::Placement placement) {
   return fmt::format("placement {{\n  {}\n{}}}\n", ProtoLine(placement), devices);
 }
 
+void ExpectReadableSize(size_t bytes) {
+  if (bytes <= static_cast<size_t>(kMaxProtoBytes)) return;
+  Fail("the graph takes {}, but a graph file holds at most 2 GiB; keep large values in variables",
+       HumanBytes(static_cast<double>(bytes)));
+}
+
+// Protobuf would complain on standard error, and write bytes that it cannot read.
+void ExpectUtf8(const GraphDef& graph) {
+  const auto expect = [](const std::string& text) {
+    if (!IsUtf8(text)) Fail("a binary graph file holds only UTF-8, which '{}' is not", text);
+  };
+  for (const Node& node : graph.nodes) {
+    for (const std::string* text : {&node.name, &node.origin, &node.source}) expect(*text);
+    for (const Attrs::Entry& attr : node.attrs.entries()) {
+      if (const auto* text = std::get_if<std::string>(&attr.second)) expect(*text);
+    }
+  }
+  for (const MetricDef& metric : graph.metrics) expect(metric.name);
+  for (const OutputDef& output : graph.outputs) expect(output.name);
+  if (!graph.placement) return;
+  for (const PlacedDevice& device : graph.placement->devices) expect(device.name);
+}
+
 }  // namespace
 
 std::string ToText(const GraphDef& graph) {
@@ -65,8 +88,9 @@ std::string ToText(const GraphDef& graph) {
   // Results come before the nodes that they name, so that a file cut at a line's end is noticed.
   for (const proto::Metric& metric : message.metric()) text += FieldLine("metric", metric);
   for (const proto::Output& output : message.output()) text += FieldLine("output", output);
-  for (const std::string& update : message.update())
+  for (const std::string& update : message.update()) {
     text += "update: " + ProtoQuoted(update) + "\n";
+  }
   end_paragraph();
   std::string_view scope;
   for (const proto::Node& node : message.node()) {
@@ -74,30 +98,32 @@ std::string ToText(const GraphDef& graph) {
     scope = OuterScope(node.name());
     text += NodeLine(node);
   }
+  ExpectReadableSize(text.size());
   return text;
 }
 
 std::string ToBinary(const GraphDef& graph) {
+  ExpectUtf8(graph);
   proto::Graph message = ToProto(graph);
   message.set_complete(true);
-  if (message.ByteSizeLong() > INT_MAX) {
-    Fail("the graph takes {}, but a graph file holds at most 2 GiB; keep large values in variables",
-         HumanBytes(static_cast<double>(message.ByteSizeLong())));
-  }
+  ExpectReadableSize(message.ByteSizeLong());
   return message.SerializeAsString();
 }
 
 GraphDef FromText(std::string_view text, const std::string& file) {
   proto::Graph message;
-  TextPlaces places;
   try {
-    ParseProtoText(text, file, message, &places);
+    ParseProtoText(text, file, message);
   } catch (const InputError&) {
     // A later version may have other fields, and is better refused by its number.
     if (message.version() <= kGraphFormatVersion) throw;
   }
   return FromProto(message, [&](int field, int index) {
     if (field == 0) return file;
+    // The places take more memory than the graph, so only an error pays for them.
+    TextPlaces places;
+    proto::Graph again;
+    ParseProtoText(text, file, again, &places);
     const int line =
         places.GetLocation(message.GetDescriptor()->FindFieldByNumber(field), index).line;
     return line < 0 ? file : fmt::format("{}:{}", file, line + 1);
@@ -106,12 +132,8 @@ GraphDef FromText(std::string_view text, const std::string& file) {
 
 GraphDef FromBinary(std::string_view bytes, const std::string& file) {
   if (bytes.empty()) Fail("{}: the file is empty", file);
-#if GOOGLE_PROTOBUF_VERSION < 4022000
-  const google::protobuf::LogSilencer silencer;
-#endif
   proto::Graph message;
-  if (bytes.size() > INT_MAX ||
-      !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) ||
+  if (!ParseProtoBytes(bytes, file, message) ||
       (!message.complete() && message.version() <= kGraphFormatVersion)) {
     Fail("{}: the file is cut off, damaged, or not a binary graph", file);
   }
@@ -126,7 +148,7 @@ void Save(const Graph& graph, const std::string& path) { Save(graph.def(), path)
 
 Graph Load(const std::string& path) {
   const bool is_text = IsTextFile(path);
-  const std::string content = ReadFile(path);
+  const std::string content = ReadFile(path, kMaxProtoBytes);
   return Graph(is_text ? FromText(content, path) : FromBinary(content, path));
 }
 

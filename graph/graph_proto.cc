@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "graphrun/graph/graph_file.h"
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
 
@@ -130,6 +131,11 @@ class GraphReader {
   GraphDef Read() {
     using Field = proto::Graph;
     At(0, 0, [&] { ReadHeader(); });
+    // With their names and types, nodes take about twice their own size.
+    ExpectRoom(2.0 * sizeof(Node) * message_.node_size(),
+               fmt::format("the {} nodes of {}", message_.node_size(), locate_(0, 0)));
+    graph_.nodes.reserve(message_.node_size());
+    node_by_name_.reserve(message_.node_size());
     Each(Field::kNodeFieldNumber, message_.node(), [&](const proto::Node& node) {
       const int index = static_cast<int>(node_by_name_.size());
       if (!node_by_name_.emplace(node.name(), index).second) {
@@ -183,6 +189,9 @@ class GraphReader {
            message_.version(), kGraphFormatVersion);
     }
     if (message_.node().empty()) Fail("the graph has no nodes; is the file cut off?");
+    if (message_.node_size() > kMaxNodes) {
+      Fail("the graph has {} nodes, but the limit is {}", message_.node_size(), kMaxNodes);
+    }
     const proto::Defaults& defaults = message_.defaults();
     graph_.defaults = {defaults.epochs(), defaults.batch(), defaults.rate()};
     if (!message_.has_placement()) return;
@@ -217,6 +226,8 @@ class GraphReader {
       } catch (const InputError& error) {
         Fail("attribute '{}': {}", attr.name(), error.what());
       }
+      // Then one is unknown, as Verify() will say. To sort in millions more would take long.
+      if (node.attrs.entries().size() > node.op->attrs.size()) break;
     }
     if (!message.device().empty()) {
       const auto found = device_by_name_.find(message.device());

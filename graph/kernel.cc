@@ -5,6 +5,21 @@
 #include "graphrun/graph/messages.h"
 
 namespace gr {
+namespace {
+
+// Shares the elements, and not the tensor: a long chain of owners would be destroyed by recursion.
+Tensor PartOfTensor(const Tensor& whole, size_t offset, const TensorType& type) {
+  if (type.bytes() == 0) return Tensor(type);
+  const size_t element = SizeOf(type.dtype);
+  if (type.dtype != whole.dtype() || offset % element != 0) {
+    return Tensor::View(type, static_cast<const char*>(whole.raw()) + offset).Clone();
+  }
+  return whole.Reshaped({whole.elements()})
+      .Rows(static_cast<int64_t>(offset / element), type.shape.elements())
+      .Reshaped(type.shape);
+}
+
+}  // namespace
 
 void SerialWorkers::Run(int64_t pieces, Body body, const void* closure) {
   for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch_.get());
@@ -44,11 +59,7 @@ std::vector<Tensor> RunKernel(const KernelTable& table, const OpContext& context
   std::vector<Tensor> outputs;
   for (const int i : WrittenInputs(context)) outputs.push_back(inputs[i]);
   const std::optional<size_t> offset = op.view ? op.view(context) : std::nullopt;
-  if (offset) {
-    const auto owner = std::make_shared<Tensor>(inputs[0]);
-    const char* start = static_cast<const char*>(owner->raw()) + *offset;
-    outputs.push_back(Tensor::View(context.output(), start, owner));
-  }
+  if (offset) outputs.push_back(PartOfTensor(inputs[0], *offset, context.output()));
   while (std::ssize(outputs) < context.output_count()) {
     outputs.emplace_back(context.output(static_cast<int>(outputs.size())));
   }

@@ -14,7 +14,7 @@ namespace gr {
 namespace {
 
 // Looking takes system calls, which from this size on cost little beside the pages themselves.
-constexpr double kWorthALook = 8 << 20;
+constexpr double kWorthALook = 16 << 20;
 
 struct Ceiling {
   // Completes "... are left of the 16 GiB that ...".
@@ -31,33 +31,36 @@ std::optional<double> OwnCgroupLimit() {
   return CgroupMemoryLimit(groups.str(), "/sys/fs/cgroup");
 }
 
-Ceiling NearestCeiling() {
+std::vector<Ceiling> Ceilings() {
   // In pages. They stay 0 where there is no /proc.
   struct {
     int64_t mapped, resident, of_files, code, unused, data;
   } own{};
-  std::ifstream("/proc/self/statm") >> own.mapped >> own.resident >> own.of_files >> own.code >>
-      own.unused >> own.data;
+  std::ifstream statm("/proc/self/statm");
+  // The host's locale may group digits.
+  statm.imbue(std::locale::classic());
+  statm >> own.mapped >> own.resident >> own.of_files >> own.code >> own.unused >> own.data;
   const auto bytes = [](int64_t pages) { return static_cast<double>(pages) * getpagesize(); };
   // The system can drop the pages of files.
   const double held = bytes(own.resident - own.of_files);
 
-  Ceiling nearest{"the machine has", bytes(sysconf(_SC_PHYS_PAGES)), held};
-  const auto consider = [&](const Ceiling& other) {
-    if (other.left() < nearest.left()) nearest = other;
-  };
+  std::vector<Ceiling> ceilings = {{"the machine has", bytes(sysconf(_SC_PHYS_PAGES)), held}};
   if (const std::optional<double> limit = OwnCgroupLimit()) {
-    consider({"the container (cgroup) allows", *limit, held});
+    ceilings.push_back({"the container (cgroup) allows", *limit, held});
   }
   rlimit limit{};
   if (getrlimit(RLIMIT_AS, &limit) == 0) {
-    consider({"'ulimit -v' allows", static_cast<double>(limit.rlim_cur), bytes(own.mapped)});
+    ceilings.push_back(
+        {"'ulimit -v' allows", static_cast<double>(limit.rlim_cur), bytes(own.mapped)});
   }
   if (getrlimit(RLIMIT_DATA, &limit) == 0) {
-    consider({"'ulimit -d' allows", static_cast<double>(limit.rlim_cur), bytes(own.data)});
+    ceilings.push_back(
+        {"'ulimit -d' allows", static_cast<double>(limit.rlim_cur), bytes(own.data)});
   }
-  return nearest;
+  return ceilings;
 }
+
+Ceiling NearestCeiling() { return std::ranges::min(Ceilings(), {}, &Ceiling::left); }
 
 template <typename Elements>
 size_t HeapBytes(const Elements& elements) {
@@ -71,10 +74,14 @@ bool HasRoom(double bytes) { return bytes < kWorthALook || bytes <= NearestCeili
 
 void ExpectRoom(double bytes, std::string_view what) {
   if (HasRoom(bytes)) return;
-  const Ceiling ceiling = NearestCeiling();
-  Fail<RunError>("out of memory: {} are needed{}{}, and {} are left of the {} that {}",
-                 HumanBytes(bytes), what.empty() ? "" : " for ", what, HumanBytes(ceiling.left()),
-                 HumanBytes(ceiling.bytes), ceiling.set_by);
+  const Ceiling nearest = NearestCeiling();
+  Fail<OutOfMemory>("out of memory: {} are needed{}{}, and {} are left of the {} that {}",
+                    HumanBytes(bytes), what.empty() ? "" : " for ", what,
+                    HumanBytes(nearest.left()), HumanBytes(nearest.bytes), nearest.set_by);
+}
+
+bool CouldEverFit(double bytes) {
+  return bytes < kWorthALook || bytes <= std::ranges::min(Ceilings(), {}, &Ceiling::bytes).bytes;
 }
 
 double FootprintOf(const Node& node) {

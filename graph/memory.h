@@ -2,24 +2,31 @@
 // used. Not part of the public API.
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#pragma GCC visibility push(default)
+#include "graphrun/graph/error.h"
+
 namespace gr {
 
 struct GraphDef;
 struct Node;
 
+class OutOfMemory : public RunError {
+ public:
+  using RunError::RunError;
+};
+
 // Whether this process can take that many bytes more, given the machine's memory, its cgroup's
-// limit and its own resource limits. Other processes are not counted. A few MiB pass without a
-// look.
+// limit and its own resource limits. Other processes are not counted. A few MiB pass unseen.
 bool HasRoom(double bytes);
 
-// Throws a RunError if not. `what` completes "2 TiB are needed for ...", unless it is empty.
+// Throws OutOfMemory if not. `what` completes "2 TiB are needed for ...", unless it is empty.
 void ExpectRoom(double bytes, std::string_view what);
+
+// Whether they would fit if the process held nothing else.
+bool CouldEverFit(double bytes);
 
 // Roughly what a copy takes in memory. Copies share the elements of their constants.
 double FootprintOf(const Node& node);
@@ -30,4 +37,3 @@ double FootprintOf(const GraphDef& graph);
 std::optional<double> CgroupMemoryLimit(const std::string& groups, const std::string& root);
 
 }  // namespace gr
-#pragma GCC visibility pop

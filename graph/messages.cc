@@ -1,23 +1,21 @@
 #include "graphrun/graph/messages.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <cctype>
 #include <numeric>
+
+#include "graphrun/graph/characters.h"
 
 namespace gr {
 namespace {
 
 // Levenshtein's distance, ignoring letter case.
 size_t EditDistance(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (lower(letter) == lower(b[j - 1]) ? 0 : 1);
+      const size_t replaced = diagonal + (AsciiLower(letter) == AsciiLower(b[j - 1]) ? 0 : 1);
       diagonal = row[j];
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
@@ -25,32 +23,11 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-struct Character {
-  uint32_t code = 0;
-  // 0 if the bytes are no UTF-8.
-  size_t bytes = 0;
-};
-
-Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  const size_t bytes = std::countl_one(lead);
-  if (bytes == 0) return {lead, 1};
-  if (bytes == 1 || bytes > 4 || bytes > text.size()) return {};
-  uint32_t code = lead & (0x7fU >> bytes);
-  for (const char next : text.substr(1, bytes - 1)) {
-    if ((next & 0xc0) != 0x80) return {};
-    code = code << 6 | (next & 0x3f);
-  }
-  constexpr std::array<uint32_t, 5> kLeastByLength = {0, 0, 0x80, 0x800, 0x10000};
-  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-  if (code < kLeastByLength[bytes] || code > 0x10ffff || is_surrogate) return {};
-  return {code, bytes};
-}
-
-// Controls, Unicode's own line ends, and the marks for the direction of writing.
-bool ActsOnTerminal(uint32_t code) {
+// Controls, Unicode's own line ends, the marks for the direction of writing, and two that XML bans.
+bool NeedsEscape(uint32_t code) {
   return code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x61c || code == 0x200e ||
-         code == 0x200f || (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+         code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
+         (code >= 0x2066 && code <= 0x2069) || code == 0xfffe || code == 0xffff;
 }
 
 std::string EscapeOf(uint32_t code) {
@@ -69,7 +46,7 @@ std::string Printable(std::string_view text) {
     const auto [code, bytes] = FirstCharacter(text);
     if (bytes == 0) {
       printable += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
-    } else if (ActsOnTerminal(code)) {
+    } else if (NeedsEscape(code)) {
       printable += EscapeOf(code);
     } else {
       printable += text.substr(0, bytes);
@@ -104,8 +81,13 @@ std::string Suggestion(std::string_view word, const std::vector<std::string>& kn
   if (word.size() > kLongestWord) return "";
   const std::string* nearest = nullptr;
   size_t least = 2 + word.size() / 3;
+  // Among millions of names, the error matters more than the best hint.
+  int64_t steps_left = 20'000'000;
   for (const std::string& candidate : known) {
-    if (candidate.size() > kLongestWord) continue;
+    if (candidate.size() >= word.size() + least || word.size() >= candidate.size() + least)
+      continue;
+    steps_left -= std::ssize(word) * std::ssize(candidate);
+    if (steps_left < 0) break;
     if (const size_t distance = EditDistance(word, candidate); distance < least) {
       least = distance;
       nearest = &candidate;
@@ -125,11 +107,11 @@ std::string Join(const std::vector<std::string>& parts, std::string_view separat
 
 std::string HumanBytes(double bytes) {
   if (bytes < 1024) return fmt::format("{:.0f} B", bytes);
-  for (const char* unit : {"KiB", "MiB", "GiB"}) {
+  for (const char* unit : {"KiB", "MiB", "GiB", "TiB", "PiB"}) {
     bytes /= 1024;
     if (bytes < 1024) return fmt::format("{:.1f} {}", bytes, unit);
   }
-  return fmt::format("{:.1f} TiB", bytes / 1024);
+  return fmt::format("{:.1f} EiB", bytes / 1024);
 }
 
 }  // namespace gr

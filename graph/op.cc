@@ -64,8 +64,9 @@ void CompleteAttrs(Node& node) {
 }
 
 void CheckLimits(const Shape& shape) {
-  if (shape.rank() > kMaxRank)
+  if (shape.rank() > kMaxRank) {
     Fail("the shape {} has more than {} axes", ToString(shape), kMaxRank);
+  }
   if (std::any_of(shape.begin(), shape.end(), [](int64_t size) { return size < kBatch; })) {
     Fail("the shape {} has a negative size", ToString(shape));
   }
@@ -75,8 +76,9 @@ void CheckLimits(const Shape& shape) {
 void CheckWrites(const GraphDef& graph, const Node& node) {
   for (const int i : WrittenInputs({graph, node})) {
     const Node& target = graph.producer(node.inputs[i]);
-    if (!target.Is("Variable"))
+    if (!target.Is("Variable")) {
       Fail("it can write only to a variable, not to {}", Describe(target));
+    }
   }
 }
 

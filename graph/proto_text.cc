@@ -4,9 +4,12 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wrappers.pb.h>
 
-#include <climits>
+#include <algorithm>
 
+#include "graphrun/graph/limits.h"
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/proto_bytes.h"
 
 namespace gr {
 namespace {
@@ -49,12 +52,15 @@ void ParseProtoText(std::string_view text, const std::string& file, pb::Message&
   if (text.find('\n') == std::string_view::npos && text.find('\r') != std::string_view::npos) {
     Fail("{}: its lines end in CR alone; save it with LF or CRLF", file);
   }
-  if (text.size() > INT_MAX) Fail("{}: the file is larger than 2 GiB", file);
+  if (std::ssize(text) > kMaxProtoBytes) Fail("{}: the file is larger than 2 GiB", file);
+  const auto messages = std::ranges::count_if(text, [](char c) { return c == '{' || c == '<'; });
+  ExpectRoom(kBytesPerParsedMessage * static_cast<double>(messages), "reading " + file);
 
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(places);
+  parser.SetRecursionLimit(kMaxNesting);
   pb::io::ArrayInputStream stream(text.data(), static_cast<int>(text.size()));
   if (parser.Parse(&stream, &message) && error.cause.empty()) return;
   if (error.cause.find("non ascii") != std::string::npos) {

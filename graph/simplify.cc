@@ -9,8 +9,14 @@
 namespace gr {
 namespace {
 
-// A folded result may be as large as its inputs, or have this many elements.
+// A folded result may have this many elements, whatever its inputs.
 constexpr int64_t kSmallConstant = 4096;
+// Inputs may be joined up to this many. Otherwise a few dozen nodes could double one into
+// terabytes.
+constexpr int64_t kJoinedConstant = 1 << 18;
+// More work than this, and than a few passes over the inputs, is left to the run.
+constexpr double kMostFoldedFlops = 1 << 30;
+constexpr double kMostFoldedFlopsPerElement = 64;
 
 // The results of a node that is worth folding and whose inputs are all known; otherwise none.
 std::optional<Tensor> Evaluate(const OpContext& context, const Evaluator& evaluate) {
@@ -22,14 +28,20 @@ std::optional<Tensor> Evaluate(const OpContext& context, const Evaluator& evalua
   }
   std::vector<Tensor> inputs(context.input_count());
   int64_t input_elements = 0;
+  int64_t largest_input = 0;
   for (int i = 0; i < context.input_count(); ++i) {
     if (!context.input(i).shape.is_static()) return std::nullopt;
     if (i >= op.shape_only_from) continue;
     if (context.constant(i) == nullptr) return std::nullopt;
     inputs[i] = *context.constant(i);
     input_elements += inputs[i].elements();
+    largest_input = std::max(largest_input, inputs[i].elements());
   }
-  if (context.output().shape.elements() > std::max(input_elements, kSmallConstant)) {
+  const int64_t most_elements =
+      std::max({kSmallConstant, largest_input, std::min(input_elements, kJoinedConstant)});
+  if (context.output().shape.elements() > most_elements ||
+      Flops(context) >
+          kMostFoldedFlops + kMostFoldedFlopsPerElement * static_cast<double>(input_elements)) {
     return std::nullopt;
   }
   try {
@@ -67,16 +79,6 @@ void Become(const GraphDef& graph, Node& node, std::string_view op, std::vector<
   InferNode(graph, node);
 }
 
-void BecomeConstant(const GraphDef& graph, Node& node, const Tensor& value) {
-  // A constant that waits for something hands that on.
-  for (const ValueId input : node.inputs) {
-    if (graph.constant(input) == nullptr) continue;
-    const std::vector<int>& after = graph.producer(input).after;
-    node.after.insert(node.after.end(), after.begin(), after.end());
-  }
-  Become(graph, node, "Constant", {}, {{"value", value}});
-}
-
 void Redirect(Node& node, const std::map<ValueId, ValueId>& replacements) {
   for (ValueId& input : node.inputs) {
     if (const auto found = replacements.find(input); found != replacements.end()) {
@@ -84,6 +86,45 @@ void Redirect(Node& node, const std::map<ValueId, ValueId>& replacements) {
     }
   }
 }
+
+// Turns nodes into constants, and holds no more of their values than are still needed.
+class ConstantMaker {
+ public:
+  explicit ConstantMaker(GraphDef& graph) : graph_(graph) {
+    for (const std::vector<int>& users : Users(graph)) uses_.push_back(users.size());
+  }
+
+  // The users of node `from` will take node `to`.
+  void MoveUses(int from, int to) { uses_[to] += uses_[from]; }
+
+  void Fold(Node& node, const Tensor& value) {
+    for (const ValueId input : node.inputs) {
+      if (graph_.constant(input) == nullptr) continue;
+      InheritWaits(node, input.node);
+      if (--uses_[input.node] == 0) graph_.nodes[input.node].attrs.Set("value", Tensor());
+    }
+    Become(graph_, node, "Constant", {}, {{"value", value}});
+  }
+
+ private:
+  static constexpr size_t kMostInherited = 64;
+
+  // A constant that waits for something hands that on. Along a chain the lists would grow without
+  // bound, so for a long one the constant itself stands in.
+  void InheritWaits(Node& node, int constant) {
+    const std::vector<int>& after = graph_.nodes[constant].after;
+    if (after.size() <= kMostInherited) {
+      node.after.insert(node.after.end(), after.begin(), after.end());
+    } else {
+      node.after.push_back(constant);
+      ++uses_[constant];
+    }
+  }
+
+  GraphDef& graph_;
+  // By node. May count too many, but never too few.
+  std::vector<size_t> uses_;
+};
 
 size_t HashOfWork(const Node& node) {
   size_t hash = std::hash<const OpDef*>()(node.op) ^ node.attrs.Hash();
@@ -110,6 +151,7 @@ void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
     return RunKernel(CpuKernels(), context, inputs);
   };
   const std::vector<bool> settles_shapes = SizeArithmetic(graph);
+  ConstantMaker constants(graph);
   std::map<ValueId, ValueId> replacements;
   for (int n = 0; n < std::ssize(graph.nodes); ++n) {
     Node& node = graph.nodes[n];
@@ -122,12 +164,13 @@ void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
       // A user that comes after a write would see another value in the variable itself.
       if (node.after.empty() && !graph.producer(result).Is("Variable")) {
         replacements[{n, 0}] = result;
+        constants.MoveUses(n, result.node);
       }
       continue;
     }
     std::optional<Tensor> value = node.op->folds ? node.op->folds(context) : std::nullopt;
     if (!value) value = Evaluate(context, !evaluate && settles_shapes[n] ? on_cpu : evaluate);
-    if (value) BecomeConstant(graph, node, *value);
+    if (value) constants.Fold(node, *value);
   }
   ReplaceUses(graph, replacements);
   Prune(graph);

@@ -110,11 +110,17 @@ void Prune(GraphDef& graph, const std::function<bool(const Node&)>& keep) {
 }
 
 void ReplaceUses(GraphDef& graph, const std::map<ValueId, ValueId>& replacements) {
+  std::map<ValueId, ValueId> shortened = replacements;
+  std::vector<ValueId*> links;
   const auto replace = [&](ValueId& value) {
-    for (auto found = replacements.find(value);
-         found != replacements.end() && found->second != value; found = replacements.find(value)) {
+    for (auto found = shortened.find(value); found != shortened.end() && found->second != value;
+         found = shortened.find(value)) {
       value = found->second;
+      links.push_back(&found->second);
     }
+    // So that no chain is followed twice.
+    for (ValueId* link : links) *link = value;
+    links.clear();
   };
   for (Node& node : graph.nodes) std::for_each(node.inputs.begin(), node.inputs.end(), replace);
   ForEachResult(graph, replace);
@@ -152,9 +158,11 @@ void PinLateReads(GraphDef& graph) {
     }
     if (last_write[n] < 0) continue;
     const Node user = graph.nodes[n];  // A copy, because the graph grows.
-    const std::vector<int> written = WrittenInputs({graph, user});
+    std::vector<int> written = WrittenInputs({graph, user});
+    std::ranges::sort(written);
     for (int i = 0; i < std::ssize(user.inputs) && i < user.op->shape_only_from; ++i) {
-      if (!graph.producer(user.inputs[i]).Is("Variable") || std::ranges::count(written, i) > 0) {
+      if (!graph.producer(user.inputs[i]).Is("Variable") ||
+          std::ranges::binary_search(written, i)) {
         continue;
       }
       const ValueId read = graph.Add({.name = fmt::format("{}/read_{}", user.name, i),

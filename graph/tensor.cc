@@ -1,10 +1,12 @@
 #include "graphrun/graph/tensor.h"
 
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -43,15 +45,38 @@ void Convert(const From* from, To* to, int64_t count) {
   }
 }
 
+// The bytes of AllocateHost() that are in use, and how many those were at the last look for room.
+std::atomic<size_t> live_bytes = 0;
+std::atomic<size_t> live_at_last_look = 0;
+
+// Blocks that are each too small for a look can fill the memory together.
+void ExpectRoomForBlock(size_t bytes) {
+  constexpr size_t kBytesBetweenLooks = 32 << 20;
+  ExpectRoom(static_cast<double>(bytes), "");
+  const size_t live = live_bytes;
+  if (live < live_at_last_look) live_at_last_look = live;
+  if (live < live_at_last_look + kBytesBetweenLooks || bytes >= kBytesBetweenLooks) return;
+  ExpectRoom(kBytesBetweenLooks,
+             fmt::format("more tensors, beside {} of them", HumanBytes(static_cast<double>(live))));
+  live_at_last_look = live;
+}
+
 }  // namespace
 
 std::shared_ptr<void> AllocateHost(size_t bytes) {
+  ExpectRoomForBlock(bytes);
   // calloc leaves large blocks untouched, so they cost no memory until they are used.
   constexpr size_t kAlignment = 256;
   size_t space = bytes + kAlignment;
   void* start = std::calloc(space, 1);
-  if (start == nullptr) Fail<RunError>("out of memory: {} are needed", HumanBytes(bytes));
-  const std::shared_ptr<void> block(start, std::free);
+  if (start == nullptr) {
+    Fail<OutOfMemory>("out of memory: {} are needed", HumanBytes(static_cast<double>(bytes)));
+  }
+  live_bytes += bytes;
+  const std::shared_ptr<void> block(start, [bytes](void* memory) {
+    live_bytes -= bytes;
+    std::free(memory);
+  });
   return {block, std::align(kAlignment, bytes, start, space)};
 }
 

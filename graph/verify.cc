@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/names.h"
 #include "graphrun/graph/passes.h"
 
 namespace gr {
@@ -33,6 +34,9 @@ void CheckPlacement(const GraphDef& graph, const Node& node) {
 }
 
 void CheckSettings(const GraphDef& graph) {
+  if (std::ssize(graph.nodes) > kMaxNodes) {
+    Fail("the graph has {} nodes, but the limit is {}", graph.nodes.size(), kMaxNodes);
+  }
   const Defaults& defaults = graph.defaults;
   if (defaults.epochs < 0 || defaults.batch < 0 || defaults.rate < 0 ||
       !std::isfinite(defaults.rate)) {
@@ -51,7 +55,12 @@ void CheckSettings(const GraphDef& graph) {
     Fail("{} towers with {} micro-batches cut the batch into more than {} pieces", placement.towers,
          placement.micro_batches, kMaxBatchPieces);
   }
+  if (std::ssize(placement.devices) > kMaxPlacedDevices) {
+    Fail("the placement has {} devices, but the limit is {}", placement.devices.size(),
+         kMaxPlacedDevices);
+  }
   for (const PlacedDevice& device : placement.devices) {
+    CheckName("device", device.name);
     if (device.memory < 0 || device.memory >= std::ssize(placement.devices)) {
       Fail("device '{}' has memory {}, but memories count from 0 and there are {} devices",
            device.name, device.memory, placement.devices.size());
@@ -64,6 +73,7 @@ void CheckNames(const GraphDef& graph) {
   std::unordered_set<std::string_view> names;
   for (const Node& node : graph.nodes) {
     if (node.name.empty()) Fail("a node of op {} has no name", node.op->name);
+    CheckName("node", node.name);
     // Only a name with a colon can be mistaken for that of an output.
     if (!may_repeat && node.name.find(':') == std::string::npos) continue;
     if (!names.insert(node.name).second) {
@@ -82,7 +92,7 @@ void CheckNames(const GraphDef& graph) {
 void CheckResults(const GraphDef& graph) {
   std::unordered_set<std::string> seen;
   const auto check_name = [&](std::string_view kind, const std::string& name) {
-    if (name.empty()) Fail("each {} needs a name", kind);
+    CheckName(kind, name);
     std::string label = fmt::format("{} '{}'", kind, name);
     if (!seen.insert(label).second) Fail("the {} is defined twice", label);
     return label;

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
 #include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/distributed/round.h"
+#include "graphrun/runtime/plan/room.h"
 
 namespace gr {
 namespace {
@@ -68,7 +70,9 @@ PreparedCall::PreparedCall(GraphDef call, Feeding feeding, const CallSite& site)
   if (site.workers != nullptr) {
     how.keep_own_part = [&](GraphDef& graph) { checksum_ = KeepOwnPart(graph, site.roster); };
   }
-  plan_ = MakePlan(Specialize(call_, how), site.backend);
+  GraphDef specialized = Specialize(call_, how);
+  if (site.backend.SharesHostMemory()) ExpectValuesToFitHost(specialized);
+  plan_ = MakePlan(std::move(specialized), site.backend);
   for (const Plan::Slot& feed : plan_.feeds) {
     sources_.push_back(feeding_.SourceOf(plan_.graph.nodes[feed.node]));
   }
@@ -77,7 +81,11 @@ PreparedCall::PreparedCall(GraphDef call, Feeding feeding, const CallSite& site)
     addresses.push_back(site.variables.Address(plan_.graph.nodes[variable.node], variable.memory,
                                                site.first_tower));
   }
-  runner_ = site.backend.Prepare(plan_, std::move(addresses));
+  try {
+    runner_ = site.backend.Prepare(plan_, std::move(addresses));
+  } catch (const OutOfMemory&) {
+    RethrowAt(DescribePlanBySize(plan_.graph), std::current_exception());
+  }
 }
 
 void PreparedCall::Start(std::span<const Feeds> batches, RunInputs& inputs) {
@@ -108,6 +116,9 @@ std::optional<InstructionFailure> PreparedCall::Finish(std::vector<Tensor>& resu
 }
 
 std::vector<Tensor> PreparedCall::NewResults() const {
+  double bytes = 0;
+  for (const Plan::Fetch& fetch : plan_.fetches) bytes += static_cast<double>(fetch.type.bytes());
+  ExpectRoom(bytes, "the results");
   std::vector<Tensor> results;
   results.reserve(plan_.fetches.size());
   for (const Plan::Fetch& fetch : plan_.fetches) results.emplace_back(fetch.type);

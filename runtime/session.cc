@@ -10,6 +10,7 @@
 #include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/distributed/own_feeds.h"
 #include "graphrun/runtime/plan/calls.h"
+#include "graphrun/runtime/plan/room.h"
 #include "graphrun/runtime/plan_cache.h"
 #include "graphrun/runtime/session_options.h"
 
@@ -40,6 +41,11 @@ int64_t Counter(int64_t count) {
   return count;
 }
 
+const GraphDef& Plannable(const GraphDef& placed) {
+  ExpectRoomToPlan(placed);
+  return placed;
+}
+
 Roster RosterOf(const GraphDef& placed, const Communicator* workers) {
   return workers != nullptr ? Roster(placed, workers->rank(), workers->size())
                             : Roster(placed, 0, 1);
@@ -58,7 +64,7 @@ class Session::Impl {
         lacks_rate_(!given.rate && graph.defaults.rate == 0 && ReadsRate(graph)),
         tower_(graph.placement ? std::nullopt : std::optional(graph)),
         backend_(OpenBackend(std::move(backend), options, roster.own_placement())),
-        lowered_(Lowered(placed)),
+        lowered_(Lowered(Plannable(placed))),
         variables_(placed, options.seed, *backend_, roster, workers) {
     options.towers = placed.placement->towers;
   }
@@ -103,8 +109,8 @@ class Session::Impl {
       for (const OutputDef& output : placed.outputs) names.push_back(output.name);
     }
     if (names.empty()) Fail("the graph has no outputs; name the nodes to fetch");
-    StartOther({kind, {&batch, 1}, false, names});
-    std::vector<Tensor> results = Oldest().plan->prepared->NewResults();
+    std::vector<Tensor> results;
+    StartOther({kind, {&batch, 1}, false, names}, &results);
     Finish(results);
     TensorMap named;
     for (size_t i = 0; i < names.size(); ++i) named[names[i]] = std::move(results[i]);
@@ -182,15 +188,17 @@ class Session::Impl {
     return kind == CallKind::kTrain ? Train(call) : Evaluate(call);
   }
 
-  void StartOther(const Call& call) {
+  void StartOther(const Call& call, std::vector<Tensor>* results = nullptr) {
     ExpectIdle();
     const int64_t number = call.kind == CallKind::kRunAlone
                                ? kOtherCalls - 1 - calls_alone_++ % kOtherCalls
                                : other_calls++ % kOtherCalls;
-    Start(call, step, kOtherCalls + number);
+    Start(call, step, kOtherCalls + number, results);
   }
 
-  void Start(const Call& call, int64_t step_number, int64_t random_counter) {
+  // Makes the `results`, if given, before the run is under way, as there may be no room for them.
+  void Start(const Call& call, int64_t step_number, int64_t random_counter,
+             std::vector<Tensor>* results = nullptr) {
     Flight& flight = flights_[started_ % kRunsInFlight];
     flight.inputs.scalars = {
         step_number,
@@ -200,6 +208,7 @@ class Session::Impl {
         {.random_counter = random_counter, .epoch = epoch, .stop_wanted = stop_wanted ? 1 : 0}};
     OrEndJob(WorkersIn(call.kind), [&] {
       flight.plan = &PlanFor(call);
+      if (results != nullptr) *results = flight.plan->prepared->NewResults();
       flight.plan->prepared->Start(call.batches, flight.inputs);
     });
     ++started_;
@@ -246,6 +255,7 @@ class Session::Impl {
   CachedPlan& PlanFor(const Call& call) {
     if (CachedPlan* known = plans_.Find(call)) return *known;
     return plans_.Add(call, [&](CachedPlan& plan) {
+      ExpectRoomToPlan(placed);
       plan.prepared = call.kind == CallKind::kRunAlone ? PrepareAlone(plan) : Prepare(call, plan);
       if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
     });
@@ -406,7 +416,7 @@ int64_t Session::other_calls() const { return impl_->other_calls; }
 void Session::set_step(int64_t step) { impl_->step = Counter(step); }
 void Session::set_other_calls(int64_t calls) { impl_->other_calls = Counter(calls); }
 const GraphDef& Session::graph() const { return impl_->graph(); }
-void Session::set_epoch(int64_t epoch) { impl_->epoch = epoch; }
+void Session::set_epoch(int64_t epoch) { impl_->epoch = Counter(epoch); }
 const std::map<std::string, TensorType>& Session::inputs() const { return impl_->inputs; }
 const GraphDef& Session::placed() const { return impl_->placed; }
 const SessionOptions& Session::options() const { return impl_->options; }

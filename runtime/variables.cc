@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/initial_value.h"
 #include "graphrun/runtime/distributed/bytes.h"
@@ -43,6 +44,32 @@ Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) 
                             const Tensor& value) {
   Fail("the variable '{}' is {}, but was given {}", name, ToString(expected),
        ToString(value.type()));
+}
+
+using CopiesByName = std::map<std::string, std::vector<const Node*>>;
+
+// The host memory that the variables take while they get their initial values. Each is made whole
+// before it is handed to its copies. Zeros take none until they are written.
+void ExpectRoomForVariables(const CopiesByName& variables, const Roster& roster, bool on_host) {
+  double held = 0;
+  double passing = 0;
+  const Node* largest = nullptr;
+  for (const auto& [name, copies] : variables) {
+    for (const Node* copy : copies) {
+      if (largest == nullptr || copy->types[0].bytes() > largest->types[0].bytes()) largest = copy;
+      if (!on_host || roster.WorkerOf(copy->device) != roster.rank()) continue;
+      held += static_cast<double>(copy->types[0].bytes());
+    }
+    const Node& first = *copies[0];
+    const Initializer start = InitializerOf(first);
+    const bool zeros = start.kind == "constant" && start.a == 0 && start.values.elements() == 0;
+    const size_t wholes = first.per_tower ? copies.size() + 1 : zeros ? 0 : 1;
+    const auto whole = static_cast<double>(first.attrs.GetType("type").bytes());
+    if (roster.rank() == 0) passing = std::max(passing, whole * static_cast<double>(wholes));
+  }
+  if (largest == nullptr) return;
+  ExpectRoom(held + passing, fmt::format("the variables, of which the largest is '{}', {}",
+                                         PublicName(*largest), ToString(largest->types[0])));
 }
 
 }  // namespace
@@ -88,10 +115,11 @@ Range Variables::Variable::PartOf(int worker) const {
 Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend, const Roster& roster,
                      Communicator* workers)
     : backend_(backend), workers_(workers), rank_(roster.rank()) {
-  std::map<std::string, std::vector<const Node*>> nodes;
+  CopiesByName nodes;
   for (const Node& node : placed.nodes) {
     if (node.Is("Variable")) nodes[PublicName(node)].push_back(&node);
   }
+  ExpectRoomForVariables(nodes, roster, backend.SharesHostMemory());
   const StepFloatMode mode;
   for (auto& [name, copies] : nodes) {
     std::ranges::stable_sort(copies, {}, &Node::tower);
@@ -140,10 +168,12 @@ void Variables::AddCopy(const Node& node, const Roster& roster) {
 
 void* Variables::Address(const Node& node, int memory, int first_tower) const {
   const int tower = node.tower < 0 ? node.tower : first_tower + node.tower;
-  for (const Copy& copy : Find(PublicName(node)).copies) {
-    if (copy.worker == rank_ && copy.tower == tower && copy.memory == memory &&
-        copy.shard == node.attrs.GetInts("shard")) {
-      return copy.storage.get();
+  const std::vector<Copy>& copies = Find(PublicName(node)).copies;
+  auto copy = std::ranges::lower_bound(copies, tower, {}, &Copy::tower);
+  for (; copy != copies.end() && copy->tower == tower; ++copy) {
+    if (copy->worker == rank_ && copy->memory == memory &&
+        copy->shard == node.attrs.GetInts("shard")) {
+      return copy->storage.get();
     }
   }
   Fail("{} has no copy in memory {}", Describe(node), memory);

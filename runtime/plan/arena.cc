@@ -3,44 +3,39 @@
 #include <algorithm>
 #include <climits>
 #include <map>
+#include <set>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/plan/alignment.h"
+#include "graphrun/runtime/plan/room.h"
 
 namespace gr {
 namespace {
 
 constexpr int kForever = INT_MAX;
-
-size_t Aligned(size_t bytes) {
-  return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
-}
+// Below this, no offset can overflow.
+constexpr double kMostPlannedBytes = uint64_t{1} << 62;
 
 // Best fit over a range that grows at its end.
 class FreeList {
  public:
   size_t Take(size_t bytes) {
-    auto best = holes_.end();
-    for (auto hole = holes_.begin(); hole != holes_.end(); ++hole) {
-      if (hole->second >= bytes && (best == holes_.end() || hole->second < best->second)) {
-        best = hole;
-      }
-    }
-    if (best == holes_.end()) return Grow(bytes);
-    const auto [offset, size] = *best;
-    holes_.erase(best);
-    if (size > bytes) holes_[offset + bytes] = size - bytes;
+    const auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) return Grow(bytes);
+    const auto [size, offset] = *best;
+    Remove(holes_.find(offset));
+    if (size > bytes) Insert(offset + bytes, size - bytes);
     return offset;
   }
 
   void Give(size_t offset, size_t bytes) {
-    if (const auto next = holes_.find(offset + bytes); next != holes_.end()) {
-      bytes += next->second;
-      holes_.erase(next);
-    }
+    if (const auto next = holes_.find(offset + bytes); next != holes_.end()) bytes += Remove(next);
     auto previous = holes_.lower_bound(offset);
     if (previous != holes_.begin() && (--previous)->first + previous->second == offset) {
-      previous->second += bytes;
-    } else {
-      holes_[offset] = bytes;
+      offset = previous->first;
+      bytes += Remove(previous);
     }
+    Insert(offset, bytes);
   }
 
   // Bytes that nothing has used before.
@@ -48,15 +43,30 @@ class FreeList {
   size_t end() const { return end_; }
 
  private:
+  using Holes = std::map<size_t, size_t>;  // Offset to size.
+
   size_t Grow(size_t bytes) {
     if (!holes_.empty() && holes_.rbegin()->first + holes_.rbegin()->second == end_) {
-      end_ = holes_.rbegin()->first;
-      holes_.erase(end_);
+      end_ -= Remove(std::prev(holes_.end()));
     }
     return Append(bytes);
   }
 
-  std::map<size_t, size_t> holes_;  // Offset to size.
+  void Insert(size_t offset, size_t bytes) {
+    holes_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  // Returns its size.
+  size_t Remove(Holes::iterator hole) {
+    const auto [offset, bytes] = *hole;
+    by_size_.erase({bytes, offset});
+    holes_.erase(hole);
+    return bytes;
+  }
+
+  Holes holes_;
+  std::set<std::pair<size_t, size_t>> by_size_;
   size_t end_ = 0;
 };
 
@@ -105,10 +115,14 @@ class ArenaAssigner {
 
   void Run(size_t reuse_threshold) {
     FindLifetimes();
-    size_t total = 0;
-    for (const Block& block : blocks_) total += Aligned(block.bytes);
-    for (int i = 0; i < std::ssize(plan_.instructions); ++i)
-      PlaceBlocks(i, total > reuse_threshold);
+    double total = 0;
+    for (const Block& block : blocks_) total += static_cast<double>(AlignedSize(block.bytes));
+    if (total > kMostPlannedBytes) {
+      Fail<RunError>("out of memory: {}, computes {} in all", DescribePlanBySize(plan_.graph),
+                     HumanBytes(total));
+    }
+    const bool reuse = total > static_cast<double>(reuse_threshold);
+    for (int i = 0; i < std::ssize(plan_.instructions); ++i) PlaceBlocks(i, reuse);
     JoinLanes();
     for (Instruction& instruction : plan_.instructions) {
       ForEachArenaBuffer(instruction, [&](Buffer& buffer) { Relocate(buffer); });
@@ -175,13 +189,13 @@ class ArenaAssigner {
       } else if (block.is_small()) {
         block.offset = block.lane->small.Append(kBufferAlignment);
       } else {
-        block.offset = block.lane->large.Take(Aligned(block.bytes));
+        block.offset = block.lane->large.Take(AlignedSize(block.bytes));
       }
     });
     ForEachArenaBuffer(instruction, [&](const Buffer& buffer) {
       Block& block = blocks_[buffer.index];
       if (!reuse || block.last_use != i || block.released || block.is_small()) return;
-      block.lane->large.Give(block.offset, Aligned(block.bytes));
+      block.lane->large.Give(block.offset, AlignedSize(block.bytes));
       block.released = true;
     });
   }

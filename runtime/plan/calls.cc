@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <unordered_map>
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
@@ -56,18 +57,32 @@ void SkipWrites(GraphDef& call) {
   ReplaceUses(call, unchanged);
 }
 
-const OutputDef* OutputNamed(const GraphDef& graph, const std::string& name) {
-  const auto found = std::find_if(graph.outputs.begin(), graph.outputs.end(),
-                                  [&](const OutputDef& output) { return output.name == name; });
-  return found == graph.outputs.end() ? nullptr : &*found;
+using NamedValues = std::unordered_map<std::string, ValueId>;
+
+NamedValues OutputsByName(const GraphDef& graph) {
+  NamedValues outputs;
+  for (const OutputDef& output : graph.outputs) outputs.emplace(output.name, output.value);
+  return outputs;
 }
 
-std::optional<ValueId> Fetchable(const GraphDef& graph, const std::string& name) {
-  if (const OutputDef* output = OutputNamed(graph, name)) return output->value;
-  const std::optional<ValueId> value = graph.Find(name);
-  if (value && graph.producer(*value).types.empty()) {
-    Fail("cannot fetch {}: it gives no value", Describe(graph.producer(*value)));
+// The values of nodes that have one of these names, in one pass however many are asked for.
+NamedValues NodesByName(const GraphDef& graph, const std::vector<std::string>& names) {
+  const std::set<std::string_view> wanted(names.begin(), names.end());
+  NamedValues values;
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+    const Node& node = graph.nodes[n];
+    if (wanted.contains(node.name)) values.emplace(node.name, ValueId{n, 0});
+    for (int output = 1; output < std::ssize(node.types); ++output) {
+      const std::string name = graph.NameOf({n, output});
+      if (wanted.contains(name)) values.emplace(name, ValueId{n, output});
+    }
   }
+  return values;
+}
+
+ValueId Fetchable(const GraphDef& graph, ValueId value) {
+  const Node& node = graph.producer(value);
+  if (node.types.empty()) Fail("cannot fetch {}: it gives no value", Describe(node));
   return value;
 }
 
@@ -101,18 +116,23 @@ GraphDef MetricsCall(GraphDef lowered, bool with_updates) {
 }
 
 void ExposeFetches(GraphDef& tower, const std::vector<std::string>& names) {
+  NamedValues outputs = OutputsByName(tower);
+  const NamedValues nodes = NodesByName(tower, names);
   for (const std::string& name : names) {
-    const std::optional<ValueId> value = Fetchable(tower, name);
-    if (value && OutputNamed(tower, name) == nullptr) tower.outputs.push_back({name, *value});
+    const auto node = nodes.find(name);
+    if (node == nodes.end() || !outputs.insert(*node).second) continue;
+    tower.outputs.push_back({name, Fetchable(tower, node->second)});
   }
 }
 
 GraphDef WithFetches(GraphDef placed, const std::vector<std::string>& names) {
+  NamedValues values = OutputsByName(placed);
+  values.merge(NodesByName(placed, names));
   std::vector<OutputDef> fetches;
   for (const std::string& name : names) {
-    const std::optional<ValueId> value = Fetchable(placed, name);
-    if (!value) FailToFetch(placed, name);
-    fetches.push_back({name, *value});
+    const auto value = values.find(name);
+    if (value == values.end()) FailToFetch(placed, name);
+    fetches.push_back({name, Fetchable(placed, value->second)});
   }
   placed.outputs = std::move(fetches);
   placed.metrics.clear();

@@ -8,8 +8,10 @@
 #include <mutex>
 #include <utility>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/runtime/distributed/host_round.h"
 #include "graphrun/runtime/plan/activities.h"
+#include "graphrun/runtime/plan/alignment.h"
 #include "graphrun/runtime/plan/courier.h"
 #include "graphrun/runtime/plan/float_mode.h"
 #include "graphrun/runtime/plan/team.h"
@@ -23,14 +25,20 @@ constexpr double kCostlyNanoseconds = 4000;
 constexpr double kOverlapNanoseconds = 200000;
 constexpr int kNone = -1;
 
-bool HasWorkBeside(const std::vector<Instruction>& instructions, size_t exchange) {
-  std::vector<bool> waits(instructions.size());
-  waits[exchange] = true;
+bool HasWorkBeside(const std::vector<Instruction>& instructions, int exchange) {
+  // A plan may have as many exchanges as it has other instructions.
+  constexpr size_t kFurthestLook = 4096;
+  const int count = static_cast<int>(std::min(instructions.size() - exchange, kFurthestLook));
+  // Counted from the exchange.
+  std::vector<bool> waits(count);
+  waits[0] = true;
   double nanoseconds = 0;
-  for (size_t i = exchange + 1; i < instructions.size(); ++i) {
-    waits[i] =
-        std::ranges::any_of(instructions[i].after, [&](int before) { return waits[before]; });
-    if (!waits[i]) nanoseconds += instructions[i].nanoseconds;
+  for (int i = 1; i < count; ++i) {
+    const Instruction& instruction = instructions[exchange + i];
+    waits[i] = std::ranges::any_of(instruction.after, [&](int before) {
+      return before >= exchange && waits[before - exchange];
+    });
+    if (!waits[i]) nanoseconds += instruction.nanoseconds;
     if (nanoseconds >= kOverlapNanoseconds) return true;
   }
   return false;
@@ -53,8 +61,9 @@ class ThreadPool::Impl final : public Workers {
   }
 
   void ReserveScratch(size_t bytes) {
-    bytes = (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+    bytes = AlignedSize(bytes);
     if (bytes <= scratch_bytes_) return;
+    ExpectRoom(static_cast<double>(bytes) * threads(), "the threads' scratch space");
     scratch_ = AllocateHost(bytes * threads());
     scratch_bytes_ = bytes;
   }

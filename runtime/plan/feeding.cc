@@ -1,6 +1,7 @@
 #include "graphrun/runtime/plan/feeding.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
@@ -41,12 +42,11 @@ TensorType Fitted(const InputTypes& inputs, const std::string& name, const Tenso
 
 int64_t FitBatch(const InputTypes& inputs, FeedTypes& batch) {
   const FeedTypes::value_type* first_with_rows = nullptr;
+  std::set<std::string_view> given;
   for (auto& feed : batch) {
     const std::string& name = feed.first;
     feed.second = Fitted(inputs, name, feed.second);
-    if (std::count_if(batch.begin(), batch.end(), [&](auto& f) { return f.first == name; }) > 1) {
-      Fail("the input '{}' was given twice", name);
-    }
+    if (!given.insert(name).second) Fail("the input '{}' was given twice", name);
     if (!HasRows(inputs.at(name).shape)) continue;
     if (first_with_rows == nullptr) first_with_rows = &feed;
     if (feed.second.shape[0] != first_with_rows->second.shape[0]) {
@@ -95,6 +95,9 @@ Feeding::Feeding(const InputTypes& inputs, const Placement& placement,
   }
   int64_t first = 0;
   for (FeedTypes& batch : batches_) {
+    for (int feed = 0; feed < std::ssize(batch); ++feed) {
+      feeds_[{batch[feed].first, static_cast<int>(rows_.size())}] = feed;
+    }
     try {
       rows_.push_back({first, FitBatch(inputs, batch)});
     } catch (const InputError&) {
@@ -137,16 +140,16 @@ int64_t Feeding::FirstGivenRow(const Node& input) const {
   return first;
 }
 
-std::optional<Feeding::Source> Feeding::FindFeed(const Node& input, int batch) const {
-  for (int feed = 0; feed < std::ssize(batches_[batch]); ++feed) {
-    if (batches_[batch][feed].first == PublicName(input)) return Source{batch, feed};
-  }
-  return std::nullopt;
+std::optional<Feeding::Source> Feeding::FindFeed(const Node& input, int first_batch) const {
+  const auto found = feeds_.lower_bound({PublicName(input), first_batch});
+  if (found == feeds_.end() || found->first.first != PublicName(input)) return std::nullopt;
+  return Source{found->first.second, found->second};
 }
 
 std::optional<Feeding::Source> Feeding::SourceOf(const Node& input) const {
   std::optional<Source> source = FindFeed(input, BatchOf(input));
-  if (!source || input.tower < 0) return source;
+  if (!source || source->batch != BatchOf(input)) return std::nullopt;
+  if (input.tower < 0) return source;
   const TensorType& type = batches_[source->batch][source->feed].second;
   const size_t row_bytes = type.shape.elements(1, type.shape.rank()) * SizeOf(type.dtype);
   source->offset = FirstGivenRow(input) * row_bytes;
@@ -161,10 +164,7 @@ InputBinding Feeding::Bind(const Node& input) const {
   }
   std::optional<Source> source = SourceOf(input);
   // A tower with no feeds has no rows, and the other sizes of a tower that has some.
-  const bool idle = input.tower >= 0 && batches_[BatchOf(input)].empty();
-  for (int batch = 0; idle && !source && batch < std::ssize(batches_); ++batch) {
-    source = FindFeed(input, batch);
-  }
+  if (input.tower >= 0 && batches_[BatchOf(input)].empty()) source = FindFeed(input, 0);
   TensorType type = source ? batches_[source->batch][source->feed].second : declared;
   if (input.tower >= 0) type.shape[0] = RowsOf(input).count;
   return {type, source.has_value()};

@@ -60,7 +60,8 @@ class Feeding {
   // Where they start among the rows that were given.
   int64_t FirstGivenRow(const Node& input) const;
   int BatchOf(const Node& input) const;
-  std::optional<Source> FindFeed(const Node& input, int batch) const;
+  // In the first batch that has the input, from `first_batch` on.
+  std::optional<Source> FindFeed(const Node& input, int first_batch) const;
   InputBinding BindReserved(const Node& input) const;
 
   int towers_;
@@ -69,6 +70,8 @@ class Feeding {
   bool training_;
   // With the inputs' element types, and their shapes in place of flat ones.
   std::vector<FeedTypes> batches_;
+  // By name and batch: the place among its feeds.
+  std::map<std::pair<std::string, int>, int> feeds_;
   // Each batch's rows within the global batch.
   std::vector<Range> rows_;
   // Empty if the whole batch was given.

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "graphrun/graph/core_ops.h"
+#include "graphrun/graph/messages.h"
 #include "graphrun/ops/gpu_support.h"
 #include "graphrun/runtime/collectives/lower.h"
 #include "graphrun/runtime/plan/calls.h"
 #include "graphrun/runtime/plan/feeding.h"
 #include "graphrun/runtime/plan/planner.h"
+#include "graphrun/runtime/plan/room.h"
 
 namespace gr {
 namespace {
@@ -33,6 +35,9 @@ class AbsentDevices final : public KernelSource {
 }  // namespace
 
 std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
+  if (!placed.placement) Fail("the graph is not placed");
+  if (batch < 0) Fail("a batch cannot have {} rows", batch);
+  ExpectRoomToPlan(placed);
   const InputTypes inputs = InputsOf(placed);
   FeedTypes fed;
   for (auto [name, type] : inputs) {

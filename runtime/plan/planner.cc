@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
@@ -17,6 +18,9 @@ namespace {
 constexpr double kFlopsPerNanosecond = 40;
 constexpr double kBytesPerNanosecond = 20;
 constexpr double kCallNanoseconds = 20;
+
+// What a node without work may hand on to each of its users, to be waited for.
+constexpr size_t kMostHandedOn = 256;
 
 double EstimateNanoseconds(const Instruction& instruction, double flops) {
   size_t bytes = 0;
@@ -50,6 +54,9 @@ class InstructionWriter {
   }
 
  private:
+  // By the range copied, and the memory that it went to.
+  using Copies = std::map<std::tuple<Buffer::Kind, int, size_t, size_t, int>, Buffer>;
+
   void WriteNodes(const std::vector<bool>& late, bool wanted) {
     for (int n = 0; n < std::ssize(late); ++n) {
       if (late[n] != wanted) continue;
@@ -75,13 +82,27 @@ class InstructionWriter {
       WriteExchange(n);
     } else if (const OpContext context(graph_, node); NeedsKernel(context)) {
       const bool on_gpu = node.device >= 0 && graph_.placement->devices[node.device].is_gpu();
-      on_gpu&& node.Is("NcclSum") ? WriteSum(n) : WriteKernel(n, context);
+      if (on_gpu && node.Is("NcclSum")) {
+        WriteSum(n);
+      } else {
+        WriteKernel(n, context);
+      }
     } else if (const auto offset = ViewOffset(context); offset && context.output().bytes() > 0) {
       // It stays in its input's memory, so that only the part that is used gets copied.
       buffers_[n] = {ViewInto(BufferOf(node.inputs[0]), *offset, context.output())};
     } else {
       buffers_[n].resize(node.types.size());
     }
+    if (waits.size() > kMostHandedOn) WriteJunction(n);
+  }
+
+  // An instruction that only waits. Without it, a barrier of N towers would make N² edges.
+  void WriteJunction(int n) {
+    const int index = static_cast<int>(plan_.instructions.size());
+    plan_.instructions.push_back({.node = n,
+                                  .memory = graph_.memory(graph_.nodes[n]),
+                                  .kernel = {[](const KernelArgs&) {}},
+                                  .after = std::exchange(done_after_[n], {index})});
   }
 
   // The buffer of a node whose value is there before the run.
@@ -138,11 +159,7 @@ class InstructionWriter {
     }
     done_after_[n] = {static_cast<int>(plan_.instructions.size())};
     plan_.instructions.push_back(std::move(instruction));
-    if (!written.empty()) {
-      std::erase_if(copies_, [](const auto& copy) {
-        return std::get<Buffer::Kind>(copy.first) == Buffer::Kind::kVariable;
-      });
-    }
+    if (!written.empty()) variable_copies_.clear();
   }
 
   void WriteSum(int n) {
@@ -190,8 +207,9 @@ class InstructionWriter {
     const Buffer& from = BufferOf(value);
     if (from.kind == Buffer::Kind::kConstant) return WithConstantSlot(from, memory);
     if (from.kind == Buffer::Kind::kNone || from.memory == memory) return from;
+    Copies& copies = from.kind == Buffer::Kind::kVariable ? variable_copies_ : copies_;
     const auto [copy, is_new] =
-        copies_.try_emplace({from.kind, from.index, from.offset, from.bytes, memory});
+        copies.try_emplace({from.kind, from.index, from.offset, from.bytes, memory});
     if (is_new) {
       copy->second = NewBlock(memory, from.bytes);
       Instruction instruction{.kind = Instruction::Kind::kCopy,
@@ -245,8 +263,9 @@ class InstructionWriter {
   std::vector<std::vector<Buffer>> buffers_;
   // By node: its instruction, or for a node without one, those that it waits for.
   std::vector<std::vector<int>> done_after_;
-  // By the range copied, and the memory that it went to.
-  std::map<std::tuple<Buffer::Kind, int, size_t, size_t, int>, Buffer> copies_;
+  Copies copies_;
+  // These hold only until the next write.
+  Copies variable_copies_;
   std::map<std::pair<int, int>, int> constant_slots_;
   int blocks_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "graphrun/graph/passes.h"
 
@@ -41,11 +42,12 @@ class StaleReadFinder {
       return;
     }
     const std::vector<int> written = WrittenInputs({graph_, graph_.nodes[n]});
+    const std::set<int> is_written(written.begin(), written.end());
     const bool sees_writes = DependsOnWrite(graph_.nodes[n]);
     for (int i = 0; i < std::ssize(graph_.nodes[n].inputs); ++i) {
       const ValueId input = graph_.nodes[n].inputs[i];
-      const bool live = graph_.producer(input).Is("Variable") &&
-                        (sees_writes || std::count(written.begin(), written.end(), i) > 0);
+      const bool live =
+          graph_.producer(input).Is("Variable") && (sees_writes || is_written.contains(i));
       if (live) continue;
       const ValueId fresh = Fresh(input);
       graph_.nodes[n].inputs[i] = fresh;
