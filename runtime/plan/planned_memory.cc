@@ -47,13 +47,24 @@ std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
   }
   const Feeding feeding(inputs, *placed.placement, {fed}, false, true);
   AbsentDevices devices(*placed.placement);
-  GraphDef call = LowerCollectives(placed);
-  call = call.metrics.empty() && call.updates.empty() ? call : MetricsCall(std::move(call), true);
-  const Plan plan = MakePlan(
-      Specialize(std::move(call),
-                 {.bind = [&](const Node& input) { return feeding.Bind(input); },
-                  .has_kernel = [&](const OpContext& node) { return devices.HasKernel(node); }}),
-      devices);
+  const auto plan_of = [&](GraphDef call) {
+    return MakePlan(
+        Specialize(std::move(call),
+                   {.bind = [&](const Node& input) { return feeding.Bind(input); },
+                    .has_kernel = [&](const OpContext& node) { return devices.HasKernel(node); }}),
+        devices);
+  };
+  const Plan plan = [&] {
+    // A graph that only predicts still has the placer's own metric, which counts the rows.
+    if (placed.updates.empty() && placed.metrics.size() <= 1) {
+      try {
+        return plan_of(LowerCollectives(placed));
+      } catch (const InputError&) {
+        // Its outputs need other sizes than were assumed above.
+      }
+    }
+    return plan_of(MetricsCall(LowerCollectives(placed), true));
+  }();
 
   std::vector<size_t> bytes = plan.device_bytes;
   for (const Plan::Slot& feed : plan.feeds) {

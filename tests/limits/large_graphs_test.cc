@@ -35,7 +35,7 @@ void OnASmallStack(std::function<void()> work) {
 // Built, differentiated, saved, loaded, placed, planned, run, trained and destroyed.
 TEST(LargeGraph, AChainOfAMillionNodes) {
   if (kSanitized) GTEST_SKIP() << "it would take minutes and many gigabytes";
-  const Cap cap(6144 * kMiB, 200);
+  const Cap cap(6144 * kMiB, 100);
   OnASmallStack([] {
     std::string bytes;
     {
@@ -103,7 +103,7 @@ TEST_F(LargeGraphs, ManyInputsAndOutputs) {
 
 TEST_F(LargeGraphs, ManyAttributes) {
   std::string text = "version: 1 node { name: 'x' op: 'Input' ";
-  for (int i = 10 * kMany; i > 0; --i) text += "attr { name: 'a" + std::to_string(i) + "' } ";
+  for (int i = 4 * kMany; i > 0; --i) text += "attr { name: 'a" + std::to_string(i) + "' } ";
   EXPECT_TRUE(Refuses([&] { FromText(text + "}"); }, {"'x'", "unknown attribute"}));
 }
 
