@@ -23,7 +23,8 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 include(${CMAKE_CURRENT_LIST_DIR}/schemas.cmake)
 
 # Private, and without state, so that the command and the CUDA module can have copies of their own.
-set(helper_sources graph/files.cc graph/memory.cc graph/messages.cc runtime/json_text.cc)
+set(helper_sources graph/files.cc graph/memory.cc graph/messages.cc graph/text.cc
+                   runtime/json_text.cc)
 list(TRANSFORM helper_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(graphrun_helpers STATIC ${helper_sources})
 target_include_directories(graphrun_helpers PUBLIC ${GRAPHRUN_INCLUDE_DIR})

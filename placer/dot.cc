@@ -32,13 +32,21 @@ struct Box {
   std::map<int, bool> next;
 };
 
-std::string Quoted(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || c == '\n') quoted += '\\';
-    quoted += c == '\n' ? 'n' : c;
+// A label of several lines. Graphviz gives a meaning to backslashes and to entities such as &lt;,
+// and refuses a very long string.
+std::string DotLabel(const std::vector<std::string>& lines) {
+  constexpr size_t kLongestLine = 200;
+  std::vector<std::string> escaped;
+  for (std::string line : lines) {
+    if (line.size() > kLongestLine) line = line.substr(0, kLongestLine) + "...";
+    std::string& text = escaped.emplace_back();
+    for (const char c : Printable(line)) {
+      if (c == '"' || c == '\\') text += '\\';
+      text += c;
+      if (c == '&') text += "amp;";
+    }
   }
-  return quoted + "\"";
+  return '"' + Join(escaped, "\\n") + '"';
 }
 
 // The outermost name scope, or "" if there is none.
@@ -204,14 +212,13 @@ class Picture {
 
   static std::string Looks(const Box& box) {
     constexpr const char* kColors[] = {"#fff3c4", "#d6e9fb", "#fde0d0", "#dff3dc", "#e6dcf5"};
-    std::string label = box.title;
-    if (box.kind == Kind::kBackward) label = "∇ " + label;
-    if (box.kind == Kind::kCollective) label.erase(label.find('\n'));
-    if (box.bytes > 0) label += "\n" + HumanBytes(box.bytes);
+    std::vector<std::string> label = {box.kind == Kind::kBackward ? "∇ " + box.title : box.title};
+    if (box.kind == Kind::kCollective) label[0].erase(label[0].find('\n'));
+    if (box.bytes > 0) label.push_back(HumanBytes(box.bytes));
     std::vector<std::string> ops = box.ops;
     if (ops.size() > kMostOps) ops.resize(kMostOps);
-    if (!ops.empty() && box.kind != Kind::kBackward) label += "\n" + Join(ops);
-    return fmt::format("label={}, fillcolor=\"{}\"{}", Quoted(label),
+    if (!ops.empty() && box.kind != Kind::kBackward) label.push_back(Join(ops));
+    return fmt::format("label={}, fillcolor=\"{}\"{}", DotLabel(label),
                        kColors[static_cast<int>(box.kind)],
                        box.kind == Kind::kCollective ? ", shape=ellipse, style=filled" : "");
   }
@@ -223,7 +230,7 @@ class Picture {
     std::string text = fmt::format(
         "  subgraph cluster_{} {{\n  label={}; style=\"rounded,filled\"; color=\"#999999\"; "
         "fillcolor=\"#f4f4f4\";\n",
-        device, Quoted(name));
+        device, DotLabel({name}));
     for (const auto& [tower, boxes] : towers) {
       text += tower < 0 ? boxes
                         : fmt::format(

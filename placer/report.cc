@@ -5,32 +5,17 @@
 
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/text.h"
 #include "graphrun/placer/cost.h"
 #include "graphrun/placer/placed_ops.h"
 
 namespace gr {
 namespace {
 
-using Row = std::vector<std::string>;
-
 constexpr size_t kMostCollectives = 40;
 
-// `alignments` has '<' or '>' for each column.
-std::string Table(const std::vector<Row>& rows, std::string_view alignments) {
-  std::vector<size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text = "\n";
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - row[i].size(), ' ');
-      text += (alignments[i] == '<' ? row[i] + padding : padding + row[i]) + "  ";
-    }
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += "\n";
-  }
-  return text;
+std::string Table(const TextTable& rows, std::string_view sides) {
+  return "\n" + Join(AlignColumns(rows, sides), "\n") + "\n";
 }
 
 std::string Counted(int64_t count, std::string_view one, std::string_view many) {
@@ -75,7 +60,7 @@ std::string DeviceTable(const GraphDef& graph, const std::vector<size_t>& peak_b
     load.flops += KnownFlops(graph, node);
     if (node.Is("Variable")) load.variable_bytes += KnownBytes(node.types[0]);
   }
-  std::vector<Row> rows = {{"#", "device", "towers", "nodes", "FLOPs", "variables"}};
+  TextTable rows = {{"#", "device", "towers", "nodes", "FLOPs", "variables"}};
   if (!peak_bytes.empty()) rows[0].emplace_back("peak memory");
   for (size_t d = 0; d < loads.size(); ++d) {
     const Load& load = loads[d];
@@ -100,8 +85,7 @@ std::string Subject(const Node& member) {
 }
 
 std::string CollectiveTable(const GraphDef& graph) {
-  std::vector<Row> rows = {
-      {"collective", "group", "kind", "members", "tensors", "bytes", "largest"}};
+  TextTable rows = {{"collective", "group", "kind", "members", "tensors", "bytes", "largest"}};
   const auto collectives = Collectives(graph);
   for (const auto& [instance, members] : collectives) {
     if (rows.size() > kMostCollectives) break;

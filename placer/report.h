@@ -1,4 +1,5 @@
-// What the placer did, for people to read. Each function takes a verified, placed graph.
+// What the placer did, for people to read. Each function takes a verified, placed graph. Control
+// characters in its names come out as escapes.
 #pragma once
 
 #include <string>
@@ -15,7 +16,8 @@ std::string PlacementReport(const GraphDef& placed, int64_t batch,
                             const std::vector<size_t>& peak_bytes = {});
 
 // One line for each op that makes the result depend on how the batch is cut, because it mixes a
-// tower's rows without crossing towers. None if the batch is not cut.
+// tower's rows without crossing towers; and one for the collectives that see one micro-batch at a
+// time. None if the batch is not cut.
 std::vector<std::string> PlacementWarnings(const GraphDef& placed);
 
 // A Graphviz picture with a box per layer, grouped by device and tower.

@@ -119,7 +119,7 @@ class RowTracer {
   void Warn(const Node& node, std::string_view cause) {
     if (!named_.insert(PublicName(node)).second) return;
     warnings_.push_back(fmt::format("node '{}' ({}) {} the number of towers and micro-batches",
-                                    PublicName(node), node.op->name, cause));
+                                    Printable(PublicName(node)), Printable(node.op->name), cause));
   }
 
   const GraphDef& graph_;
@@ -130,12 +130,38 @@ class RowTracer {
   std::vector<std::string> warnings_;
 };
 
+// One line for them all, as each batch norm of a model has some. Empty if there are none.
+std::string WarningOfMicroBatches(const GraphDef& graph) {
+  const Node* first = nullptr;
+  std::set<std::string> of_first_piece;
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes) {
+    if (node.role != Role::kForward || !IsCollectiveMember(node)) continue;
+    if (node.Is("CollectiveBarrier")) continue;
+    if (node.micro_batch == 0) {
+      of_first_piece.insert(PublicName(node));
+    } else if (of_first_piece.contains(PublicName(node))) {
+      if (first == nullptr) first = &node;
+      names.insert(PublicName(node));
+    }
+  }
+  if (first == nullptr) return "";
+  const std::string more = names.size() > 1 ? fmt::format(", like {} more,", names.size() - 1) : "";
+  return fmt::format(
+      "node '{}' ({}){} sees one micro-batch at a time, so the result may depend on their number",
+      Printable(PublicName(*first)), CollectiveName(*first), more);
+}
+
 }  // namespace
 
 std::vector<std::string> PlacementWarnings(const GraphDef& placed) {
   if (!placed.placement) Fail("the graph is not placed");
   if (placed.placement->towers == 1 && placed.placement->micro_batches == 1) return {};
-  return RowTracer(placed).Run();
+  std::vector<std::string> warnings = RowTracer(placed).Run();
+  if (std::string line = WarningOfMicroBatches(placed); !line.empty()) {
+    warnings.push_back(std::move(line));
+  }
+  return warnings;
 }
 
 }  // namespace gr

@@ -5,7 +5,8 @@
 
 namespace gr {
 
-// In quotes, and escaped. Bytes that are no UTF-8 become the replacement character.
+// In quotes, and escaped so that it is safe on a terminal too. Bytes that are no UTF-8 become the
+// replacement character.
 std::string JsonString(const std::string& text);
 
 }  // namespace gr

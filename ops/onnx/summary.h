@@ -6,7 +6,6 @@
 
 #include "graphrun/ops/onnx/import.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 struct OnnxSummary {
@@ -21,4 +20,3 @@ struct OnnxSummary {
 OnnxSummary Summarize(const OnnxModel& model);
 
 }  // namespace gr
-#pragma GCC visibility pop

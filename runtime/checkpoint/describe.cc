@@ -79,10 +79,7 @@ Lines DescribeFolder(const std::string& folder) {
 
 // Names come from the file, and must not steer a terminal.
 std::string AsText(Lines lines) {
-  for (std::string& line : lines) {
-    std::ranges::replace_if(
-        line, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  }
+  for (std::string& line : lines) line = Printable(line);
   return Join(lines, "\n");
 }
 

@@ -36,7 +36,7 @@ void DeclareBench(Flags& flags, Options& options) {
 
 void BenchCommand(const Options& options) {
   Session session = OpenSession(LoadTrainable(options).graph, options);
-  const Dataset data = OpenSources(options, session, options.data);
+  const Dataset data = OpenToEvaluate(session, options.data, DataOptionsOf(options));
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("timing {}, batch {}{}", DescribeLayout(session), batch,
        data.empty() ? ", random data" : "");

@@ -31,4 +31,7 @@ void InspectCommand(const Options& options);
 void DeclareConvert(Flags& flags, Options& options);
 void ConvertCommand(const Options& options);
 
+void DeclareCompletion(Flags& flags, Options& options);
+void CompletionCommand(const Options& options);
+
 }  // namespace gr::cli

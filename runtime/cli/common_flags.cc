@@ -1,24 +1,6 @@
 #include "graphrun/runtime/cli/common_flags.h"
 
 namespace gr::cli {
-namespace {
-
-VariableHome ParseVariableHome(const std::string& text) {
-  if (text == "mirrored") return VariableHome::kMirrored;
-  if (text == "spread") return VariableHome::kSpread;
-  if (text == "ps") return VariableHome::kPs;
-  Fail("--variables: expected mirrored, spread or ps, got '{}'", text);
-}
-
-GpuLinks ParseGpuLinks(const std::string& text) {
-  if (text == "auto") return GpuLinks::kAuto;
-  if (text == "nccl") return GpuLinks::kNccl;
-  if (text == "peer") return GpuLinks::kPeer;
-  if (text == "host") return GpuLinks::kHost;
-  Fail("--gpu-links: expected 'auto', 'nccl', 'peer' or 'host', got '{}'", text);
-}
-
-}  // namespace
 
 void AddBatch(Flags& flags, Options& options) {
   const Flag batch = flags.Number<int64_t>("--batch N", options.batch, 1,
@@ -55,15 +37,20 @@ void AddLayout(Flags& flags, Options& options) {
 void AddPlacer(Flags& flags, Options& options) {
   PlacerOptions& placer = options.session.placer;
   flags.Group("Placement (the results stay the same)");
-  flags.Value("--routing HOW",
-              "How sums travel: sliced, hierarchical, one-device,\nor nccl, which changes the bits "
-              "[sliced]",
-              [&](const std::string& text) { placer.routing = ParseRouting(text); });
+  flags
+      .Value("--routing HOW",
+             "How sums travel: sliced, hierarchical, one-device,\nor nccl, which changes the bits "
+             "[sliced]",
+             [&](const std::string& text) { placer.routing = ParseRouting(text); })
+      .Offers({"sliced", "hierarchical", "one-device", "nccl"});
   const Flag bucket_bytes = flags.Number<int64_t>("--bucket-bytes N", placer.bucket_bytes, 1,
                                                   "Sum gradients in buckets of N bytes [4 MiB]");
   flags.Number("--packs N", placer.packs, 1, "Or in N buckets per stage").Excludes(bucket_bytes);
-  flags.Value("--variables WHERE", "mirrored, spread or ps [mirrored]",
-              [&](const std::string& text) { placer.variables = ParseVariableHome(text); });
+  flags.Choice<VariableHome>("--variables WHERE", placer.variables,
+                             {{"mirrored", VariableHome::kMirrored},
+                              {"spread", VariableHome::kSpread},
+                              {"ps", VariableHome::kPs}},
+                             "mirrored, spread or ps [mirrored]");
   flags.Switch("--shard-optimizer", placer.shard_optimizer,
                "Keep a part of the optimizer's state per device");
   flags.Switch("--recompute", placer.recompute, "Compute activations again, to save memory");
@@ -74,12 +61,17 @@ void AddEngine(Flags& flags, Options& options) {
   flags
       .List("--disable-pass NAME", options.session.disabled_passes,
             "Switch off an optimisation; repeatable. One of:\n" + Join(PassNames(), "\n"))
-      .SplitsAtCommas();
+      .SplitsAtCommas()
+      .Offers(PassNames());
   GpuOptions& gpu = options.session.gpu;
   flags.Group("GPUs");
   flags.Switch("--tf32", gpu.tf32, "Multiply in TensorFloat-32");
-  flags.Value("--gpu-links HOW", "Between GPUs: auto, nccl, peer or host [auto]",
-              [&](const std::string& text) { gpu.links = ParseGpuLinks(text); });
+  flags.Choice<GpuLinks>("--gpu-links HOW", gpu.links,
+                         {{"auto", GpuLinks::kAuto},
+                          {"nccl", GpuLinks::kNccl},
+                          {"peer", GpuLinks::kPeer},
+                          {"host", GpuLinks::kHost}},
+                         "Between GPUs: auto, nccl, peer or host [auto]");
   flags.Number("--gpu-streams N", gpu.streams, 1, "Kernels side by side on each device [4]");
   flags.Number("--gpu-timeout SECONDS", gpu.timeout_seconds, 0.001,
                "The longest that a step may take [300]");

@@ -23,14 +23,15 @@ Graph WithGivenWeights(const Graph& graph, const std::string& path) {
 }  // namespace
 
 void DeclareConvert(Flags& flags, Options& options) {
-  flags.Argument("IN", options.file, "A .pbtxt, .pb or .onnx file");
-  flags.Argument("OUT", options.out, "The file to write; its ending picks the form");
+  flags.Argument("IN", options.file, "A .pbtxt, .pb or .onnx file").OffersFiles(GraphEndings());
+  flags.Argument("OUT", options.out, "The file to write; its ending picks the form")
+      .OffersFiles(GraphEndings());
   AddStart(flags, options);
   AddHead(flags, options);
 }
 
 void ConvertCommand(const Options& options) {
-  CheckOutput(options.out, {".pb", ".pbtxt", ".onnx"});
+  CheckOutput(options.out, GraphEndings());
   const Model model = LoadModel(options);
   const Graph graph = WithGivenWeights(model.graph, options.weights);
   if (Extension(options.out) != ".onnx") {

@@ -5,7 +5,6 @@
 #include "graphrun/runtime/cli/flags.h"
 #include "graphrun/runtime/cli/json_lines.h"
 #include "graphrun/runtime/cli/output.h"
-#include "graphrun/runtime/json_text.h"
 
 namespace gr::cli {
 namespace {
@@ -16,17 +15,12 @@ struct Unit {
 };
 constexpr Unit kUnits[] = {{"y", 365 * 86400}, {"d", 86400}, {"h", 3600}, {"min", 60}, {"s", 1}};
 
-std::string_view Trimmed(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
-}
-
 double ParseTime(std::string_view text) {
   double number = 0;
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, number);
-  const std::string_view name = stop == end ? "s" : Trimmed({stop, end});
+  std::string_view name = stop == end ? "s" : std::string_view(stop, end);
+  while (name.starts_with(' ')) name.remove_prefix(1);
   const auto* unit = std::ranges::find(kUnits, name, &Unit::name);
   if (error != std::errc() || unit == std::end(kUnits) || !std::isfinite(number) || number < 0) {
     Fail("--drift-times: expected a time such as 20s, 5min, 1.5h, 30d or 1y, got '{}'", text);
@@ -36,11 +30,7 @@ double ParseTime(std::string_view text) {
 
 std::vector<double> ParseTimes(std::string_view list) {
   std::vector<double> seconds;
-  for (size_t first = 0; first <= list.size();) {
-    const size_t comma = std::min(list.find(',', first), list.size());
-    seconds.push_back(ParseTime(Trimmed(list.substr(first, comma - first))));
-    first = comma + 1;
-  }
+  for (const std::string& time : SplitList(list, ',')) seconds.push_back(ParseTime(time));
   return seconds;
 }
 
@@ -53,33 +43,11 @@ std::string TimeText(double seconds) {
   return fmt::format("{} s", seconds);
 }
 
-// The loss comes first, as everywhere.
-std::vector<std::string> MetricNames(const DriftPoint& point) {
-  std::vector<std::string> names;
-  for (const auto& [name, spread] : point.spreads) {
-    names.insert(name == "loss" ? names.begin() : names.end(), name);
-  }
-  return names;
-}
-
-std::string DriftLine(const DriftPoint& point) {
-  std::vector<std::string> members;
-  for (const std::string& name : MetricNames(point)) {
-    const Spread& spread = point.spreads.at(name);
-    members.push_back(fmt::format(
-        R"({}:{{"value":{},"weight":{},"stddev":{},"min":{},"max":{}}})", JsonString(name),
-        JsonNumber(spread.mean), JsonNumber(point.runs[0].at(name).weight),
-        JsonNumber(spread.stddev), JsonNumber(spread.min), JsonNumber(spread.max)));
-  }
-  return fmt::format(R"({{"event":"drift","seconds":{},"programmings":{},"metrics":{{{}}}}})",
-                     point.seconds, point.runs.size(), Join(members, ","));
-}
-
 void PrintDriftTable(const std::vector<DriftPoint>& points) {
   const auto programmings = static_cast<int64_t>(points[0].runs.size());
-  std::vector<std::string> names = MetricNames(points[0]);
+  std::vector<std::string> names = LossFirst(points[0].runs[0]);
   std::erase(names, "num_samples_in_batch");
-  std::vector<std::vector<std::string>> rows = {{"time"}};
+  TextTable rows = {{"time"}};
   rows[0].insert(rows[0].end(), names.begin(), names.end());
   for (const DriftPoint& point : points) {
     std::vector<std::string>& row = rows.emplace_back(1, TimeText(point.seconds));

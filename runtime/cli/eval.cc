@@ -43,14 +43,8 @@ void EvalCommand(const Options& options) {
     Fail("{}: the graph has no metrics; 'graphrun run' computes its outputs", options.file);
   }
   Session session = OpenSession(graph, options);
-  const bool test_set = options.data.empty();
-  const std::vector<std::string>& sources = test_set ? options.eval_data : options.data;
-  ExpectData(session, sources);
-  // The names of the classes are kept with the weights.
-  Options reading = options;
-  if (!follow.empty()) reading.weights = follow;
-  const Dataset data =
-      OpenSources(reading, session, sources, test_set ? DataSplit::kTest : DataSplit::kTrain);
+  ExpectData(session, options.data.empty() ? options.eval_data : options.data);
+  const Dataset data = OpenEvalData(options, session);
 
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("evaluating {}, batch {}", DescribeLayout(session), batch);

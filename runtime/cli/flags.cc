@@ -1,6 +1,7 @@
 #include "graphrun/runtime/cli/flags.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 
 namespace gr::cli {
 namespace {
@@ -13,10 +14,6 @@ Examples:
 
 'graphrun COMMAND --help' lists a command's flags.
 Exit status: 0 done, 1 the run failed, 2 bad usage or input.)";
-
-Flag Described(CLI::Option* option, const std::string& usage) {
-  return Flag(option->option_text(usage.substr(usage.find(' ') + 1))->type_name("value"));
-}
 
 // Names the first word that nothing took, with the nearest flag or command.
 void RefuseLeftovers(const CLI::App& app) {
@@ -41,17 +38,65 @@ void RefuseLeftovers(const CLI::App& app) {
 
 }  // namespace
 
-Flag Flag::Excludes(Flag other) const { return Flag(option_->excludes(other.option_)); }
-Flag Flag::Needs(Flag other) const { return Flag(option_->needs(other.option_)); }
-Flag Flag::TakesMany() const { return Flag(option_->allow_extra_args()); }
-Flag Flag::SplitsAtCommas() const { return Flag(option_->delimiter(',')); }
+std::vector<std::string> SplitList(std::string_view list, char separator) {
+  std::vector<std::string> items;
+  for (size_t first = 0; first <= list.size();) {
+    const size_t end = std::min(list.find(separator, first), list.size());
+    std::string& item = items.emplace_back(list.substr(first, end - first));
+    item.erase(item.find_last_not_of(" \t") + 1).erase(0, item.find_first_not_of(" \t"));
+    first = end + 1;
+  }
+  return items;
+}
+
+size_t FindChoice(const std::string& flag, const std::string& text,
+                  const std::vector<std::string>& words) {
+  const auto found = std::find(words.begin(), words.end(), text);
+  if (found != words.end()) return found - words.begin();
+  Fail("{}: expected {} or {}, got '{}'{}", flag, Join({words.begin(), words.end() - 1}),
+       words.back(), text, Suggestion(text, words));
+}
+
+Flag Flag::Excludes(Flag other) const { return {option_->excludes(other.option_), info_}; }
+Flag Flag::Needs(Flag other) const { return {option_->needs(other.option_), info_}; }
+Flag Flag::SplitsAtCommas() const { return {option_->delimiter(','), info_}; }
+
+Flag Flag::TakesMany() const {
+  info_->takes_many = true;
+  return {option_->allow_extra_args(), info_};
+}
+
+Flag Flag::Offers(const std::vector<std::string>& words) const {
+  info_->takes = Takes::kWord;
+  info_->choices = words;
+  return *this;
+}
+
+Flag Flag::OffersFiles(const std::vector<std::string>& endings) const {
+  info_->takes = Takes::kFile;
+  info_->choices = endings;
+  return *this;
+}
+
+Flag Flags::Declared(CLI::Option* option, const std::string& usage) {
+  FlagInfo& info = info_->flags.emplace_back();
+  info.help = option->get_description();
+  for (const std::string& name : option->get_lnames()) info.names.push_back("--" + name);
+  if (!info.names.empty() && usage == NameIn(usage)) return {option, &info};
+
+  info.placeholder = usage.substr(usage.find(' ') + 1);
+  const bool is_file = info.placeholder == "FILE" || info.placeholder.starts_with("SRC");
+  info.takes = is_file ? Takes::kFile : info.placeholder == "DIR" ? Takes::kFolder : Takes::kText;
+  if (!info.names.empty()) option->option_text(info.placeholder)->type_name("value");
+  return {option, &info};
+}
 
 void Flags::Group(const std::string& name) { command_->option_defaults()->group(name); }
 void Flags::Footer(const std::string& text) { command_->footer(text); }
 
 Flag Flags::Value(const std::string& usage, const std::string& help,
                   const std::function<void(const std::string&)>& store) {
-  return Described(
+  return Declared(
       command_->add_option_function<std::string>(NameIn(usage), store, help)->take_last(), usage);
 }
 
@@ -64,25 +109,39 @@ Flag Flags::Text(const std::string& usage, std::string& field, const std::string
 
 Flag Flags::List(const std::string& usage, std::vector<std::string>& field,
                  const std::string& help) {
-  return Described(command_->add_option(NameIn(usage), field, help)->allow_extra_args(false),
-                   usage);
+  return Declared(command_->add_option(NameIn(usage), field, help)->allow_extra_args(false), usage);
 }
 
 Flag Flags::Action(const std::string& flag, const std::string& help,
                    const std::function<void()>& act) {
-  return Flag(command_->add_flag_callback(flag, act, help));
+  return Declared(command_->add_flag_callback(flag, act, help), flag);
 }
 
 Flag Flags::Switch(const std::string& flag, bool& field, const std::string& help) {
-  return Flag(command_->add_flag(flag, field, help));
+  return Declared(command_->add_flag(flag, field, help), flag);
 }
 
 Flag Flags::SwitchOff(const std::string& flag, bool& field, const std::string& help) {
   return Action(flag, help, [&field] { field = false; });
 }
 
-void Flags::Argument(const std::string& name, std::string& field, const std::string& help) {
-  command_->add_option(name, field, help)->required()->option_text(" ");
+Flag Flags::Argument(const std::string& name, std::string& field, const std::string& help) {
+  return Declared(command_->add_option(name, field, help)->required()->option_text(" "), name);
+}
+
+FlagTable TableOf(const std::vector<Command>& commands) {
+  FlagTable table;
+  FlagInfo any_command = {.placeholder = "COMMAND", .takes = Takes::kWord};
+  for (const Command& command : commands) {
+    CommandInfo& info = table.emplace_back(CommandInfo{command.name, command.summary});
+    CLI::App parser;
+    Flags flags(&parser, &info);
+    command.declare(flags);
+    info.flags.push_back({.names = {"--help"}, .help = "List the flags"});
+    any_command.choices.push_back(command.name);
+  }
+  table.push_back({"help", "List a command's flags", {any_command}});
+  return table;
 }
 
 int ParseCommandLine(int argc, const char* const* argv, const std::vector<Command>& commands) {
@@ -96,7 +155,8 @@ int ParseCommandLine(int argc, const char* const* argv, const std::vector<Comman
   for (int index = 0; index < std::ssize(commands); ++index) {
     CLI::App* parser = app.add_subcommand(commands[index].name, commands[index].summary);
     parser->callback([&chosen, index] { chosen = index; });
-    Flags flags(parser);
+    CommandInfo info;
+    Flags flags(parser, &info);
     commands[index].declare(flags);
   }
   app.footer(kOverview);
@@ -123,7 +183,7 @@ int ParseCommandLine(int argc, const char* const* argv, const std::vector<Comman
          named.empty() ? "" : named[0]->get_name() + " ");
   }
   refuse_leftovers();
-  if (chosen < 0) Fail("expected a command\n\n{}", app.help());
+  if (chosen < 0) throw NoCommand(app.help());
   return chosen;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/runtime/cli/flag_table.h"
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
@@ -31,25 +32,36 @@ T ParseNumber(const std::string& flag, const std::string& text, T least) {
   return value;
 }
 
+// The items between the separators, without the blanks around them.
+std::vector<std::string> SplitList(std::string_view list, char separator);
+
+// The number of `text` among the words, or else it throws.
+size_t FindChoice(const std::string& flag, const std::string& text,
+                  const std::vector<std::string>& words);
+
 // A flag that has been declared.
 class Flag {
  public:
-  explicit Flag(CLI::Option* option) : option_(option) {}
+  Flag(CLI::Option* option, FlagInfo* info) : option_(option), info_(info) {}
 
   Flag Excludes(Flag other) const;
   Flag Needs(Flag other) const;
   // For a list: it takes all the words that follow, or splits each at commas.
   Flag TakesMany() const;
   Flag SplitsAtCommas() const;
+  // These only tell the shell what to complete. FILE, SRC and DIR in a usage need neither.
+  Flag Offers(const std::vector<std::string>& words) const;
+  Flag OffersFiles(const std::vector<std::string>& endings = {}) const;
 
  private:
   CLI::Option* option_;
+  FlagInfo* info_;
 };
 
 // Each `usage` is such as "--epochs N". The fields must outlive the parsing.
 class Flags {
  public:
-  explicit Flags(CLI::App* command) : command_(command) {}
+  Flags(CLI::App* command, CommandInfo* info) : command_(command), info_(info) {}
 
   // The heading for the flags that follow.
   void Group(const std::string& name);
@@ -65,18 +77,31 @@ class Flags {
       field = ParseNumber(flag, text, least);
     });
   }
+  // Takes one of the words, and stores the value beside it.
+  template <typename T, typename Field>
+  Flag Choice(const std::string& usage, Field& field,
+              const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
+    std::vector<std::string> words(choices.size());
+    for (size_t i = 0; i < words.size(); ++i) words[i] = choices[i].first;
+    const auto store = [&field, choices, words, flag = NameIn(usage)](const std::string& text) {
+      field = choices[FindChoice(flag, text, words)].second;
+    };
+    return Value(usage, help, store).Offers(words);
+  }
   Flag Text(const std::string& usage, std::string& field, const std::string& help);
   // Takes one value each time it is given.
   Flag List(const std::string& usage, std::vector<std::string>& field, const std::string& help);
   Flag Action(const std::string& flag, const std::string& help, const std::function<void()>& act);
   Flag Switch(const std::string& flag, bool& field, const std::string& help);
   Flag SwitchOff(const std::string& flag, bool& field, const std::string& help);
-  void Argument(const std::string& name, std::string& field, const std::string& help);
+  Flag Argument(const std::string& name, std::string& field, const std::string& help);
 
  private:
   static std::string NameIn(const std::string& usage) { return usage.substr(0, usage.find(' ')); }
+  Flag Declared(CLI::Option* option, const std::string& usage);
 
   CLI::App* command_;
+  CommandInfo* info_;
 };
 
 struct Command {
@@ -84,6 +109,14 @@ struct Command {
   std::string summary;
   std::function<void(Flags&)> declare;
 };
+
+struct NoCommand : InputError {
+  explicit NoCommand(std::string text) : InputError("expected a command"), help(std::move(text)) {}
+  std::string help;
+};
+
+// Has "help" too.
+FlagTable TableOf(const std::vector<Command>& commands);
 
 // Stores the flags' values, and returns the index of the command that was named; or -1, once it has
 // answered --help or --version. Throws an InputError on bad usage.

@@ -9,20 +9,29 @@
 namespace gr::cli {
 namespace {
 
+// JSON has no NaN or infinity, so those become null.
+std::string JsonNumber(double value) {
+  return std::isfinite(value) ? fmt::format("{}", value) : "null";
+}
+
 std::string JsonMetrics(const Metrics& metrics) {
   std::vector<std::string> members;
-  for (const auto& [name, metric] : metrics) {
-    members.insert(name == "loss" ? members.begin() : members.end(),
-                   fmt::format(R"({}:{{"value":{},"weight":{}}})", JsonString(name),
-                               JsonNumber(metric.value), JsonNumber(metric.weight)));
+  for (const std::string& name : LossFirst(metrics)) {
+    const Metric& metric = metrics.at(name);
+    members.push_back(fmt::format(R"({}:{{"value":{},"weight":{}}})", JsonString(name),
+                                  JsonNumber(metric.value), JsonNumber(metric.weight)));
   }
   return "{" + Join(members, ",") + "}";
 }
 
 }  // namespace
 
-std::string JsonNumber(double value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : "null";
+std::vector<std::string> LossFirst(const Metrics& metrics) {
+  std::vector<std::string> names;
+  for (const auto& [name, metric] : metrics) {
+    names.insert(name == "loss" ? names.begin() : names.end(), name);
+  }
+  return names;
 }
 
 FitCallbacks PrintJsonLines(int64_t log_every) {
@@ -46,6 +55,19 @@ std::string EvalLine(const Metrics& metrics) {
 
 std::string CheckpointEvalLine(int64_t step, const Metrics& metrics) {
   return fmt::format(R"({{"event":"eval","step":{},"metrics":{}}})", step, JsonMetrics(metrics));
+}
+
+std::string DriftLine(const DriftPoint& point) {
+  std::vector<std::string> members;
+  for (const std::string& name : LossFirst(point.runs[0])) {
+    const Spread& spread = point.spreads.at(name);
+    members.push_back(fmt::format(
+        R"({}:{{"value":{},"weight":{},"stddev":{},"min":{},"max":{}}})", JsonString(name),
+        JsonNumber(spread.mean), JsonNumber(point.runs[0].at(name).weight),
+        JsonNumber(spread.stddev), JsonNumber(spread.min), JsonNumber(spread.max)));
+  }
+  return fmt::format(R"({{"event":"drift","seconds":{},"programmings":{},"metrics":{{{}}}}})",
+                     point.seconds, point.runs.size(), Join(members, ","));
 }
 
 std::string BenchLine(const BenchResult& result) {

@@ -2,18 +2,20 @@
 #pragma once
 
 #include "graphrun/runtime/train/bench.h"
+#include "graphrun/runtime/train/drift.h"
 #include "graphrun/runtime/train/fit.h"
 
 namespace gr::cli {
 
-// JSON has no NaN or infinity, so those become null.
-std::string JsonNumber(double value);
+// The metrics' names, in the order in which lines and tables have them.
+std::vector<std::string> LossFirst(const Metrics& metrics);
 
 // Prints every `log_every`-th step, each complete epoch and each evaluation.
 FitCallbacks PrintJsonLines(int64_t log_every);
 
 std::string EvalLine(const Metrics& metrics);
 std::string CheckpointEvalLine(int64_t step, const Metrics& metrics);
+std::string DriftLine(const DriftPoint& point);
 std::string BenchLine(const BenchResult& result);
 
 }  // namespace gr::cli

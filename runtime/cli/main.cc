@@ -3,16 +3,11 @@
 
 #include <csignal>
 #include <iostream>
-#include <new>
 
-#include "graphrun/graph/error.h"
 #include "graphrun/runtime/cli/options.h"
 #include "graphrun/runtime/cli/output.h"
 
 namespace {
-
-constexpr int kRunFailed = 1;
-constexpr int kBadInput = 2;
 
 // Makes every failure to write an error that can be reported, not a signal or a silent loss.
 void GuardOutput() {
@@ -25,12 +20,6 @@ void GuardOutput() {
   std::cout.exceptions(std::ios::badbit);
 }
 
-int Report(int status, const char* message) {
-  std::cout.exceptions(std::ios::goodbit);
-  gr::cli::PrintError(message);
-  return status;
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -41,11 +30,7 @@ int main(int argc, char** argv) {
     if (options.command != nullptr) gr::cli::RunCommandInJob(options);
     std::cout.flush();
     return 0;
-  } catch (const gr::InputError& error) {
-    return Report(kBadInput, error.what());
-  } catch (const std::bad_alloc&) {
-    return Report(kRunFailed, "out of memory");
   } catch (const std::exception& error) {
-    return Report(kRunFailed, std::cout.bad() ? "cannot write to standard output" : error.what());
+    return gr::cli::ReportFailure(error);
   }
 }

@@ -33,6 +33,8 @@ struct ModelFlags {
   std::string warmup;
 };
 
+std::vector<std::string> GraphEndings();
+
 // GRAPH, and AddHead's flags.
 void AddGraph(Flags& flags, Options& options);
 void AddHead(Flags& flags, Options& options);

@@ -1,26 +1,25 @@
 // Declares the flags of ModelFlags.
-#include <algorithm>
-
 #include "graphrun/runtime/cli/flags.h"
 #include "graphrun/runtime/cli/options.h"
 
 namespace gr::cli {
 namespace {
 
-void AddChoice(Flags& flags, const std::string& flag, std::string& field,
-               const std::vector<std::string>& words, const std::string& help) {
-  flags.Value(flag + " NAME", help, [&field, flag, words](const std::string& text) {
-    if (std::ranges::find(words, text) == words.end()) {
-      Fail("{}: expected {}, got '{}'{}", flag, Join(words, " or "), text, Suggestion(text, words));
-    }
-    field = text;
-  });
+void AddWord(Flags& flags, const std::string& flag, std::string& field,
+             const std::vector<std::string>& words, const std::string& help) {
+  const auto store = [&field, flag, words](const std::string& text) {
+    field = words[FindChoice(flag, text, words)];
+  };
+  flags.Value(flag + " NAME", help, store).Offers(words);
 }
 
 }  // namespace
 
+std::vector<std::string> GraphEndings() { return {".pb", ".pbtxt", ".onnx"}; }
+
 void AddGraph(Flags& flags, Options& options) {
-  flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not, or an .onnx file");
+  flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not, or an .onnx file")
+      .OffersFiles(GraphEndings());
   AddHead(flags, options);
 }
 
@@ -35,8 +34,8 @@ void AddHead(Flags& flags, Options& options) {
 void AddLoss(Flags& flags, Options& options) {
   ModelFlags& model = options.model;
   flags.Group("For a model without a loss");
-  AddChoice(flags, "--loss", model.loss, {"cross-entropy", "mse"},
-            "cross-entropy or mse, against the input 'labels'");
+  AddWord(flags, "--loss", model.loss, {"cross-entropy", "mse"},
+          "cross-entropy or mse, against the input 'labels'");
   flags.Number<int64_t>("--class-axis N", model.class_axis, -kMaxRank,
                         "Of the logits [the last; for images, 1]");
   flags.Number<int64_t>("--ignore-label N", model.ignore_label, INT64_MIN,
@@ -47,8 +46,8 @@ void AddTraining(Flags& flags, Options& options) {
   AddLoss(flags, options);
   ModelFlags& model = options.model;
   flags.Group("For a model without an optimizer");
-  AddChoice(flags, "--optimizer", model.optimizer, {"sgd", "adam", "adamw"},
-            "sgd (at the rate 0.01), adam or adamw (0.001) [adam]");
+  AddWord(flags, "--optimizer", model.optimizer, {"sgd", "adam", "adamw"},
+          "sgd (at the rate 0.01), adam or adamw (0.001) [adam]");
   flags.Number("--momentum X", model.momentum, 0.0, "For sgd [0]");
   flags.Switch("--nesterov", model.nesterov, "Nesterov's form of that");
   flags.Number("--weight-decay X", model.weight_decay, 0.0, "For sgd [0] and adamw [0.01]");

@@ -51,14 +51,7 @@ Length ParseLength(const std::string& flag, const std::string& text) {
 // must still follow the same recipe.
 nn::Schedule ParseSchedule(const std::string& text) {
   if (text.empty() || text == "constant") return {};
-  std::vector<std::string> parts(1);
-  for (const char letter : text) {
-    if (letter == ':') {
-      parts.emplace_back();
-    } else {
-      parts.back() += letter;
-    }
-  }
+  const std::vector<std::string> parts = SplitList(text, ':');
   if (parts[0] == "cosine" && parts.size() == 2) {
     const Length length = ParseLength("--schedule", parts[1]);
     return nn::CosineDecay(length.count, length.unit);

@@ -41,9 +41,8 @@ void AddObserveFlags(Flags& flags, Options& options) {
 void ReportObservations(const Options& options) {
   const auto& [profile, trace, trace_file] = options.observe;
   if (profile) {
-    const std::string report = profile->Report();
     // Standard output may be JSON lines.
-    Note("\n{}", report.substr(0, report.size() - 1));
+    NoteLines("\n" + profile->Report());
   }
   if (trace) {
     trace->Save(trace_file);

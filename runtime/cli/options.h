@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graphrun/runtime/cli/eval.h"
+#include "graphrun/runtime/cli/flag_table.h"
 #include "graphrun/runtime/cli/model.h"
 #include "graphrun/runtime/cli/observe.h"
 #include "graphrun/runtime/cli/sources.h"
@@ -21,6 +22,8 @@ struct Options {
   std::string file;
   // What `run`, `place` or `convert` writes.
   std::string out;
+  // For `completion`.
+  std::string shell;
 
   std::vector<std::string> data;
   std::vector<std::string> eval_data;
@@ -43,7 +46,8 @@ struct Options {
   int64_t log_every = 0;
 
   ModelFlags model;
-  SourceFlags sources;
+  // Without what DataOptionsOf() adds.
+  ModelDataOptions sources;
   WorkerFlags workers;
   TrainFlags train;
   EvalFlags eval;
@@ -52,5 +56,7 @@ struct Options {
 
 // Throws an InputError on bad usage. Has no command if it has answered --help or --version.
 Options ParseOptions(int argc, const char* const* argv);
+
+FlagTable AllFlags();
 
 }  // namespace gr::cli

@@ -2,15 +2,30 @@
 
 #include <algorithm>
 #include <iostream>
+#include <new>
+
+#include "graphrun/graph/messages.h"
+#include "graphrun/runtime/cli/flags.h"
 
 namespace gr::cli {
 namespace {
+
+constexpr int kRunFailed = 1;
+constexpr int kBadInput = 2;
 
 class Discard final : public std::streambuf {
   int overflow(int c) override { return traits_type::not_eof(c); }
 };
 
 bool muted = false;
+
+void ForEachLine(std::string_view text, void (*write)(const std::string&)) {
+  while (!text.empty()) {
+    const size_t end = std::min(text.find('\n'), text.size());
+    write(std::string(text.substr(0, end)));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+}
 
 }  // namespace
 
@@ -21,35 +36,31 @@ void Mute() {
   muted = true;
 }
 
-void PrintLine(const std::string& line) { std::cout << line + '\n' << std::flush; }
+int ReportFailure(const std::exception& error) {
+  const bool is_bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
+  std::string message = Printable(error.what());
+  if (!is_bad_input && std::cout.bad()) message = "cannot write to standard output";
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) message = "out of memory";
+  if (const auto* usage = dynamic_cast<const NoCommand*>(&error)) message += "\n\n" + usage->help;
+  // Writing to std::cerr flushes std::cout, which may be what has failed.
+  std::cout.exceptions(std::ios::goodbit);
+  std::cerr << "graphrun: " + message + '\n';
+  return is_bad_input ? kBadInput : kRunFailed;
+}
+
+void PrintLine(const std::string& line) { std::cout << Printable(line) + '\n' << std::flush; }
 
 void NoteLine(const std::string& line) {
-  if (!muted) std::cerr << line + '\n';
+  if (!muted) std::cerr << Printable(line) + '\n';
 }
 
-void PrintError(const std::string& message) { std::cerr << "graphrun: " + message + '\n'; }
+void PrintLines(std::string_view text) { ForEachLine(text, PrintLine); }
+void NoteLines(std::string_view text) { ForEachLine(text, NoteLine); }
 
-void PrintTable(const std::vector<std::vector<std::string>>& rows) {
-  // One very long name should not push all the other rows aside.
-  constexpr size_t kWidestColumn = 60;
-  std::vector<size_t> widths;
-  for (const auto& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t k = 0; k < row.size(); ++k) {
-      widths[k] = std::max(widths[k], std::min(row[k].size(), kWidestColumn));
-    }
-  }
-  for (const auto& row : rows) {
-    std::string line;
-    for (size_t k = 0; k < row.size(); ++k) line += fmt::format("  {:{}}", row[k], widths[k]);
-    PrintLine(line.substr(0, line.find_last_not_of(' ') + 1));
-  }
-}
+void Warn(const std::string& warning) { Note("warning: {}", warning); }
 
-std::string Count(int64_t number, const std::string& noun, const std::string& plural_ending) {
-  std::string digits = std::to_string(number);
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
-  return fmt::format("{} {}{}", digits, noun, number == 1 ? "" : plural_ending);
+void PrintTable(const TextTable& rows) {
+  for (const std::string& line : AlignColumns(rows)) Print("  {}", line);
 }
 
 }  // namespace gr::cli

@@ -7,10 +7,10 @@
 #include "graphrun/placer/report.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/common_flags.h"
-#include "graphrun/runtime/cli/graphviz.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
 #include "graphrun/runtime/devices/fallback.h"
+#include "graphrun/runtime/inspect/inspect.h"
 #include "graphrun/runtime/plan/planned_memory.h"
 #include "graphrun/runtime/workers/job.h"
 
@@ -39,7 +39,8 @@ void PrintFallbacks(const GraphDef& placed) {
   for (const auto& [op, nodes] : CpuFallbacks(placed)) {
     ops.push_back(fmt::format("{} ({} node{})", op, nodes, nodes == 1 ? "" : "s"));
   }
-  Print("\nfalls back to the CPU: {}", ops.empty() ? "nothing" : Join(ops));
+  PrintLine("");
+  Print("falls back to the CPU: {}", ops.empty() ? "nothing" : Join(ops));
 }
 
 }  // namespace
@@ -53,8 +54,9 @@ void DeclarePlace(Flags& flags, Options& options) {
   flags.Value("--workers N", "Place for N workers, each with --devices [1]",
               [&](const std::string& text) {
                 const int workers = ParseNumber("--workers", text, 1);
-                if (workers > JobOptions::kMostProcesses)
+                if (workers > JobOptions::kMostProcesses) {
                   Fail("--workers: {} is out of range", workers);
+                }
                 options.session.communicator = std::make_shared<PlannedJob>(workers);
               });
   flags.Value("--cluster FILE", "Place for this cluster, not for --devices",
@@ -69,8 +71,7 @@ void PlaceCommand(const Options& options) {
   const Model model = options.model.loss.empty() ? LoadModel(options) : LoadTrainable(options);
   const GraphDef placed = PlaceFor(model.graph, options.session);
   const int64_t batch = GlobalBatch(options, placed);
-  const std::string report = PlacementReport(placed, batch, PlannedMemory(placed, batch));
-  PrintLine(report.substr(0, report.find_last_not_of('\n') + 1));
+  PrintLines(PlacementReport(placed, batch, PlannedMemory(placed, batch)));
   PrintFallbacks(placed);
   if (options.out.empty()) return;
 
@@ -78,7 +79,7 @@ void PlaceCommand(const Options& options) {
   if (extension == ".dot") {
     ReplaceFile(options.out, {ToDot(placed)});
   } else if (extension == ".svg") {
-    ReplaceFile(options.out, {RenderSvg(ToDot(placed))});
+    ReplaceFile(options.out, {ToSvg(placed)});
   } else {
     Save(placed, options.out);
   }
@@ -92,7 +93,7 @@ void DevicesCommand(const Options& options) {
   const Session session(Graph(), options.session);
   const DeviceList used = ParseDeviceList(session.options().devices);
   const GpuSurvey& survey = FindGpus();
-  std::vector<std::vector<std::string>> rows;
+  TextTable rows;
   for (const int id : used.ids) {
     rows.push_back({fmt::format("{}:{}", used.gpu ? "gpu" : "cpu", id)});
     for (const GpuInfo& gpu : survey.gpus) {

@@ -7,10 +7,7 @@
 #include "graphrun/runtime/cli/common_flags.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/setup.h"
-#include "graphrun/runtime/data/classes.h"
-#include "graphrun/runtime/data/row_source.h"
 #include "graphrun/runtime/train/predict.h"
-#include "graphrun/runtime/train/row_flow.h"
 
 namespace gr::cli {
 namespace {
@@ -61,24 +58,6 @@ FedModel LoadForFeeds(const Options& options) {
   }
 }
 
-Dataset OpenFeeds(const Options& options, const ClassNames& classes) {
-  DataOptions reading = options.sources.reading;
-  reading.classes = classes;
-  try {
-    return OpenData(options.feeds, reading);
-  } catch (const InputError&) {
-    if (reading.classes.erase("labels") == 0) throw;
-    // Images to predict may lie in folders that are named after no class, and then have no labels.
-    const Dataset all = OpenData(options.feeds, reading);
-    Dataset unlabelled;
-    for (const auto& [name, array] : all.arrays()) {
-      if (name == "labels" && array.table) throw;
-      if (name != "labels") unlabelled.Add(name, array);
-    }
-    return unlabelled;
-  }
-}
-
 // Says how to export the model again, where the plain error would only compare shapes.
 void ExpectModelTakesRows(const Model& model, const Session& session, const Dataset& data) {
   for (const auto& [name, input] : session.inputs()) {
@@ -113,7 +92,7 @@ void NoteOneLargeBatch(const Options& options, const Session& session, const Dat
 }
 
 void PrintResults(const TensorMap& results) {
-  std::vector<std::vector<std::string>> rows;
+  TextTable rows;
   for (const auto& [name, array] : results) {
     rows.push_back({name, ToString(array.type()), FirstElements(array)});
   }
@@ -121,7 +100,7 @@ void PrintResults(const TensorMap& results) {
 }
 
 void PrintSummary(const PredictionSummary& summary) {
-  std::vector<std::vector<std::string>> rows;
+  TextTable rows;
   for (const auto& [name, type] : summary.types) rows.push_back({name, ToString(type)});
   PrintTable(rows);
 }
@@ -155,18 +134,13 @@ void RunCommand(const Options& options) {
     Fail("{}: the graph has no outputs; name a node with --fetch", options.file);
   }
   Session session = OpenSession(model.graph, options);
-  const ClassNames classes = ModelClasses(options, session.inputs());
-  const Dataset data = own_data ? *own_data : OpenFeeds(options, classes);
+  const ModelDataOptions reading = DataOptionsOf(options);
+  if (own_data) ReviewData(*own_data, reading);
+  const Dataset data = own_data ? *own_data : OpenToPredict(session, options.feeds, reading);
   ExpectModelTakesRows(model, session, data);
   RefuseToReplaceTable(options, data);
-  DescribeData(data, options);
-  PredictOptions predict = {.fetches = options.fetches, .batch = options.batch};
-  if (classes.contains("labels")) {
-    predict.classes = classes.at("labels");
-  } else if (classes.size() == 1) {
-    predict.classes = classes.begin()->second;
-  }
-  if (!predict.classes.empty()) Note("classes: {}", ListClasses(predict.classes));
+  const PredictOptions predict = {options.fetches, options.batch,
+                                  ClassesToPredict(session, reading)};
 
   Note("running {}", DescribeLayout(session));
   WarnOfInitialWeights(options, model.graph);

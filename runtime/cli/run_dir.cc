@@ -6,19 +6,8 @@
 #include "graphrun/runtime/cli/setup.h"
 #include "graphrun/runtime/cli/stop_signals.h"
 #include "graphrun/runtime/train/progress.h"
-#include "graphrun/runtime/workers/agree.h"
 
 namespace gr::cli {
-namespace {
-
-void Warn(const std::string& warning) { Note("warning: {}", warning); }
-
-// Only the chief has files, so the others need not be given the flags that name them.
-std::string Chiefs(const Options& options, const std::string& own) {
-  return options.session.communicator ? Broadcast(*options.session.communicator, own) : own;
-}
-
-}  // namespace
 
 void AddRunDirFlags(Flags& flags, Options& options) {
   TrainFlags& train = options.train;
@@ -42,8 +31,8 @@ void AddRunDirFlags(Flags& flags, Options& options) {
 
 std::optional<RunFolder> OpenRunDir(Options& options) {
   TrainFlags& train = options.train;
-  const std::string path = Chiefs(options, train.run_dir);
-  train.checkpoint_every = std::stoll(Chiefs(options, std::to_string(train.checkpoint_every)));
+  const std::string path = FromChief(options, train.run_dir);
+  train.checkpoint_every = std::stoll(FromChief(options, std::to_string(train.checkpoint_every)));
   if (path.empty() || (options.workers.ps_tasks > 0 && !options.workers.chief)) return std::nullopt;
 
   RunFolderOptions settings = {.keep_best = train.keep_best,
@@ -65,7 +54,9 @@ std::optional<TensorMap> WeightsToSave(const Options& options, Session& session,
   }
   const bool saves = options.workers.chief && !options.save.empty();
   TensorMap last;
-  if (Chiefs(options, saves && !best ? "gather" : "") == "gather") last = session.GatherWeights();
+  if (FromChief(options, saves && !best ? "gather" : "") == "gather") {
+    last = session.GatherWeights();
+  }
   if (!saves) return std::nullopt;
   return best ? ReadWeights(best->path) : std::move(last);
 }

@@ -7,8 +7,8 @@
 #include "graphrun/placer/report.h"
 #include "graphrun/runtime/checkpoint/checkpoint.h"
 #include "graphrun/runtime/cli/output.h"
-#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/train/fit.h"
+#include "graphrun/runtime/workers/agree.h"
 
 namespace gr::cli {
 
@@ -20,14 +20,14 @@ void CheckOutput(const std::string& path, const std::vector<std::string>& ending
   CheckWritable(path);
 }
 
+std::string FromChief(const Options& options, const std::string& own) {
+  return options.session.communicator ? Broadcast(*options.session.communicator, own) : own;
+}
+
 Session OpenSession(const Graph& graph, const Options& options) {
   Session session(graph, options.session);
-  for (const std::string& warning : PlacementWarnings(session.placed())) {
-    Note("warning: {}", warning);
-  }
-  // Only the chief needs the file, or the flag.
-  const std::string path =
-      OnChief(options.session.communicator.get(), [&] { return options.weights; });
+  for (const std::string& warning : PlacementWarnings(session.placed())) Warn(warning);
+  const std::string path = FromChief(options, options.weights);
   if (path.empty()) return session;
   const TensorMap weights = session.is_chief() ? ReadWeights(path) : TensorMap();
   try {
@@ -49,13 +49,15 @@ int64_t GlobalBatch(const Options& options, const GraphDef& placed) {
 std::string DescribeLayout(const Session& session) {
   const Placement& placement = *session.placed().placement;
   std::string text = Count(placement.towers, "tower");
-  if (placement.devices_per_split > 1)
+  if (placement.devices_per_split > 1) {
     text += " of " + Count(placement.devices_per_split, "device");
+  }
   if (session.workers() > 1) text += " over " + Count(session.workers(), "worker") + ", the chief";
   text += " on " + session.options().devices;
   if (!placement.devices[0].is_gpu()) text += " with " + Count(session.options().threads, "thread");
-  if (placement.micro_batches > 1)
+  if (placement.micro_batches > 1) {
     text += ", " + Count(placement.micro_batches, "micro-batch", "es");
+  }
   return text;
 }
 

@@ -12,6 +12,10 @@ namespace gr::cli {
 // has done any work. Does nothing if `path` is empty.
 void CheckOutput(const std::string& path, const std::vector<std::string>& endings);
 
+// The chief's `own`, on all workers. Only the chief has files, so the others need not be given the
+// flags that name them.
+std::string FromChief(const Options& options, const std::string& own);
+
 // Has the weights of --weights, if given.
 Session OpenSession(const Graph& graph, const Options& options);
 

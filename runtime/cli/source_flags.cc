@@ -4,7 +4,6 @@
 #include "graphrun/runtime/cli/flags.h"
 #include "graphrun/runtime/cli/options.h"
 #include "graphrun/runtime/cli/sources.h"
-#include "graphrun/runtime/data/tables/columns.h"
 
 namespace gr::cli {
 namespace {
@@ -21,9 +20,9 @@ SRC is one of:
 
 std::vector<double> ParseNumbers(const std::string& flag, const std::string& text, double least) {
   std::vector<double> numbers;
-  for (const std::string& item : SplitPicks(text))
+  for (const std::string& item : SplitList(text, ',')) {
     numbers.push_back(ParseNumber(flag, item, least));
-  if (numbers.empty()) Fail("{}: expected numbers, separated by commas", flag);
+  }
   return numbers;
 }
 
@@ -36,13 +35,6 @@ char ParseSeparator(const std::string& text) {
   return text[0];
 }
 
-// Whether it is the first of the two words.
-bool ParseEither(const std::string& flag, const std::string& text, const char* one,
-                 const char* other) {
-  if (text != one && text != other) Fail("{}: expected {} or {}, got '{}'", flag, one, other, text);
-  return text == one;
-}
-
 int64_t ParseHeaderRow(const std::string& text) {
   if (text == "0") Fail("--header: rows count from 1; for a table without a header, say none");
   return text == "none" ? 0 : ParseNumber<int64_t>("--header", text, 1);
@@ -50,7 +42,7 @@ int64_t ParseHeaderRow(const std::string& text) {
 
 char ParseDecimalMark(const std::string& text) {
   if (text == "." || text == ",") return text[0];
-  return ParseEither("--decimal", text, "point", "comma") ? '.' : ',';
+  return FindChoice("--decimal", text, {"point", "comma"}) == 0 ? '.' : ',';
 }
 
 void AddImageFlags(Flags& flags, ImageOptions& images) {
@@ -74,10 +66,8 @@ void AddImageFlags(Flags& flags, ImageOptions& images) {
                         ? images.height
                         : ParseNumber<int64_t>("--image-size", text.substr(cross + 1), 1);
               });
-  flags.Value("--channels WHERE", "first or last, if the input's shape fits both",
-              [&](const std::string& text) {
-                images.channels_first = ParseEither("--channels", text, "first", "last");
-              });
+  flags.Choice<bool>("--channels WHERE", images.channels_first, {{"first", true}, {"last", false}},
+                     "first or last, if the input's shape fits both");
 }
 
 }  // namespace
@@ -85,10 +75,14 @@ void AddImageFlags(Flags& flags, ImageOptions& images) {
 void AddTableFlags(Flags& flags, TableOptions& tables) {
   flags.Value("--header ROW", "A table's row of column names, or none [found]",
               [&](const std::string& text) { tables.header_row = ParseHeaderRow(text); });
-  flags.Value("--separator CHAR", "Between a table's cells; also tab or space [found]",
-              [&](const std::string& text) { tables.separator = ParseSeparator(text); });
-  flags.Value("--decimal MARK", "A table's decimal mark: point or comma [found]",
-              [&](const std::string& text) { tables.decimal_mark = ParseDecimalMark(text); });
+  flags
+      .Value("--separator CHAR", "Between a table's cells; also tab or space [found]",
+             [&](const std::string& text) { tables.separator = ParseSeparator(text); })
+      .Offers({"tab", "space"});
+  flags
+      .Value("--decimal MARK", "A table's decimal mark: point or comma [found]",
+             [&](const std::string& text) { tables.decimal_mark = ParseDecimalMark(text); })
+      .Offers({"point", "comma"});
 }
 
 void AddData(Flags& flags, Options& options, const std::string& help) {
@@ -99,9 +93,11 @@ void AddData(Flags& flags, Options& options, const std::string& help) {
 
 void AddReading(Flags& flags, Options& options) {
   flags.Group("Tables and images");
-  flags.List(
-      "--classes [INPUT=]LIST", options.sources.classes,
-      "The names of classes 0, 1, ..., or a file with one\nto a line [the model's, else sorted]");
+  flags
+      .List("--classes [INPUT=]LIST", options.sources.class_lists,
+            "The names of classes 0, 1, ..., or a file with one\nto a line [the model's, else "
+            "sorted]")
+      .OffersFiles();
   AddTableFlags(flags, options.sources.reading.tables);
   AddImageFlags(flags, options.sources.reading.images);
   flags.Group("Data");

@@ -24,14 +24,11 @@ bool IsPsTask(const WorkerFlags& job) {
   return job.ps_tasks > 0 && job.communicator->rank() >= job.communicator->size() - job.ps_tasks;
 }
 
-void RunEvaluator(const Model& model, Options options) {
+void RunEvaluator(const Model& model, const Options& options) {
   if (options.train.run_dir.empty()) Fail("the evaluator needs --run-dir, to find the checkpoints");
   Session session(model.graph, options.session);
-  // Without the training data, the names of the classes come from the run.
-  if (options.data.empty()) options.weights = options.train.run_dir;
-  const Dataset data = options.data.empty()
-                           ? OpenSources(options, session, options.eval_data, DataSplit::kTest)
-                           : OpenTrainingData(options, session).eval;
+  const Dataset data = options.data.empty() ? OpenEvalData(options, session)
+                                            : OpenTrainingData(options, session).eval;
   if (data.empty() && !session.inputs().empty()) Fail("the evaluator needs --eval-data");
   FollowRunDir(options, options.train.run_dir, session, data);
 }

@@ -3,58 +3,18 @@
 #include <unistd.h>
 
 #include <climits>
-#include <condition_variable>
 #include <csignal>
-#include <mutex>
-#include <thread>
 
 #include "graphrun/graph/files.h"
 #include "graphrun/runtime/cli/commands.h"
 #include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/cli/stop_signals.h"
-#include "graphrun/runtime/distributed/failures.h"
-#include "graphrun/runtime/workers/agree.h"
+#include "graphrun/runtime/distributed/run_as_worker.h"
 #include "graphrun/runtime/workers/job.h"
 #include "graphrun/runtime/workers/launch.h"
 
 namespace gr::cli {
 namespace {
-
-using std::chrono::milliseconds;
-
-constexpr milliseconds kLookEvery(50);
-constexpr milliseconds kPatience(2000);
-
-// Ends the process if the job has failed and the command, in a long load or step, has not noticed.
-class Watchdog {
- public:
-  explicit Watchdog(const Communicator& workers) : thread_([&] { Watch(workers); }) {}
-  ~Watchdog() {
-    {
-      const std::lock_guard lock(mutex_);
-      done_ = true;
-    }
-    changed_.notify_one();
-    thread_.join();
-  }
-
- private:
-  void Watch(const Communicator& workers) {
-    std::unique_lock lock(mutex_);
-    const auto done = [&] { return done_; };
-    while (!workers.failure()) {
-      if (changed_.wait_for(lock, kLookEvery, done)) return;
-    }
-    if (changed_.wait_for(lock, kPatience, done)) return;
-    PrintError(workers.failure().value_or(""));
-    _exit(1);
-  }
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool done_ = false;
-  std::thread thread_;
-};
 
 // Reads "2", "worker:2", "ps:0" or "evaler:0".
 void ChooseTask(const std::string& task, ClusterSpec& cluster) {
@@ -187,24 +147,12 @@ void RunCommandInJob(Options options) {
 
   if (!flags.chief) Mute();
   flags.communicator = JoinJob(job);
-  Communicator& workers = *flags.communicator;
   if (job.ps_tasks == 0) options.session.communicator = flags.communicator;
-  try {
-    const Watchdog watchdog(workers);
+  const auto work = [&] {
     ChooseDevices(options, job, spec);
     CheckAndRun(options);
-    // So that none reports success before the chief has written its files.
-    Barrier(workers);
-  } catch (const InputError& error) {
-    EndJob(workers, error);
-    // What is bad for this worker but not for the chief is a failure of the job.
-    const std::string failure = workers.failure().value_or(error.what());
-    if (flags.chief || failure.starts_with("worker 0 failed")) throw;
-    throw RunError(failure);
-  } catch (const std::exception& error) {
-    workers.Abort(error.what());
-    throw;
-  }
+  };
+  RunAsWorker(*flags.communicator, work, [](const Error& error) { _exit(ReportFailure(error)); });
 }
 
 }  // namespace gr::cli

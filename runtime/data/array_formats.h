@@ -4,7 +4,6 @@
 #include "graphrun/runtime/data/dataset.h"
 #include "graphrun/runtime/data/elements.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 struct ArrayHeader {
@@ -47,4 +46,3 @@ SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& typ
                                     const std::string& path);
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -6,7 +6,6 @@
 #include <unordered_map>
 #include <vector>
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // With one space for each run of blanks or control characters, so that names that look the same
@@ -37,4 +36,3 @@ class KnownClasses {
 };
 
 }  // namespace gr
-#pragma GCC visibility pop

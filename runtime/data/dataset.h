@@ -9,11 +9,14 @@
 #include "graphrun/graph/tensor.h"
 #include "graphrun/runtime/data/data_options.h"
 
-#pragma GCC visibility push(default)
+// The readers' own, and so not exported.
 namespace gr {
-
 class RowSource;
 struct TableOrigin;
+}  // namespace gr
+
+#pragma GCC visibility push(default)
+namespace gr {
 
 // Arrays named after a graph's inputs. For an input that starts with kBatch, the array has one row
 // per example; any other input gets its whole array in every step. Copies share the elements.
@@ -63,6 +66,9 @@ class Dataset {
   std::map<std::string, Array> arrays_;
   std::vector<Part> parts_;
 };
+
+// Whether its values are in memory or not. Images leave open the sizes that an input settles.
+TensorType TypeOf(const Dataset::Array& array);
 
 // One readable line that tells data sets apart: the name, type and a checksum of each array, the
 // settings of images, and the rows held out. The names and dates of files play no part. It covers

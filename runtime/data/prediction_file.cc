@@ -125,8 +125,10 @@ class TableFile : public PredictionFile {
   }
 
   void AddText(std::string cell) {
-    // A spreadsheet would run it as a formula.
-    if (cell.find_first_of("=+-@\t\r") == 0 && !ParseCell(cell)) cell.insert(0, 1, '\'');
+    // A spreadsheet would run it as a formula, perhaps after dropping blanks.
+    const std::string_view start =
+        std::string_view(cell).substr(std::min(cell.find_first_not_of(' '), cell.size()));
+    if (start.find_first_of("=+-@\t\r\n") == 0 && !ParseCell(cell)) cell.insert(0, 1, '\'');
     const bool quoted = cell.find_first_of(",;\t\"\r\n") != std::string::npos;
     if (quoted) text_ += '"';
     for (const char letter : cell) text_.append(letter == '"' ? 2 : 1, letter);

@@ -8,7 +8,6 @@
 
 #include "graphrun/runtime/data/dataset.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 struct ReadContext {
@@ -43,12 +42,9 @@ class RowSource {
 int64_t RowElements(const Shape& shape);
 Shape WithRows(Shape shape, int64_t rows);
 
-// Wherever its values are.
-TensorType TypeOf(const Dataset::Array& array);
 Tensor ReadRows(const RowSource& source, int64_t first, int64_t count);
 // Hands over those rows in order, a few MiB at a time.
 void VisitRows(const Dataset::Array& array, int64_t first, int64_t count,
                const std::function<void(const Tensor&)>& visit);
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -1,4 +1,4 @@
-// Not part of the public API.
+// The ops of a placed graph that GPUs leave to the CPU.
 #pragma once
 
 #include <map>

@@ -42,12 +42,17 @@ std::optional<Earliest> FindEarliest(Communicator& workers,
 }  // namespace
 
 void EndJob(Communicator& workers, const std::exception& error) {
-  if (workers.rank() != 0 && dynamic_cast<const InputError*>(&error) != nullptr) {
+  if (dynamic_cast<const InputError*>(&error) != nullptr) {
+    if (workers.rank() == 0) return workers.Abort(fmt::format("bad input: {}", error.what()));
     for (milliseconds waited(0); waited < kChiefsLead && !workers.failure(); waited += kLookEvery) {
       std::this_thread::sleep_for(kLookEvery);
     }
   }
   workers.Abort(error.what());
+}
+
+bool IsChiefsBadInput(std::string_view failure) {
+  return failure.starts_with("worker 0 failed: bad input: ");
 }
 
 std::string OnChief(Communicator* workers, const std::function<std::string()>& work) {

@@ -8,12 +8,13 @@
 #include "graphrun/runtime/plan/interpreter.h"
 #include "graphrun/runtime/workers/communicator.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // Ends the job with `error` as its cause. Bad input usually is bad for all, so another worker first
 // gives the chief a moment to find it, and to report it as such and not as that worker's failure.
 void EndJob(Communicator& workers, const std::exception& error);
+// Whether Communicator::failure() tells of the chief's EndJob() with an InputError.
+bool IsChiefsBadInput(std::string_view failure);
 
 // For work that the other workers would wait for: if it throws, the job ends with that cause.
 // `workers` may be null.
@@ -45,4 +46,3 @@ struct KernelFailure {
                                     const std::function<NonFiniteCause()>& trace);
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -56,7 +56,7 @@ std::vector<std::string> DisplayNames(const GraphDef& graph) {
   std::unordered_set<std::string> taken;
   for (const Node& node : graph.nodes) {
     std::string name;
-    for (const char letter : node.name) {
+    for (const char letter : Printable(node.name)) {
       if (letter == '/' && (name.empty() || name.back() == '/')) continue;
       name += letter == ':' || letter == '^' ? '_' : letter;
     }
@@ -73,12 +73,12 @@ events::Graph ToEventGraph(const GraphDef& graph) {
     const Node& node = graph.nodes[i];
     events::Graph::Node& out = *shown.add_nodes();
     out.set_name(names[i]);
-    out.set_op(node.op->name);
+    out.set_op(Printable(node.op->name));
     for (const auto [from, output] : node.inputs) {
       out.add_inputs(output == 0 ? names[from] : fmt::format("{}:{}", names[from], output));
     }
     for (const int earlier : node.after) out.add_inputs("^" + names[earlier]);
-    if (graph.placement) out.set_device(graph.placement->devices[node.device].name);
+    if (graph.placement) out.set_device(Printable(graph.placement->devices[node.device].name));
     auto& shapes = *(*out.mutable_attributes())["_output_shapes"].mutable_list();
     for (const TensorType& type : node.types) {
       events::Graph::Shape& shape = *shapes.add_shapes();
@@ -117,7 +117,7 @@ void EventFile::WriteScalars(int64_t step, const Scalars& scalars) {
   events::Event event = EventAt(step);
   for (const auto& [tag, value] : scalars) {
     events::Scalars::Point& point = *event.mutable_scalars()->add_points();
-    point.set_tag(tag);
+    point.set_tag(Printable(tag));
     point.set_value(static_cast<float>(value));
   }
   WriteRecord(event.SerializeAsString());

@@ -12,7 +12,7 @@
 namespace gr {
 
 // No event waits in a buffer, so a run that is killed has all its points up to its last checkpoint.
-// A failed write throws a RunError.
+// Names are made Printable(), as TensorBoard reads only UTF-8. A failed write throws a RunError.
 class EventFile {
  public:
   using Scalars = std::vector<std::pair<std::string, double>>;

@@ -30,7 +30,7 @@ std::string Table(const std::string& heading, const std::vector<Profile::Entry>&
                         all_seconds > 0 ? 100 * seconds / all_seconds : 0, 1e3 * seconds, calls,
                         1e6 * seconds / static_cast<double>(calls),
                         has_speed ? fmt::format("{:.1f}", 1e-9 * flops / seconds) : "",
-                        node.empty() ? op : fmt::format("{} ({})", node, op));
+                        Printable(node.empty() ? op : fmt::format("{} ({})", node, op)));
   }
   return text;
 }

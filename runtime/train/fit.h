@@ -39,7 +39,8 @@ struct FitCallbacks {
   // Follows on_epoch if there is evaluation data. May use the session.
   Report on_eval;
   // Asked before each step is started. Steps already started are finished and reported. In a job,
-  // one worker's wish travels with the next step, and stops all.
+  // one worker's wish travels with the next step, and stops all. To cancel from another thread, let
+  // it read an atomic flag.
   std::function<bool()> should_stop;
   // For callbacks that print or write: in a job, only the chief gets the reports. They may then
   // make no call of the session that needs the other workers.
@@ -68,7 +69,7 @@ struct FitOptions {
 };
 
 struct FitResult {
-  // Of the last epoch.
+  // Of the last epoch. Empty if no step was left, unless a run folder has them.
   Metrics train;
   Metrics eval;
 };

@@ -6,7 +6,7 @@
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/prediction_file.h"
 #include "graphrun/runtime/data/prefetcher.h"
-#include "graphrun/runtime/train/row_flow.h"
+#include "graphrun/runtime/distributed/failures.h"
 #include "graphrun/runtime/train/steps.h"
 
 namespace gr {
@@ -89,13 +89,19 @@ PredictionSummary PredictToFile(Session& session, const Dataset& data, const std
                                 const PredictOptions& options) {
   Predictor predictor(session, data, options);
   const PredictionLabels labels = {predictor.fetches(), options.classes, &predictor.examples()};
-  const std::unique_ptr<PredictionFile> file =
-      session.is_chief() ? CreatePredictionFile(path, labels) : nullptr;
+  // The others would wait for a chief that cannot write.
+  const auto on_chief = [&](const auto& write) {
+    if (session.is_chief()) OrEndJob(session.options().communicator.get(), write);
+  };
+  std::unique_ptr<PredictionFile> file;
+  on_chief([&] { file = CreatePredictionFile(path, labels); });
   predictor.Run([&](const TensorMap& results, int64_t first) {
-    if (file && first == 0) file->Start(predictor.types());
-    if (file) file->Add(results);
+    on_chief([&] {
+      if (first == 0) file->Start(predictor.types());
+      file->Add(results);
+    });
   });
-  if (file) file->Commit();
+  on_chief([&] { file->Commit(); });
   return {predictor.types(), predictor.batches()};
 }
 

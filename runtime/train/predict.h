@@ -14,12 +14,17 @@ namespace gr {
 struct PredictOptions {
   // Outputs or nodes. By default, all outputs.
   std::vector<std::string> fetches;
-  // Rows per call. Zero means DefaultBatch() if each row of the results is sure to follow from its
-  // own row of the data alone, and otherwise all rows at once.
+  // Rows per call. Zero means DefaultBatch() if the graph KeepsRowsApart(), and otherwise all rows
+  // at once.
   int64_t batch = 0;
   // The model's classes. A table then gets a column with each row's class.
   std::vector<std::string> classes;
 };
+
+// Whether, in evaluation mode, each of these outputs or nodes has one row for each row of the
+// batch, which depends on no other row and not on their number. In doubt the answer is no, as it is
+// for a user's own op. No fetches stands for all outputs.
+bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetches);
 
 // In evaluation mode, and in the order of the rows.
 TensorMap Predict(Session& session, const Dataset& data, const PredictOptions& options = {});

@@ -1,6 +1,5 @@
 #include "graphrun/runtime/train/progress.h"
 
-#include <fmt/core.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -10,6 +9,8 @@
 #include <cstdlib>
 #include <iostream>
 #include <memory>
+
+#include "graphrun/graph/messages.h"
 
 namespace gr {
 namespace {
@@ -186,7 +187,7 @@ std::string ToString(const Metrics& metrics) {
   std::string text;
   for (const auto& [name, metric] : metrics) {
     if (name == "num_samples_in_batch") continue;
-    const std::string part = fmt::format("{} {}  ", name, Number(metric));
+    const std::string part = fmt::format("{} {}  ", Printable(name), Number(metric));
     text.insert(name == "loss" ? 0 : text.size(), part);
   }
   return text.substr(0, text.find_last_not_of(' ') + 1);

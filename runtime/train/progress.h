@@ -21,7 +21,7 @@ struct ProgressOptions {
 // the time left. The stream must outlive them.
 FitCallbacks ShowProgress(std::ostream& out, const ProgressOptions& options = {});
 
-// Such as "loss 0.4312  accuracy 0.8467".
+// Such as "loss 0.4312  accuracy 0.8467". Safe to print, whatever the names.
 std::string ToString(const Metrics& metrics);
 
 }  // namespace gr

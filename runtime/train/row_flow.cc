@@ -1,10 +1,11 @@
-#include "graphrun/runtime/train/row_flow.h"
-
+// KeepsRowsApart: follows the rows of a batch through a graph.
 #include <algorithm>
 #include <optional>
 
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/ops/elementwise_program.h"
+#include "graphrun/runtime/train/predict.h"
 
 namespace gr {
 namespace {
@@ -30,14 +31,8 @@ bool IsAmong(const Node& node, std::initializer_list<std::string_view> ops) {
 }
 
 bool IsElementwise(const Node& node) {
-  return IsAmong(
-      node,
-      {"Abs",          "Add",      "And",   "BroadcastLike", "Cast",     "Ceil",  "CheckNumerics",
-       "Cos",          "Div",      "Equal", "Erf",           "Gelu",     "Exp",   "Floor",
-       "Identity",     "IsFinite", "Less",  "LessEqual",     "Log",      "Log1p", "Maximum",
-       "Minimum",      "Mod",      "Mul",   "Neg",           "Not",      "Or",    "Pow",
-       "Relu",         "Rescale",  "Round", "Sigmoid",       "Sign",     "Sin",   "Sqrt",
-       "StopGradient", "Sub",      "Tanh",  "Where",         "ZerosLike"});
+  return ScalarOpNamed(node.op->name).has_value() ||
+         IsAmong(node, {"CheckNumerics", "Rescale", "StopGradient", "ZerosLike"});
 }
 
 // The rule for one node, of which an input has rows and none is counted or mixed.

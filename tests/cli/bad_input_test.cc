@@ -1,8 +1,10 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <thread>
 
 #include "graphrun/runtime/data/tensor_files.h"
+#include "graphrun/runtime/distributed/run_as_worker.h"
 #include "tests/support/command.h"
 
 namespace gr::testing {
@@ -130,11 +132,40 @@ TEST_F(BadInput, WrongUsage) {
   EXPECT_THAT(nothing.err, HasSubstr("Usage: graphrun"));
 }
 
+TEST_F(BadInput, OfTheChiefAloneEndsEveryWorkerWithAnInputError) {
+  for (const int bad : {0, 1}) {
+    const auto workers = InProcessCommunicators(3);
+    std::vector<std::string> outcomes(workers.size(), "none");
+    const auto work = [&](int rank) {
+      try {
+        RunAsWorker(*workers[rank], [&] {
+          if (rank == bad) throw InputError("no such file");
+        });
+      } catch (const InputError& error) {
+        outcomes[rank] = std::string("input: ") + error.what();
+      } catch (const RunError& error) {
+        outcomes[rank] = std::string("run: ") + error.what();
+      }
+    };
+    {
+      const std::jthread threads[] = {std::jthread(work, 1), std::jthread(work, 2)};
+      work(0);
+    }
+    EXPECT_THAT(outcomes, ::testing::Each(::testing::MatchesRegex(
+                              bad == 0 ? "input: .*no such file" : "run: .*no such file")));
+  }
+}
+
 TEST_F(BadInput, ClosedStandardOutputFailsTheRunWithoutASignal) {
   dir_.Write("old.safetensors", "precious");
   for (const Stdout kind : {Stdout::kClosed, Stdout::kPipeWithoutReader}) {
-    for (const std::string& line : {kTrain + "--json --save old.safetensors",
-                                    kTrain + "--save old.safetensors", std::string("--help")}) {
+    for (const std::string& line : std::vector<std::string>{
+             kTrain + "--json --save old.safetensors", kTrain + "--save old.safetensors",
+             kTrain + "--workers 2 --save old.safetensors",
+             "eval mlp.pbtxt --devices cpu:0 --data rows.safetensors",
+             "run mlp.pbtxt --devices cpu:0 --feed rows.safetensors",
+             "bench mlp.pbtxt --devices cpu:0 --seconds 0", "place mlp.pbtxt --devices cpu:0",
+             "inspect mlp.pbtxt", "devices --devices cpu:0", "completion bash", "--help"}) {
       const Outcome outcome = Run(line, {.out = kind});
       EXPECT_EQ(outcome.status, 1) << line;
       EXPECT_THAT(outcome.err, HasSubstr("cannot write to standard output"));

@@ -135,6 +135,33 @@ TEST_F(Command, JsonStaysValidForAnyMetricNameAndValue) {
   }
 }
 
+TEST_F(Command, JsonStaysValidWhenTrainingMeetsANonFiniteMetric) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch});
+  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(x * g.Variable("w", {}))));
+  g.Metric("log", nn::MeanOverRows(Log(x)));
+  Save(g, dir_.Path("g.pbtxt"));
+  WriteNpy(Tensor::Of<float>({2}, {0, -1}), dir_.Path("x.npy"));
+  const std::string out = Succeed(
+      "train g.pbtxt --devices cpu:0 --data x=x.npy --eval-data x=x.npy --batch 1 --json "
+      "--run-dir run");
+  EXPECT_EQ(Events(out), "step1 step2 epoch1 eval ");
+  for (const Json& line : ParseLines(out)) EXPECT_EQ(line["metrics"]["log"].at("value"), nullptr);
+}
+
+TEST_F(Command, WarnsOnceThatBatchNormSeesOneMicroBatch) {
+  Graph g;
+  const Value x =
+      nn::BatchNorm("second", nn::BatchNorm("first", g.Input("x", kFloat32, {kBatch, 2})));
+  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(ReduceSum(x * x, {1}))));
+  Save(g, dir_.Path("g.pbtxt"));
+  const std::string bench = "bench g.pbtxt --devices cpu:0 --seconds 0 ";
+  EXPECT_THAT(Run(bench + "--micro-batches 3").err,
+              MatchesRegex("warning: node 'first/[^\n]* sees one micro-batch[^\n]*\ntiming.*"));
+  EXPECT_THAT(Run(bench + "--towers 3").err, Not(HasSubstr("warning")));
+  EXPECT_THAT(Run(kTrain + "--steps 1 --micro-batches 3").err, Not(HasSubstr("warning")));
+}
+
 TEST_F(Command, RunFetchesOutputsOrNodes) {
   dir_.Write("g.pbtxt", R"(version: 1
     output { name: "result" value: "sum" }

@@ -210,6 +210,19 @@ TEST(TensorBoard, ShowsTheGraphWithEveryEdgeAndDevice) {
   EXPECT_THAT(devices, ElementsAre(HasSubstr("CPU:0"), HasSubstr("CPU:1")));
 }
 
+// TensorBoard drops an event whose text is no UTF-8.
+TEST(TensorBoard, SpellsOutWhatIsNoTextInNames) {
+  Graph g;
+  const Value w = g.Variable("w\xff\n", {});
+  nn::Sgd().Minimize(g.Metric("a\xff\033", nn::MeanOverRows(w * g.Input("x", kFloat32, {kBatch}))));
+  const TempDir dir;
+  Session session(g, {.devices = "cpu:0"});
+  Train(session, dir.Path(), 1);
+  const Board board(dir.Path());
+  EXPECT_TRUE(board.curves.contains("train/a\\xff\\x1b"));
+  EXPECT_THAT(board.nodes, ::testing::Contains(HasSubstr("w\\xff\\n")));
+}
+
 TEST(TensorBoard, NamesAFolderThatCannotBeWritten) {
   const TempDir dir;
   const Session session(Linear({}), {.devices = "cpu:0"});

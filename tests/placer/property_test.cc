@@ -134,7 +134,8 @@ TensorMap Outcome(const Graph& graph, const SessionOptions& options,
                   const std::vector<Feeds>& batches) {
   Session session(graph, options);
   VerifyPlaced(session.placed());
-  EXPECT_THAT(PlacementWarnings(session.placed()), ::testing::IsEmpty());
+  EXPECT_THAT(PlacementWarnings(session.placed()),
+              ::testing::Each(::testing::HasSubstr("one micro-batch at a time")));
   TensorMap outcome;
   for (const Feeds& batch : batches) {
     for (const auto& [name, metric] :
@@ -165,6 +166,8 @@ TEST_P(RandomGraph, OneAnswerAndTheSameBits) {
     const SessionOptions plain{
         .towers = towers, .devices = "cpu:0", .threads = 1, .micro_batches = micro_batches};
     SCOPED_TRACE(Describe(plain));
+    EXPECT_EQ(PlacementWarnings(PlaceFor(model.graph, plain)).size(),
+              micro_batches > 1 && model.sees_micro_batches ? 1 : 0);
     const TensorMap expected = Outcome(model.graph, plain, batches);
     for (const auto& [name, value] : alone) {
       if (micro_batches > 1 && model.sees_micro_batches) break;

@@ -168,6 +168,15 @@ TEST_F(Job, AWorkerThatFailsOnItsOwnDataEndsAll) {
   }
 }
 
+TEST_F(Job, InputThatIsBadForTheChiefAloneEndsAllWithStatus2) {
+  StartWorker(0, 2, kShort + "--weights none.safetensors");
+  StartWorker(1, 2, kShort);
+  for (Background& worker : started_) {
+    EXPECT_EQ(worker.Finish().status, 2);
+    EXPECT_THAT(worker.Err(), HasSubstr("none.safetensors"));
+  }
+}
+
 TEST_F(Job, ABadRowEndsAllWithStatus1WhoeverHasIt) {
   for (const int worker : {0, 1}) {
     std::vector<int64_t> labels(4, 0);

@@ -3,7 +3,6 @@
 
 #include "graphrun/runtime/data/array_formats.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // Gives "images", and "labels" if they lie in a folder for each class; or nothing if there are no
@@ -24,4 +23,3 @@ std::shared_ptr<const RowSource> ImageRows(const std::string& folder,
                                            const DataOptions& options);
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -6,7 +6,6 @@
 
 #include "graphrun/graph/tensor.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // An image is a uint8 tensor [height, width, channels]: grey, grey and alpha, RGB, or RGB and
@@ -38,4 +37,3 @@ struct AxisCut {
 Tensor ScaleAndCut(const Tensor& image, const AxisCut& rows, const AxisCut& columns);
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -3,7 +3,6 @@
 
 #include "graphrun/runtime/data/tables/layout.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // The items of a list such as `age,2-5,"a, b"`.
@@ -13,4 +12,3 @@ std::vector<std::string> SplitPicks(const std::string& list);
 std::vector<int64_t> PickColumns(const std::vector<std::string>& picks, const TableLayout& layout);
 
 }  // namespace gr
-#pragma GCC visibility pop

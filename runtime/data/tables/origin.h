@@ -6,7 +6,6 @@
 
 #include "graphrun/graph/tensor.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 struct TableOrigin {
@@ -28,4 +27,3 @@ struct TableOrigin {
 };
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // In UTF-8, whether the bytes are that, UTF-16 or UTF-32 with a byte-order mark, or Windows-1252.
@@ -43,4 +42,3 @@ class RecordReader {
 };
 
 }  // namespace gr
-#pragma GCC visibility pop

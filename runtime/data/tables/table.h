@@ -3,7 +3,6 @@
 
 #include "graphrun/runtime/data/dataset.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // By its name, which may also end in .gz.
@@ -27,4 +26,3 @@ struct TableColumns {
 TableColumns ReadEachColumn(const std::string& path, const DataOptions& options);
 
 }  // namespace gr
-#pragma GCC visibility pop

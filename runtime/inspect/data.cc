@@ -1,24 +1,20 @@
-#include "graphrun/runtime/cli/inspect_data.h"
-
+// The summaries of data.
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "graphrun/graph/files.h"
-#include "graphrun/graph/messages.h"
-#include "graphrun/runtime/cli/output.h"
 #include "graphrun/runtime/data/array_formats.h"
 #include "graphrun/runtime/data/classes.h"
 #include "graphrun/runtime/data/images/folder.h"
 #include "graphrun/runtime/data/images/image.h"
 #include "graphrun/runtime/data/row_source.h"
 #include "graphrun/runtime/data/tables/table.h"
+#include "graphrun/runtime/inspect/page.h"
 
-namespace gr::cli {
+namespace gr::inspect {
 namespace {
-
-using Table = std::vector<std::vector<std::string>>;
 
 std::string Statistics(const Dataset::Array& array) {
   double least = INFINITY;
@@ -50,19 +46,19 @@ std::string Statistics(const Dataset::Array& array) {
 }
 
 // Each with its number and its rows.
-void PrintClasses(const Dataset::Array& labels) {
+void AddClasses(Page& page, const Dataset::Array& labels) {
   std::vector<int64_t> counts(labels.classes.size());
   for (const double label : labels.values.ToDoubles()) ++counts[static_cast<size_t>(label)];
-  Table rows;
+  TextTable rows;
   for (size_t number = 0; number < counts.size(); ++number) {
     rows.push_back(
         {std::to_string(number), labels.classes[number], Count(counts[number], "image")});
   }
-  PrintTable(rows);
+  page.Table(rows);
 }
 
-void InspectArrays(const std::string& title, const Dataset& data) {
-  Table rows;
+void AddArrays(Page& page, const std::string& title, const Dataset& data) {
+  TextTable rows;
   int64_t elements = 0;
   double bytes = 0;
   for (const auto& [name, array] : data.arrays()) {
@@ -75,23 +71,23 @@ void InspectArrays(const std::string& title, const Dataset& data) {
     elements += type.shape.elements();
     bytes += static_cast<double>(type.bytes());
   }
-  Print("{}: {}, {}, {}", title, Count(std::ssize(rows), "array"), Count(elements, "value"),
-        HumanBytes(bytes));
-  PrintTable(rows);
+  page.Line("{}: {}, {}, {}", title, Count(std::ssize(rows), "array"), Count(elements, "value"),
+            HumanBytes(bytes));
+  page.Table(rows);
 }
 
-void InspectFolder(const std::string& folder, DataSplit split) {
+void AddFolder(Page& page, const std::string& folder, DataSplit split) {
   const Dataset data = OpenData({folder}, {}, split);
   const std::string title = split == DataSplit::kTrain ? "training set" : "test set";
   const Dataset::Array& images = data.arrays().at("images");
-  if (TypeOf(images).shape.is_static()) return InspectArrays(title, data);
-  Print("{}: {}", images.file, images.note);
-  if (data.arrays().contains("labels")) PrintClasses(data.arrays().at("labels"));
+  if (TypeOf(images).shape.is_static()) return AddArrays(page, title, data);
+  page.Line("{}: {}", images.file, images.note);
+  if (data.arrays().contains("labels")) AddClasses(page, data.arrays().at("labels"));
 }
 
-void InspectTable(const std::string& path, const DataOptions& options) {
+void AddTable(Page& page, const std::string& path, const DataOptions& options) {
   const TableColumns table = ReadEachColumn(path, options);
-  Table rows;
+  TextTable rows;
   for (const auto& [name, array, problem] : table.columns) {
     if (!problem.empty()) {
       rows.push_back({name, "unusable", problem});
@@ -102,27 +98,27 @@ void InspectTable(const std::string& path, const DataOptions& options) {
       rows.push_back({name, "numbers", Statistics(array)});
     }
   }
-  Print("{}: {}", path, table.summary);
-  PrintTable(rows);
+  page.Line("{}: {}", path, table.summary);
+  page.Table(rows);
 }
 
 }  // namespace
 
-void InspectData(const std::string& path, const DataOptions& options) {
+void AddData(Page& page, const std::string& path, const DataOptions& options) {
   if (struct stat status{}; stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
-    InspectFolder(path, DataSplit::kTrain);
-    if (HasTestSet(path)) InspectFolder(path, DataSplit::kTest);
+    AddFolder(page, path, DataSplit::kTrain);
+    if (HasTestSet(path)) AddFolder(page, path, DataSplit::kTest);
   } else if (Extension(path) == ".safetensors" || Extension(path) == ".npz") {
-    InspectArrays(path, OpenData({path}));
+    AddArrays(page, path, OpenData({path}));
   } else if (IsTable(path)) {
-    InspectTable(path, options);
+    AddTable(page, path, options);
   } else if (IsImage(path)) {
     const Shape shape = ReadImage(path, 1, options.most_pixels).shape();
-    Print("{}: an image, {} high and {} wide", path, shape[0], shape[1]);
+    page.Line("{}: an image, {} high and {} wide", path, shape[0], shape[1]);
   } else {
     const Dataset::Array array = OpenArray(path, {});
-    Print("{}: {}  {}", path, ToString(TypeOf(array)), Statistics(array));
+    page.Line("{}: {}  {}", path, ToString(TypeOf(array)), Statistics(array));
   }
 }
 
-}  // namespace gr::cli
+}  // namespace gr::inspect

@@ -1,5 +1,4 @@
-#include "graphrun/runtime/cli/graphviz.h"
-
+// ToSvg. Graphviz gets the picture on its standard input, and no name among its arguments.
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,8 +9,10 @@
 #include <memory>
 
 #include "graphrun/graph/messages.h"
+#include "graphrun/placer/report.h"
+#include "graphrun/runtime/inspect/inspect.h"
 
-namespace gr::cli {
+namespace gr {
 namespace {
 
 struct Close {
@@ -39,8 +40,8 @@ std::string ReadAll(const File& file) {
 
 }  // namespace
 
-std::string RenderSvg(const std::string& dot) {
-  const File input = TemporaryFile(dot);
+std::string ToSvg(const GraphDef& placed) {
+  const File input = TemporaryFile(ToDot(placed));
   const File output = TemporaryFile("");
   posix_spawn_file_actions_t streams;
   posix_spawn_file_actions_init(&streams);
@@ -59,10 +60,14 @@ std::string RenderSvg(const std::string& dot) {
         std::strerror(error));
   }
   int status = 0;
-  if (waitpid(child, &status, 0) != child || status != 0) {
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  // A host that reaps all its children leaves no status, so the picture must show that it is whole.
+  std::string svg = ReadAll(output);
+  if (status != 0 || svg.rfind("</svg>") == std::string::npos) {
     Fail<RunError>("Graphviz's dot failed to draw the graph");
   }
-  return ReadAll(output);
+  return svg;
 }
 
-}  // namespace gr::cli
+}  // namespace gr
