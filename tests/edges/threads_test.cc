@@ -39,7 +39,7 @@ TEST(Threads, OfSeveralSessionsGiveTheBitsOfOneWithEachRouting) {
                                                .separate_cpu_memories = true}};
     runs.push_back(std::async(std::launch::async, Trained, options, nullptr));
   }
-  // An observer's lock orders the kernels, and so would hide their races from the sanitizer.
+  // Only these have an observer, whose lock orders the kernels and so would hide their races.
   for (int sharing = 0; sharing < 2; ++sharing) {
     runs.push_back(
         std::async(std::launch::async, Trained, SessionOptions{.observer = profile}, nullptr));
