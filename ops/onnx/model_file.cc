@@ -229,7 +229,7 @@ OnnxSource ParseModel(const std::string& path, std::string_view bytes) {
 }
 
 OnnxSource ReadModel(const std::string& path) {
-  OnnxSource source = ParseModel(path, ReadFile(path));
+  OnnxSource source = ParseModel(path, ReadFile(path, kMaxProtoBytes));
   try {
     ExternalData data(path);
     onnx_proto::GraphProto& graph = *source.proto.mutable_graph();
@@ -244,7 +244,7 @@ OnnxSource ReadModel(const std::string& path) {
 
 Tensor ReadOnnxTensor(const std::string& path) {
   TensorProto proto;
-  Parse(path, ReadFile(path), proto, "an ONNX tensor");
+  Parse(path, ReadFile(path, kMaxProtoBytes), proto, "an ONNX tensor");
   if (proto.data_type() == TensorProto::UNDEFINED) {
     Fail("{}: this is not an ONNX tensor: it has no element type", path);
   }
