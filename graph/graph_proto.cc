@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <unordered_map>
 
 #include "graphrun/graph/graph_file.h"
@@ -28,9 +29,20 @@ double Shortest(float value) {
   return static_cast<float>(shortest) == value ? shortest : value;
 }
 
+// A list of numbers keeps no NaN's sign or payload.
+bool HasUnusualNan(const Tensor& tensor) {
+  return VisitDType(tensor.dtype(), [&]<typename T>(T) {
+    const T usual = std::numeric_limits<T>::quiet_NaN();
+    return std::ranges::any_of(tensor.values<T>(), [&](const T& value) {
+      // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison)
+      return std::isnan(+value) && std::memcmp(&value, &usual, sizeof value) != 0;
+    });
+  });
+}
+
 void WriteTensor(const Tensor& tensor, proto::Tensor& message) {
   message.set_type(ToString(tensor.type()));
-  if (tensor.elements() > kMostListed) {
+  if (tensor.elements() > kMostListed || HasUnusualNan(tensor)) {
     message.set_raw(tensor.raw(), tensor.bytes());
     return;
   }
