@@ -46,12 +46,16 @@ struct flock WholeFile() {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET};
 }
 
+bool HasEndMark(int descriptor) {
+  char first = 0;
+  return pread(descriptor, &first, 1, 0) == 1;
+}
+
 // Returns 0 or the error.
 int Lock(int descriptor) {
   for (int attempt = 1;; ++attempt) {
     struct flock lock = WholeFile();
-    if (fcntl(descriptor, F_OFD_SETLK, &lock) == 0)
-      return ftruncate(descriptor, 0) == 0 ? 0 : errno;
+    if (fcntl(descriptor, F_OFD_SETLK, &lock) == 0) return 0;
     if (errno != EAGAIN && errno != EACCES) return errno;
     if (attempt == kLockAttempts) return EAGAIN;
     std::this_thread::sleep_for(kLockInterval);
@@ -88,6 +92,10 @@ std::vector<int64_t> CheckpointSteps(const std::string& folder) {
 
 Checkpoint ReadCheckpointAt(const std::string& folder, int64_t step) {
   const std::string path = CheckpointPath(folder, step);
+  // An archive of a run folder may bring a named pipe, which would be waited for without end.
+  if (std::error_code ignored; fs::is_other(path, ignored)) {
+    Fail<DamagedCheckpoint>("{}: expected an ordinary file, not a pipe or device", path);
+  }
   Checkpoint checkpoint = ReadCheckpoint(path);
   if (checkpoint.state.step != step) {
     Fail<DamagedCheckpoint>("{}: misnamed: it holds step {}", path, checkpoint.state.step);
@@ -126,17 +134,23 @@ FolderLock::FolderLock(const std::string& folder) {
         fs::remove(fs::path(folder) / name, error);
       }
     }
+    ended_ = HasEndMark(descriptor_);
+    // A run that is killed has no chance to do this later.
+    if (ftruncate(descriptor_, 0) != 0) {
+      Fail("{}: cannot write in the run folder: {}", folder, Cause(errno));
+    }
   } catch (...) {
     close(descriptor_);
     throw;
   }
 }
 
-FolderLock::~FolderLock() { close(descriptor_); }
-
-void FolderLock::MarkEnded() const noexcept {
-  // Without the mark, an evaluator takes the run for cut off. Nothing is lost.
-  [[maybe_unused]] const ssize_t written = pwrite(descriptor_, kEnded.data(), kEnded.size(), 0);
+FolderLock::~FolderLock() {
+  if (ended_) {
+    // Without the mark, an evaluator takes the run for cut off. Nothing is lost.
+    [[maybe_unused]] const ssize_t written = pwrite(descriptor_, kEnded.data(), kEnded.size(), 0);
+  }
+  close(descriptor_);
 }
 
 RunStatus StatusOf(const std::string& folder) {
@@ -144,8 +158,7 @@ RunStatus StatusOf(const std::string& folder) {
   if (descriptor < 0) return RunStatus::kNotStarted;
   struct flock lock = WholeFile();
   const bool held = fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-  char first = 0;
-  const bool marked = read(descriptor, &first, 1) == 1;
+  const bool marked = HasEndMark(descriptor);
   close(descriptor);
   if (held) return RunStatus::kRunning;
   return marked ? RunStatus::kEnded : RunStatus::kCutOff;

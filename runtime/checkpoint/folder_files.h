@@ -32,10 +32,13 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock();
 
-  void MarkEnded() const noexcept;
+  // Until this is called, the end of the lock leaves the last run's mark as it was found.
+  void MarkStarted() { ended_ = false; }
+  void MarkEnded() { ended_ = true; }
 
  private:
   int descriptor_ = -1;
+  bool ended_ = false;
 };
 
 enum class RunStatus : uint8_t { kNotStarted, kRunning, kEnded, kCutOff };

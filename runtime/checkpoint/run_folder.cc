@@ -75,6 +75,7 @@ class RunFolder::Impl {
            path, session.step(), step);
     }
     SaveWith(session, loop, [&](const Checkpoint& checkpoint) {
+      lock_->MarkStarted();
       unused_.reset();
       SetDamagedAside();
       WriteCheckpoint(checkpoint, CheckpointPath(path, checkpoint.state.step));
@@ -91,7 +92,9 @@ class RunFolder::Impl {
       if (unused_ || towers == 0) return std::exchange(unused_, std::nullopt);
       return NamedCheckpoint{CheckpointPath(path, step), ReadCheckpointAt(path, step)};
     };
-    return RestoreWith(session, recipe, read, only_forward);
+    std::optional<LoopState> loop = RestoreWith(session, recipe, read, only_forward);
+    if (lock_) lock_->MarkStarted();
+    return loop;
   }
 
   // The newest takes part only while it is the newest, so that where a run was stopped on its way

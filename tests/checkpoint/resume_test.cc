@@ -236,6 +236,15 @@ TEST(Evaluator, CanWaitForARunThatHasEndedToResume) {
   EXPECT_EQ(session.step(), 4);
 }
 
+TEST(Evaluator, StillTakesARunForEndedAfterAResumeWasRefused) {
+  const TempDir dir;
+  Continue(dir.Path(), {.steps = 2});
+  EXPECT_TRUE(Refuses([&] { Continue(dir.Path(), {.steps = 4, .batch = 4}); }, {"another recipe"}));
+  Session session(SmallGraph(), OnCpu(1));
+  FollowRun(session, dir.Path(), SmallData(), {.timeout_seconds = 0});
+  EXPECT_EQ(session.step(), 2);
+}
+
 TEST(Evaluator, GivesUpOnARunThatNeverStartsOrIsCutOff) {
   const TempDir dir;
   Session session(SmallGraph(), OnCpu(1));
