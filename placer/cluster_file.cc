@@ -1,6 +1,9 @@
 // Cluster files, as declared in cluster.h.
+#include "graphrun/graph/characters.h"
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/graph/proto_bytes.h"
 #include "graphrun/graph/proto_text.h"
 #include "graphrun/placer/cluster.h"
 #include "graphrun/schema/cluster.pb.h"
@@ -12,6 +15,8 @@ namespace proto = schema;
 namespace {
 
 using JobProto = proto::Cluster::Job;
+
+constexpr size_t kLongestJobName = 1024;
 
 template <typename Spec, typename Visit>
 void ForEachJob(Spec& spec, proto::Cluster& message, const Visit& visit) {
@@ -38,6 +43,10 @@ ClusterSpec FromProto(proto::Cluster message) {
                    .task = message.task()};
   if (!message.job().empty()) spec.job = message.job();
   ForEachJob(spec, message, [](JobSpec& job, const JobProto& from) {
+    // Each of the job's devices has a copy.
+    if (from.name().size() > kLongestJobName) {
+      Fail("a job's name has {} bytes; the limit is {}", from.name().size(), kLongestJobName);
+    }
     if (from.has_name()) job.name = from.name();
     if (from.has_replicas()) job.replicas = from.replicas();
     if (from.has_cpus_per_replica()) job.cpus_per_replica = from.cpus_per_replica();
@@ -51,11 +60,11 @@ ClusterSpec FromProto(proto::Cluster message) {
 }  // namespace
 
 ClusterSpec LoadCluster(const std::string& path) {
-  const std::string bytes = ReadFile(path);
+  const std::string bytes = ReadFile(path, kMaxProtoBytes);
   proto::Cluster message;
   if (Extension(path) != ".pb") {
     ParseProtoText(bytes, path, message);
-  } else if (!message.ParseFromString(bytes)) {
+  } else if (!ParseProtoBytes(bytes, path, message)) {
     Fail("{}: not a cluster file, or cut off", path);
   }
   try {
@@ -66,24 +75,31 @@ ClusterSpec LoadCluster(const std::string& path) {
 }
 
 void SaveCluster(const ClusterSpec& spec, const std::string& path) {
+  const bool binary = Extension(path) == ".pb";
+  // Protobuf would complain on standard error, and write bytes that it cannot read.
+  const auto checked = [&](const std::string& text) {
+    if (binary && !IsUtf8(text))
+      Fail("{}: a binary file holds only UTF-8, which '{}' is not", path, text);
+    return text;
+  };
   proto::Cluster message;
   message.set_version(kClusterFormatVersion);
   message.set_mode(spec.mode == ClusterMode::kSync ? proto::Cluster::SYNC : proto::Cluster::ASYNC);
-  message.set_job(spec.job);
+  message.set_job(checked(spec.job));
   message.set_task(spec.task);
-  ForEachJob(spec, message, [](const JobSpec& job, JobProto& to) {
-    to.set_name(job.name);
+  ForEachJob(spec, message, [&](const JobSpec& job, JobProto& to) {
+    to.set_name(checked(job.name));
     to.set_replicas(job.replicas);
     to.set_cpus_per_replica(job.cpus_per_replica);
     to.set_gpus_per_replica(job.gpus_per_replica);
     to.set_devices_per_split(job.devices_per_split);
-    for (const std::string& target : job.targets) to.add_target(target);
+    for (const std::string& target : job.targets) to.add_target(checked(target));
   });
   std::string bytes;
-  if (Extension(path) == ".pb") {
+  if (binary) {
     bytes = message.SerializeAsString();
-  } else {
-    google::protobuf::TextFormat::PrintToString(message, &bytes);
+  } else if (!google::protobuf::TextFormat::PrintToString(message, &bytes)) {
+    Fail<RunError>("{}: cannot put the cluster into text", path);
   }
   ReplaceFile(path, {bytes});
 }

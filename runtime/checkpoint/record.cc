@@ -1,9 +1,9 @@
 // The JSON in a checkpoint.
 #include <charconv>
-#include <nlohmann/json.hpp>
 
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/checkpoint/format.h"
+#include "graphrun/runtime/data/json.h"
 
 namespace gr {
 namespace {
@@ -116,7 +116,7 @@ std::string ToRecord(const Checkpoint& checkpoint) {
 }
 
 Checkpoint FromRecord(std::string_view record) {
-  const Json json = Json::parse(record, nullptr, false);
+  const Json json = ParseJson(record);
   if (!json.is_object()) Fail("the checkpoint's record is no JSON object");
   if (const int64_t version = Count(json, "version", 1); version > kCheckpointFormatVersion) {
     Fail("the checkpoint has the format version {}, but this release reads up to {}", version,

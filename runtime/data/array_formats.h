@@ -28,7 +28,7 @@ NamedArrays OpenNpz(const std::string& path, const DataOptions& options);
 // Of an IDX or .npy file.
 ArrayHeader ReadArrayHeader(ByteStream& file);
 // The rest of the file.
-Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header, const DataOptions& options);
+Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header);
 // Both start after the first byte, which told the format.
 ArrayHeader ReadIdxHeader(ByteStream& file);
 ArrayHeader ReadNpyHeader(ByteStream& file);

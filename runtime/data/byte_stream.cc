@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/reserve.h"
 
 namespace gr {
 namespace {
@@ -39,6 +41,7 @@ void ByteStream::Read(void* to, size_t bytes, std::string_view what) {
 
 std::string ByteStream::ReadString(size_t bytes, std::string_view what) {
   ExpectAtLeast(bytes, what);
+  ExpectRoom(static_cast<double>(bytes), what);
   std::string text(bytes, '\0');
   Read(text.data(), bytes, what);
   return text;
@@ -56,14 +59,12 @@ void ByteStream::ExpectEnd() {
 }
 
 std::string ByteStream::ReadRest(size_t most_bytes) {
-  constexpr size_t kPiece = 1 << 18;
   std::string text;
-  for (size_t count = kPiece; count == kPiece;) {
-    const size_t size = text.size();
-    text.resize(size + kPiece);
-    count = ReadUpTo(text.data() + size, kPiece);
-    text.resize(size + count);
-    ExpectWithinLimit(text.size(), most_bytes);
+  char piece[1 << 14];
+  while (const size_t count = ReadUpTo(piece, sizeof piece)) {
+    ExpectWithinLimit(text.size() + count, most_bytes);
+    ReserveMore(text, count, "its text");
+    text.append(piece, count);
   }
   return text;
 }

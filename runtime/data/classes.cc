@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "graphrun/graph/files.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/dataset.h"
+#include "graphrun/runtime/data/json.h"
 
 namespace gr {
 namespace {
@@ -94,11 +94,14 @@ void SaveClasses(const ClassNames& classes, const std::string& model) {
 ClassNames LoadClasses(const std::string& model) {
   const std::string path = ClassesFile(model);
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
+  const std::string text = ReadFile(path);
   try {
-    const Json content = Json::parse(ReadFile(path));
-    const int version = content.at("version").get<int>();
-    if (version != kVersion) Fail("{}: its version is {}; expected {}", path, version, kVersion);
+    const Json content = ParseJson(text);
+    const auto version = content.at("version").get<double>();
+    if (version != kVersion) Fail("its version is {}; expected {}", version, kVersion);
     return content.at("classes").get<ClassNames>();
+  } catch (const Error&) {
+    RethrowAt(path, std::current_exception());
   } catch (const Json::exception&) {
     Fail(R"({}: expected JSON such as {{"version": 1, "classes": {{"labels": ["cat", "dog"]}}}})",
          path);

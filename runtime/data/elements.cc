@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -94,6 +95,8 @@ DType DTypeFor(Encoding encoding) { return FindDecoder(encoding)->dtype; }
 void DecodeElements(Encoding encoding, const std::function<void(char*)>& read, Tensor& to) {
   const Decoder& decoder = *FindDecoder(encoding);
   const int64_t bytes = to.elements() * encoding.bytes;
+  // Neither tensor is in memory until it is written, so each alone might seem to fit.
+  if (decoder.decode) ExpectRoom(static_cast<double>(bytes + to.bytes()), "widening the elements");
   Tensor stored = decoder.decode ? Tensor(kUInt8, {bytes}) : to;
   read(static_cast<char*>(stored.raw()));
   if (encoding.big_endian && encoding.bytes > 1) {
@@ -102,10 +105,13 @@ void DecodeElements(Encoding encoding, const std::function<void(char*)>& read, T
   if (decoder.decode) decoder.decode(stored, to);
 }
 
+void ExpectRankWithinLimit(const Shape& shape) {
+  if (shape.rank() > kMaxRank)
+    Fail("the array has {} axes; the limit is {}", shape.rank(), kMaxRank);
+}
+
 Tensor ReadElements(ByteStream& file, Encoding encoding, const Shape& shape,
                     std::string_view what) {
-  if (shape.rank() > kMaxRank)
-    Fail("{} has {} axes; the limit is {}", what, shape.rank(), kMaxRank);
   const int64_t bytes = shape.elements() * encoding.bytes;
   const std::string part = fmt::format("{} of shape {}", what, ToString(shape));
   file.ExpectAtLeast(bytes, part);

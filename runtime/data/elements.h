@@ -35,6 +35,8 @@ DType DTypeFor(Encoding encoding);
 // Fills `to`, of DTypeFor(encoding). `read` must put all of its stored bytes at the given place.
 void DecodeElements(Encoding encoding, const std::function<void(char*)>& read, Tensor& to);
 
+void ExpectRankWithinLimit(const Shape& shape);
+
 // `what` names the array in messages.
 Tensor ReadElements(ByteStream& file, Encoding encoding, const Shape& shape, std::string_view what);
 

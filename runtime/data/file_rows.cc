@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graphrun/runtime/data/reserve.h"
+
 namespace gr {
 namespace {
+
+constexpr std::string_view kForFortranOrder = "reading an array in Fortran order";
 
 // The number of consecutive rows from rows[first] on.
 int64_t RunLength(std::span<const int64_t> rows, int64_t first) {
@@ -61,7 +65,7 @@ class FileRows : public RowSource {
       return;
     }
     std::vector<int64_t> offsets;
-    offsets.reserve(count * columns.size());
+    ReserveMore(offsets, count * columns.size(), kForFortranOrder);
     for (const int64_t row : rows) {
       for (const int64_t column : columns) offsets.push_back(offset_of(column, row));
     }
@@ -76,8 +80,7 @@ class FileRows : public RowSource {
 }  // namespace
 
 bool StaysInFile(const ArrayHeader& header, const DataOptions& options) {
-  const int rank = header.shape.rank();
-  return rank > 0 && rank <= kMaxRank &&
+  return !header.shape.empty() &&
          header.bytes() > std::max<int64_t>(options.most_bytes_in_memory, 0);
 }
 
@@ -91,7 +94,7 @@ std::vector<int64_t> FortranColumns(const Shape& shape) {
   for (int axis = 1; axis < shape.rank(); ++axis) {
     const int64_t stride = std::ssize(columns);
     std::vector<int64_t> longer;
-    longer.reserve(stride * shape[axis]);
+    ReserveMore(longer, stride * shape[axis], kForFortranOrder);
     for (const int64_t column : columns) {
       for (int64_t index = 0; index < shape[axis]; ++index) {
         longer.push_back(column + index * stride);

@@ -106,6 +106,18 @@ std::map<std::string, Dataset::Array> NameImagesAfterInput(
   return arrays;
 }
 
+// A file of a few bytes may claim any number of empty rows, and each would be shuffled and run.
+void ExpectRowsBackedByValues(const Examples& examples, const std::string& first_column) {
+  constexpr int64_t kMostEmptyRows = 1 << 24;
+  const auto is_empty = [](const Examples::Column& column) {
+    return RowElements(column.values.shape()) == 0;
+  };
+  if (examples.rows > kMostEmptyRows && std::ranges::all_of(examples.columns, is_empty)) {
+    Fail("array {} has {} rows without any values; the limit is {}", first_column, examples.rows,
+         kMostEmptyRows);
+  }
+}
+
 void Choose(const Dataset::Part& part, Examples& examples) {
   const auto held = std::llround(part.fraction * static_cast<double>(examples.rows));
   if (held == 0 || held == examples.rows) {
@@ -163,6 +175,7 @@ Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType
     }
     examples.columns.push_back(std::move(column));
   }
+  ExpectRowsBackedByValues(examples, first_column);
   for (const Dataset::Part& part : data.parts()) Choose(part, examples);
   return examples;
 }

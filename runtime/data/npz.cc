@@ -47,7 +47,7 @@ Dataset::Array OpenMember(const std::shared_ptr<const RandomAccessFile>& file,
             .source = std::make_shared<UnreadableRows>(error.what())};
   }
   if (member.deflated || !StaysInFile(header, options)) {
-    return {ReadArrayValues(*stream, header, options)};
+    return {ReadArrayValues(*stream, header)};
   }
   const auto start = static_cast<int64_t>(stream->position());
   if (start + header.bytes() != member.bytes) {
@@ -70,7 +70,8 @@ NamedArrays OpenNpz(const std::string& path, const DataOptions& options) {
       if (name.ends_with(".npy")) name.resize(name.size() - 4);
       place = fmt::format("{}: array '{}'", path, name);
       if (member.deflated) {
-        ExpectWithinLimit(unpacked_bytes += member.bytes, options.most_unpacked_bytes);
+        unpacked_bytes += member.bytes;
+        ExpectWithinLimit(unpacked_bytes, options.most_unpacked_bytes);
       }
       if (arrays.contains(name)) Fail("the file has two of that name");
       arrays[name] = OpenMember(file, member, options);

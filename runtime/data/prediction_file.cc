@@ -1,5 +1,8 @@
 #include "graphrun/runtime/data/prediction_file.h"
 
+// With core.h alone, Clang 14 asks the library of fmt for format_to() under a name that it lacks.
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <set>

@@ -12,6 +12,7 @@
 #include <climits>
 #include <cstring>
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -73,6 +74,7 @@ std::string RandomAccessFile::ReadString(int64_t offset, int64_t bytes) const {
   if (offset < 0 || bytes < 0 || offset > size_ || bytes > size_ - offset) {
     Fail("the file is cut off or damaged: it has no {} bytes at offset {}", bytes, offset);
   }
+  ExpectRoom(static_cast<double>(bytes), "reading it");
   std::string text(bytes, '\0');
   Read(offset, bytes, text.data());
   return text;

@@ -28,23 +28,22 @@ Tensor ToRowMajor(const Tensor& stored) {
 
 }  // namespace
 
-DataOptions AllInMemory() {
-  return {.most_bytes_in_memory = INT64_MAX, .most_unpacked_bytes = INT64_MAX};
-}
+DataOptions AllInMemory() { return {.most_bytes_in_memory = INT64_MAX}; }
 
 ArrayHeader ReadArrayHeader(ByteStream& file) {
   const std::optional<unsigned char> first = file.ReadByte();
   if (!first) Fail("the file is empty; expected an IDX or .npy file");
-  if (*first == kIdxFirstByte) return ReadIdxHeader(file);
-  if (*first == kNpyFirstByte) return ReadNpyHeader(file);
-  Fail(
-      "expected an IDX or .npy file, but it starts as neither does; a table's name must end in "
-      ".csv or .tsv");
+  if (*first != kIdxFirstByte && *first != kNpyFirstByte) {
+    Fail(
+        "expected an IDX or .npy file, but it starts as neither does; a table's name must end in "
+        ".csv or .tsv");
+  }
+  ArrayHeader header = *first == kIdxFirstByte ? ReadIdxHeader(file) : ReadNpyHeader(file);
+  ExpectRankWithinLimit(header.shape);
+  return header;
 }
 
-Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header, const DataOptions& options) {
-  file.ExpectAtLeast(header.bytes(), "the array of shape " + ToString(header.shape));
-  ExpectWithinLimit(header.bytes(), options.most_unpacked_bytes);
+Tensor ReadArrayValues(ByteStream& file, const ArrayHeader& header) {
   const Tensor stored = ReadElements(file, header.encoding, header.shape, "the array");
   file.ExpectEnd();
   return header.fortran_order ? ToRowMajor(stored) : stored;
@@ -54,12 +53,13 @@ Dataset::Array OpenArray(const std::string& path, const DataOptions& options) {
   try {
     InputFile file(path, InputFile::Gzip::kIfMarked);
     const ArrayHeader header = ReadArrayHeader(file);
+    file.ExpectAtLeast(header.bytes(), "the array of shape " + ToString(header.shape));
+    if (!file.is_plain()) ExpectWithinLimit(header.bytes(), options.most_unpacked_bytes);
     if (!file.is_plain() || !StaysInFile(header, options)) {
-      return {ReadArrayValues(file, header, options), path};
+      return {ReadArrayValues(file, header), path};
     }
     const auto offset = static_cast<int64_t>(file.position());
     const auto shared = std::make_shared<RandomAccessFile>(path);
-    file.ExpectAtLeast(header.bytes(), "the array of shape " + ToString(header.shape));
     if (shared->size() > offset + header.bytes()) Fail("the file is longer than its header says");
     return {.file = path, .source = RowsInFile(shared, offset, header)};
   } catch (const Error&) {

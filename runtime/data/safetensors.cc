@@ -1,13 +1,14 @@
 // safetensors: the header's length in 64 bits, a JSON header that gives each array's type, shape
 // and byte range, and then the arrays without gaps.
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/array_formats.h"
 #include "graphrun/runtime/data/file_rows.h"
 #include "graphrun/runtime/data/input_file.h"
+#include "graphrun/runtime/data/json.h"
 #include "graphrun/runtime/data/tensor_files.h"
 
 namespace gr {
@@ -16,7 +17,6 @@ namespace {
 using Json = nlohmann::json;
 using Kind = Encoding::Kind;
 
-constexpr uint64_t kLargestHeader = 100'000'000;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 struct NamedEncoding {
@@ -65,6 +65,7 @@ std::vector<int64_t> ParseCounts(const Json& fields, const char* key) {
 Entry ParseEntry(const std::string& name, const Json& fields) {
   try {
     Entry entry{name, ParseEncoding(fields), Shape(ParseCounts(fields, "shape"))};
+    ExpectRankWithinLimit(entry.shape);
     const std::vector<int64_t> offsets = ParseCounts(fields, "data_offsets");
     const int64_t bytes = entry.shape.elements() * entry.encoding.bytes;
     if (offsets.size() != 2 || offsets[1] - offsets[0] != bytes) {
@@ -86,8 +87,8 @@ std::vector<Entry> ReadHeader(InputFile& file) {
   uint64_t length = 0;
   file.Read(&length, sizeof length - 1, "the rest of the header's length");
   length = length << 8 | *low_byte;
-  if (length > kLargestHeader) Fail("expected a safetensors file, but it does not start as one");
-  const Json header = Json::parse(file.ReadString(length, "the header"), nullptr, false);
+  if (length > kMaxHeaderBytes) Fail("expected a safetensors file, but it does not start as one");
+  const Json header = ParseJson(file.ReadString(length, "the header"));
   if (!header.is_object()) Fail("expected a safetensors file, but its header is no JSON object");
 
   std::vector<Entry> entries;
@@ -173,6 +174,9 @@ SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& typ
   std::string header = "{" + Join(entries, ",") + "}";
   while (header.size() % 8 != 0) header += ' ';
   const uint64_t length = header.size();
+  if (length > kMaxHeaderBytes) {
+    Fail("{}: the names and shapes take {} bytes; the limit is {}", path, length, kMaxHeaderBytes);
+  }
   layout.header = std::string(reinterpret_cast<const char*>(&length), sizeof length) + header;
   return layout;
 }

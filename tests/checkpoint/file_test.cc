@@ -136,7 +136,7 @@ TEST(Checkpoint, RefusesARecordThatMakesNoSense) {
   EXPECT_TRUE(refuses("\"sum\":\"2\"", "\"sum\":\"two\"", "\"sum\""));
   EXPECT_TRUE(refuses(
       "\"graph\":{}",
-      "\"graph\":{\"a\":" + std::string(100000, '[') + std::string(100000, ']') + "}", "a string"));
+      "\"graph\":{\"a\":" + std::string(100000, '[') + std::string(100000, ']') + "}", "100 deep"));
 
   const TempDir dir;
   WriteCheckpoint(

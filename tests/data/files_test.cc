@@ -1,7 +1,6 @@
 #include "graphrun/graph/files.h"
 
 #include <gtest/gtest.h>
-#include <zlib.h>
 
 #include <cmath>
 #include <filesystem>
@@ -10,6 +9,7 @@
 
 #include "graphrun/runtime/data/examples.h"
 #include "graphrun/runtime/data/tensor_files.h"
+#include "tests/data/makers/file_bytes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
 
@@ -20,60 +20,6 @@ using namespace std::string_literals;
 
 // uint8 [2,3], holding 1 to 6.
 const std::string kIdx = "\0\0\x08\x02\0\0\0\x02\0\0\0\x03\x01\x02\x03\x04\x05\x06"s;
-
-// With the padding that NumPy gives a short header.
-std::string Npy(std::string header, const std::string& data) {
-  header.resize(117, ' ');
-  return "\x93NUMPY\x01\0v\0"s + header + "\n" + data;
-}
-
-std::string Npy(const std::string& type, const std::string& shape, const std::string& data) {
-  return Npy("{'descr': '" + type + "', 'fortran_order': False, 'shape': " + shape + ", }", data);
-}
-
-std::string Safetensors(const std::string& header, const std::string& data) {
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), 8) + header + data;
-}
-
-std::string Bytes(uint64_t number, size_t count) {
-  return {reinterpret_cast<const char*>(&number), count};
-}
-
-std::string Deflated(const std::string& bytes) {
-  uLongf size = compressBound(bytes.size());
-  std::string packed(size, '\0');
-  compress(reinterpret_cast<Bytef*>(packed.data()), &size,
-           reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-  // Without zlib's own header and checksum.
-  return packed.substr(2, size - 6);
-}
-
-std::string Zip(const std::map<std::string, std::string>& members, bool deflate, bool zip64) {
-  std::string body;
-  std::string directory;
-  const auto narrow = [&](uint64_t number) { return Bytes(zip64 ? 0xffffffff : number, 4); };
-  for (const auto& [name, bytes] : members) {
-    const std::string packed = deflate ? Deflated(bytes) : bytes;
-    const std::string extra = !zip64 ? ""
-                                     : Bytes(1, 2) + Bytes(24, 2) + Bytes(bytes.size(), 8) +
-                                           Bytes(packed.size(), 8) + Bytes(body.size(), 8);
-    const uLong checksum = crc32(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
-    const std::string shared = Bytes(45, 4) + Bytes(deflate ? 8 : 0, 6) + Bytes(checksum, 4) +
-                               narrow(packed.size()) + narrow(bytes.size()) + Bytes(name.size(), 2);
-    directory += "PK\1\2" + Bytes(45, 2) + shared + Bytes(extra.size(), 8) + Bytes(0, 4);
-    directory.append(narrow(body.size())).append(name).append(extra);
-    body.append("PK\3\4").append(shared).append(Bytes(0, 2)).append(name).append(packed);
-  }
-  std::string end;
-  if (zip64) {
-    end = "PK\6\6" + Bytes(44, 8) + Bytes(45, 4) + Bytes(0, 8) + Bytes(members.size(), 8) +
-          Bytes(members.size(), 8) + Bytes(directory.size(), 8) + Bytes(body.size(), 8) + "PK\6\7" +
-          Bytes(0, 4) + Bytes(body.size() + directory.size(), 8) + Bytes(1, 4);
-  }
-  return body + directory + end + "PK\5\6" + Bytes(0, 4) + Bytes(members.size(), 2) +
-         Bytes(members.size(), 2) + narrow(directory.size()) + narrow(body.size()) + Bytes(0, 2);
-}
 
 const DataOptions kLeaveInFiles = {.most_bytes_in_memory = 0};
 
@@ -92,12 +38,6 @@ class DataFiles : public ::testing::Test {
   Tensor Array(const std::string& bytes) { return ReadArray(Put("array", bytes)); }
   TensorMap Arrays(const std::string& bytes) {
     return ReadSafetensors(Put("arrays.safetensors", bytes));
-  }
-  std::string Gzipped(const std::string& bytes) {
-    gzFile file = gzopen(dir_.Path("gz").c_str(), "wb");
-    gzwrite(file, bytes.data(), bytes.size());
-    gzclose(file);
-    return ReadFile(dir_.Path("gz"));
   }
 
   TempDir dir_;

@@ -14,6 +14,8 @@ namespace fs = std::filesystem;
 
 // Also ends a loop of links.
 constexpr int kDeepestFolder = 16;
+// Links that branch and meet again would list a few folders without end.
+constexpr int kMostWaysToAFolder = 100;
 
 // What file managers and archivers leave behind.
 bool IsHidden(const std::string& name) {
@@ -65,6 +67,8 @@ std::string RootOf(const std::string& folder, DataSplit split) {
 struct Listing {
   std::vector<std::string> images;
   std::vector<std::string> others;
+  // By a folder's real path.
+  std::map<fs::path, int> visits;
 };
 
 void List(const fs::path& folder, const std::string& prefix, int depth, Listing& listing) {
@@ -72,6 +76,9 @@ void List(const fs::path& folder, const std::string& prefix, int depth, Listing&
     Fail("{}: folders lie more than {} deep", folder.string(), kDeepestFolder);
   std::vector<std::pair<std::string, bool>> entries;
   std::error_code error;
+  if (++listing.visits[fs::canonical(folder, error)] > kMostWaysToAFolder) {
+    Fail("{}: links lead to this folder in more than {} ways", folder.string(), kMostWaysToAFolder);
+  }
   for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
        entry.increment(error)) {
     std::error_code dangling;

@@ -7,6 +7,7 @@
 #include <jerror.h>
 // clang-format on
 
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/images/image.h"
 
@@ -43,6 +44,12 @@ class JpegDecoder {
     });
     ExpectImageSize(info_.image_height, info_.image_width, most_pixels);
     if (info_.out_color_space == JCS_UNKNOWN) Fail("the JPEG image has an unknown colour space");
+    // With several scans, libjpeg keeps two bytes for each sample beside the pixels.
+    bool has_scans = false;
+    Try([&] { has_scans = jpeg_has_multiple_scans(&info_) != 0; });
+    if (has_scans) {
+      ExpectRoom(3.0 * info_.image_height * info_.image_width * info_.num_components, "the image");
+    }
     StoredImage image = {
         Tensor(kUInt8, {info_.image_height, info_.image_width, info_.num_components}), Exif()};
     auto* pixels = image.pixels.data<uint8_t>();

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <thread>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/images/folder.h"
 #include "graphrun/runtime/data/images/image.h"
@@ -231,6 +232,11 @@ class ImageSource : public RowSource {
     }
     const Tensor whole = ReadImage(Path(row), static_cast<int>(channels_), most_pixels_);
     const Shape& size = whole.shape();
+    // Scaling goes by way of the old height at the new width.
+    if (size[0] * width_ > std::max(most_pixels_, kDefaultMaxPixels)) {
+      Fail("{}: the image is {} high, which at a width of {} is beyond the limit of {} pixels",
+           Path(row), size[0], width_, std::max(most_pixels_, kDefaultMaxPixels));
+    }
     const int64_t shorter = std::min(size[0], size[1]);
     const Tensor image = ScaleAndCut(whole, CutOf(size[0], shorter, height_, top),
                                      CutOf(size[1], shorter, width_, left));

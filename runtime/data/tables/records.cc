@@ -7,14 +7,14 @@
 #include <memory>
 #include <optional>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
+#include "graphrun/runtime/data/reserve.h"
 
 namespace gr {
 namespace {
 
 using namespace std::string_view_literals;
-
-constexpr size_t kMostColumns = 1 << 20;
 
 // Nothing if the bytes are not in that encoding.
 std::optional<std::string> ToUtf8(std::string& bytes, const char* encoding) {
@@ -30,6 +30,7 @@ std::optional<std::string> ToUtf8(std::string& bytes, const char* encoding) {
     char* to = buffer;
     size_t room = sizeof buffer;
     if (iconv(converter, &from, &left, &to, &room) == SIZE_MAX && errno != E2BIG) return {};
+    ReserveMore(text, to - buffer, "its text in UTF-8");
     text.append(buffer, to);
   }
   return text;
@@ -87,7 +88,7 @@ bool RecordReader::Next(Record& record) {
     const bool quoted = rest_.starts_with('"');
     size_t count = 0;
     for (bool more = true; more; ++count) {
-      if (count == kMostColumns) Fail("row {} has more than {} cells", record.line, kMostColumns);
+      if (count == kMaxColumns) Fail("row {} has more than {} cells", record.line, kMaxColumns);
       if (count == record.cells.size()) record.cells.emplace_back();
       more = ReadCell(record.cells[count]);
     }
@@ -117,6 +118,7 @@ bool RecordReader::ReadCell(std::string& cell) {
   if (line_ > first_line && !unquoted.empty()) {
     Fail("row {}: a quote opens and is not closed", first_line);
   }
+  ReserveMore(cell, unquoted.size(), "a cell");
   cell += unquoted;
   rest_.remove_prefix(end);
   if (rest_.empty()) return false;
@@ -131,6 +133,7 @@ void RecordReader::ReadQuoted(std::string& cell) {
   while (rest_.starts_with('"')) {
     const size_t end = rest_.find('"', 1);
     if (end == std::string_view::npos) Fail("row {}: a quote opens and is not closed", line_);
+    ReserveMore(cell, end, "a cell");
     cell += rest_.substr(1, end - 1);
     rest_.remove_prefix(end + 1);
     if (rest_.starts_with('"')) cell += '"';

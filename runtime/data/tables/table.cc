@@ -1,11 +1,14 @@
 #include "graphrun/runtime/data/tables/table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/classes.h"
 #include "graphrun/runtime/data/input_file.h"
+#include "graphrun/runtime/data/reserve.h"
 #include "graphrun/runtime/data/tables/cells.h"
 #include "graphrun/runtime/data/tables/columns.h"
 #include "graphrun/runtime/data/tables/origin.h"
@@ -37,6 +40,26 @@ void CheckShape(const Record& row, const TableLayout& layout) {
   }
 }
 
+// Hands over each row of data, and returns the number of blank rows.
+template <typename Visit>
+int64_t VisitDataRows(std::string_view text, const TableLayout& layout, const Visit& visit) {
+  // What is made of the cells comes in pieces that are each too small to be checked.
+  constexpr size_t kCellsBetweenChecks = 1 << 16;
+  constexpr double kMostBytesPerCell = 256;
+  size_t unchecked = 0;
+  RecordReader reader(text, layout.separator);
+  for (Record row; reader.Next(row);) {
+    if (row.line < layout.first_data_line) continue;
+    CheckShape(row, layout);
+    unchecked += row.cells.size();
+    if (unchecked >= kCellsBetweenChecks) {
+      ExpectRoom(static_cast<double>(std::exchange(unchecked, 0)) * kMostBytesPerCell, "more rows");
+    }
+    visit(row);
+  }
+  return reader.blank_rows();
+}
+
 // Turns the picked cells into numbers, row by row.
 class TableReader {
  public:
@@ -56,6 +79,8 @@ class TableReader {
   void Add(const Record& row) {
     if (origin_.lines.empty())
       holds_names_ = columns_.size() == 1 && IsName(row.cells[columns_[0]]);
+    ReserveMore(origin_.lines, 1, "its rows");
+    ReserveMore(values_, columns_.size(), "its values");
     origin_.lines.push_back(row.line);
     for (const int64_t column : columns_) {
       values_.push_back(holds_names_ ? ClassOf(row, column) : NumberOf(row, column));
@@ -233,17 +258,15 @@ Dataset::Array ReadTable(const std::string& path, const std::string& columns,
     const std::vector<int64_t> picked = PickColumns(picks, layout);
 
     TableReader table(layout, picked, options.tables, names);
-    RecordReader reader(text, layout.separator);
     Record last;
-    for (Record row; reader.Next(row); std::swap(row, last)) {
-      if (row.line < layout.first_data_line) continue;
-      CheckShape(row, layout);
+    const int64_t blank_rows = VisitDataRows(text, layout, [&](Record& row) {
       table.Add(row);
-    }
+      std::swap(row, last);
+    });
     Dataset::Array array = std::move(table).Finish();
     RefuseTotals(last, picked, text, layout.separator);
     array.file = path;
-    array.note = Summary(layout, array.values.shape()[0], reader.blank_rows());
+    array.note = Summary(layout, array.values.shape()[0], blank_rows);
     return array;
   } catch (const std::exception&) {
     RethrowAt(path, std::current_exception());
@@ -256,6 +279,7 @@ TableColumns ReadEachColumn(const std::string& path, const DataOptions& options)
     const TableLayout layout = FindLayout(text, options.tables, {}, nullptr);
     TableColumns result;
     std::vector<TableReader> tables;
+    ReserveMore(tables, layout.width, "its columns");
     for (int64_t column = 0; column < layout.width; ++column) {
       result.columns.push_back({layout.Describe(column)});
       tables.emplace_back(layout, std::vector{column}, options.tables, nullptr);
@@ -270,17 +294,14 @@ TableColumns ReadEachColumn(const std::string& path, const DataOptions& options)
         }
       }
     };
-    RecordReader reader(text, layout.separator);
     int64_t rows = 0;
-    for (Record row; reader.Next(row);) {
-      if (row.line < layout.first_data_line) continue;
-      CheckShape(row, layout);
+    const int64_t blank_rows = VisitDataRows(text, layout, [&](const Record& row) {
       for_each_column([&](TableReader& table, auto& /*column*/) { table.Add(row); });
       ++rows;
-    }
+    });
     for_each_column(
         [](TableReader& table, auto& column) { column.array = std::move(table).Finish(); });
-    result.summary = Summary(layout, rows, reader.blank_rows());
+    result.summary = Summary(layout, rows, blank_rows);
     return result;
   } catch (const std::exception&) {
     RethrowAt(path, std::current_exception());
