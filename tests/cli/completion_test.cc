@@ -145,9 +145,10 @@ TEST_P(Completion, CompletesCommandsFlagsChoicesAndFiles) {
 INSTANTIATE_TEST_SUITE_P(Shells, Completion, ::testing::Range(0, 3),
                          [](const auto& test) { return kShells[test.param].name; });
 
-// The line of the script for bash that has `key`, without what follows its list.
+// The words that the script for bash offers for `key`.
 std::string BashList(const std::string& script, const std::string& key) {
   const std::string start = fmt::format("'{}') takes=(word ", key);
+  if (script.find(start) == std::string::npos) throw std::runtime_error("no words for " + key);
   const size_t first = script.find(start) + start.size();
   return script.substr(first, script.find(')', first) - first);
 }

@@ -24,13 +24,13 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 // A formula, a table's and a shell's syntax, markup, Graphviz's escapes, a new title for the
-// terminal, a forged line, DEL, a C1 control, and a turn of the writing.
+// terminal, a forged line, DEL, a C1 control, a turn of the writing, and what XML cannot hold.
 const std::string kWord =
     "=1+1,\"x\";<b>&lt;&#27;\\N{}$(touch "
-    "pwned)\033]0;t\a\r\nforged\x7f\xc2\x9b\xe2\x80\xaeé";
+    "pwned)\033]0;t\a\r\nforged\x7f\xc2\x9b\xe2\x80\xae\xef\xbf\xbfé";
 // As people are to see it.
 const std::string kShown =
-    R"(=1+1,"x";<b>&lt;&#27;\N{}$(touch pwned)\x1b]0;t\x07\r\nforged\x7f\u009b\u202eé)";
+    R"(=1+1,"x";<b>&lt;&#27;\N{}$(touch pwned)\x1b]0;t\x07\r\nforged\x7f\u009b\u202e\uffffé)";
 // What a file's own name cannot hold.
 const std::string kName = kWord + "\0/../../escaped"s;
 
