@@ -79,13 +79,13 @@ TEST_F(LargeGraphs, ConstantsThatWait) {
   Value y;
   {
     const ControlDependencies wait(g, {checked});
-    y = Identity(g.Scalar(1));
+    y = -g.Scalar(2);
   }
   // Each took over what both of its inputs waited for.
-  for (int i = 0; i < 100; ++i) y = y * y;
+  for (int i = 0; i < 100; ++i) y = Maximum(y, y);
   g.Output("y", y);
   Session session(g, OneThread());
-  EXPECT_EQ(session.Run({{"x", Floats{0}}}).at("y").At(0), 1);
+  EXPECT_EQ(session.Run({{"x", Floats{0}}}).at("y").At(0), -2);
   EXPECT_TRUE(Refuses<NumericsError>([&] { session.Run({{"x", Floats{NAN}}}); }, {"x is bad"}));
 }
 
