@@ -37,15 +37,24 @@ class Verdict:
     suspects: list[Source] = field(default_factory=list)
 
 
+def joined_in(path: Path) -> list[Path]:
+    """The sources that one of CMake's unity files stands for, or else the file itself."""
+    if path.parent.name != "Unity":
+        return [path]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', path.read_text())]
+
+
 def read_sources(build: Path, under: list[Path]) -> list[Source]:
     sources = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        path = Path(entry["file"]).resolve()
-        wanted = any(path.is_relative_to(place.resolve()) for place in under)
-        # Clang cannot parse the .cu files of a CUDA release newer than itself.
-        if wanted and path.suffix == ".cc" and not path.is_relative_to(build):
-            words = shlex.split(entry["command"])
-            sources[path] = Source(path, tuple(words[1 : words.index("-o")]))
+        words = shlex.split(entry["command"])
+        # Clang does not know this flag of GCC's.
+        flags = tuple(w for w in words[1 : words.index("-o")] if w != "-Wno-subobject-linkage")
+        for path in joined_in(Path(entry["file"]).resolve()):
+            wanted = any(path.is_relative_to(place.resolve()) for place in under)
+            # Clang cannot parse the .cu files of a CUDA release newer than itself.
+            if wanted and path.suffix in (".c", ".cc") and not path.is_relative_to(build):
+                sources[path] = Source(path, flags)
     return [sources[path] for path in sorted(sources)]
 
 
@@ -53,8 +62,8 @@ def make_batches(sources: list[Source], size: int) -> list[list[Source]]:
     groups: dict[object, list[Source]] = defaultdict(list)
     for source in sources:
         # A macro would reach into the sources after its own.
-        has_macros = "#define" in source.path.read_text()
-        groups[source if has_macros else source.flags].append(source)
+        alone = "#define" in source.path.read_text() or source.path.suffix == ".c"
+        groups[source if alone else source.flags].append(source)
     batches = [group[i : i + size] for group in groups.values() for i in range(0, len(group), size)]
     return sorted(batches, key=len, reverse=True)
 

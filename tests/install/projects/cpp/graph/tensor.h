@@ -1,0 +1,6 @@
+// The project's own header, with the same path as one of graphrun's.
+#pragma once
+
+#include <vector>
+
+using Tensor = std::vector<float>;
