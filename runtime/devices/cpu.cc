@@ -1,35 +1,35 @@
 #include "graphrun/runtime/devices/cpu.h"
 
-#include <unistd.h>
-
 #include <cstring>
 
-#include "graphrun/graph/messages.h"
 #include "graphrun/runtime/devices/backend.h"
 #include "graphrun/runtime/plan/executor.h"
 
 namespace gr {
 namespace {
 
-// The system would grant more than it has, and kill the process once that is used.
-std::shared_ptr<void> AllocateOrRefuse(size_t bytes) {
-  const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
-  if (static_cast<double>(bytes) > installed) {
-    Fail<RunError>("out of memory: {} are needed, and the machine has {}", HumanBytes(bytes),
-                   HumanBytes(installed));
-  }
-  return AllocateHost(bytes);
-}
-
 // What the runners of one back end share. Only one of them works at a time.
 struct Shared {
   explicit Shared(int threads) : pool(threads) {}
+
+  void GrowArena(size_t bytes) {
+    if (bytes <= arena_bytes) return;
+    // The two may not fit side by side. But a run in flight needs the old one if this fails.
+    if (in_flight == 0) {
+      arena.reset();
+      arena_bytes = 0;
+    }
+    arena = AllocateHost(bytes);
+    arena_bytes = bytes;
+    ++arena_moves;
+  }
 
   ThreadPool pool;
   Surroundings surroundings;
   // One arena serves all plans, so that each new batch size does not cost more memory.
   std::shared_ptr<void> arena;
   size_t arena_bytes = 0;
+  int64_t arena_moves = 0;
   int in_flight = 0;
   // Once a run has failed, those started behind it fail too.
   std::optional<InstructionFailure> failure;
@@ -44,18 +44,16 @@ class CpuRunner final : public Runner {
         variables_(std::move(variables)),
         executor_(plan, shared.pool, shared.surroundings),
         started_(kRunsInFlight, std::vector<const void*>(plan.feeds.size())) {
-    size_t bytes = 0;
     for (const Plan::Arena& arena : plan.arenas) {
-      arena_starts_.push_back(bytes);
-      bytes += arena.bytes;
+      arena_starts_.push_back(arena_bytes_);
+      arena_bytes_ += arena.bytes;
     }
-    if (bytes > shared.arena_bytes) {
-      shared.arena = AllocateOrRefuse(bytes);
-      shared.arena_bytes = bytes;
-    }
+    shared.GrowArena(arena_bytes_);
   }
 
   void Start(std::span<const void* const> feeds) override {
+    // The arena is gone if a larger one could not be had.
+    shared_.GrowArena(arena_bytes_);
     std::copy(feeds.begin(), feeds.end(), started_[starts_++ % kRunsInFlight].begin());
     ++shared_.in_flight;
   }
@@ -70,13 +68,12 @@ class CpuRunner final : public Runner {
  private:
   std::optional<InstructionFailure> Run(std::span<void* const> results) {
     const auto address = [this](const Buffer& buffer) { return Address(buffer); };
-    if (!bound_ || bound_bytes_ != shared_.arena_bytes) {
+    if (bound_at_move_ != shared_.arena_moves) {
       executor_.BindAll(address);
     } else {
       executor_.BindFeeds(address);
     }
-    bound_ = true;
-    bound_bytes_ = shared_.arena_bytes;
+    bound_at_move_ = shared_.arena_moves;
 
     if (std::optional<InstructionFailure> failure = executor_.Run()) return failure;
     for (size_t i = 0; i < results.size(); ++i) {
@@ -111,15 +108,14 @@ class CpuRunner final : public Runner {
   Shared& shared_;
   const std::vector<void*> variables_;
   std::vector<size_t> arena_starts_;
+  size_t arena_bytes_ = 0;
   Executor executor_;
   // The feeds of the runs in flight, as a ring.
   std::vector<std::vector<const void*>> started_;
   uint64_t starts_ = 0;
   uint64_t finishes_ = 0;
   const void* const* feeds_ = nullptr;
-  // The arena moves only when it grows.
-  bool bound_ = false;
-  size_t bound_bytes_ = 0;
+  int64_t bound_at_move_ = -1;
 };
 
 class CpuBackend final : public Backend {
@@ -135,7 +131,7 @@ class CpuBackend final : public Backend {
   size_t ReuseThreshold() const override { return 0; }
 
   bool SharesHostMemory() const override { return true; }
-  std::shared_ptr<void> Allocate(int, size_t bytes) override { return AllocateOrRefuse(bytes); }
+  std::shared_ptr<void> Allocate(int, size_t bytes) override { return AllocateHost(bytes); }
   void Upload(int, void* to, const void* from, size_t bytes) override {
     std::memcpy(to, from, bytes);
   }

@@ -7,7 +7,8 @@ namespace gr {
 
 class Backend;
 
-// The cores that this process may use, given its affinity mask and its container's quota.
+// The cores that this process may use, given its affinity mask, its container's quota, and any
+// limit that the host has set for TBB.
 int AvailableCores();
 
 // Uses at most `threads` threads, the caller's among them.

@@ -155,5 +155,21 @@ TEST_F(CApi, ReportsALackOfMemory) {
                     GRAPHRUN_RUN_ERROR));
 }
 
+TEST_F(CApi, GoesOnAfterABatchThatIsTooLargeForMemory) {
+  Graph g;
+  const Value column = ExpandDims(g.Input("x", kFloat32, {kAnyDim}), {1});
+  g.Output("sum", ReduceSum(MatMul(column, column, {.transpose_b = true})));
+  const Handle session = Open(Saved(g));
+  const std::vector<float> many(1 << 20);
+  const graphrun_array large = {"x", GRAPHRUN_FLOAT32, 1, {std::ssize(many)}, many.data()};
+  graphrun_array sum = {.name = "sum"};
+  for (int round = 0; round < 2; ++round) {
+    ASSERT_TRUE(Ok(graphrun_run(session.get(), batch_, 1, &sum, 1)));
+    EXPECT_EQ(*static_cast<const float*>(sum.data), 16);
+    EXPECT_TRUE(Fails(graphrun_run(session.get(), &large, 1, &sum, 1), "out of memory",
+                      GRAPHRUN_RUN_ERROR));
+  }
+}
+
 }  // namespace
 }  // namespace gr::testing
