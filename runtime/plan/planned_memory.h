@@ -7,9 +7,9 @@
 #pragma GCC visibility push(default)
 namespace gr {
 
-// For each device of a placed graph, the bytes that a training step on `batch` rows takes at its
-// peak: variables, inputs and intermediate values, without the kernels' own workspace. Sizes that
-// only the data would settle count as 1. Needs none of the devices.
+// For each device of a placed graph, the peak bytes of a training step on `batch` rows, or of a run
+// if it only predicts: variables, inputs and intermediate values, without the kernels' workspace.
+// Sizes that only the data would settle count as 1. Needs none of the devices.
 std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch);
 
 }  // namespace gr
