@@ -2,6 +2,7 @@
 
 #include "graphrun/graph/characters.h"
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/graph_proto.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/proto_bytes.h"
@@ -77,6 +78,7 @@ void ExpectUtf8(const GraphDef& graph) {
 }  // namespace
 
 std::string ToText(const GraphDef& graph) {
+  const DefaultFloatMode float_mode;
   const proto::Graph message = ToProto(graph);
   std::string text = fmt::format("# A graphrun graph.\nversion: {}\n", message.version());
   const auto end_paragraph = [&] {
@@ -103,6 +105,7 @@ std::string ToText(const GraphDef& graph) {
 }
 
 std::string ToBinary(const GraphDef& graph) {
+  const DefaultFloatMode float_mode;
   ExpectUtf8(graph);
   proto::Graph message = ToProto(graph);
   message.set_complete(true);
@@ -111,6 +114,7 @@ std::string ToBinary(const GraphDef& graph) {
 }
 
 GraphDef FromText(std::string_view text, const std::string& file) {
+  const DefaultFloatMode float_mode;
   proto::Graph message;
   try {
     ParseProtoText(text, file, message);
@@ -131,6 +135,7 @@ GraphDef FromText(std::string_view text, const std::string& file) {
 }
 
 GraphDef FromBinary(std::string_view bytes, const std::string& file) {
+  const DefaultFloatMode float_mode;
   if (bytes.empty()) Fail("{}: the file is empty", file);
   proto::Graph message;
   if (!ParseProtoBytes(bytes, file, message) ||

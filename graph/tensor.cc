@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 
@@ -104,11 +105,13 @@ Tensor Tensor::Scalar(double value, DType dtype) {
 }
 
 double Tensor::At(int64_t index) const {
+  const DefaultFloatMode float_mode;
   if (index < 0 || index >= elements()) Fail("{} has no element {}", ToString(type_), index);
   return VisitDType(dtype(), [&]<typename T>(T) { return static_cast<double>(data<T>()[index]); });
 }
 
 void Tensor::Set(int64_t index, double value) {
+  const DefaultFloatMode float_mode;
   if (index < 0 || index >= elements()) Fail("{} has no element {}", ToString(type_), index);
   VisitDType(dtype(), [&]<typename T>(T) {
     if (!InRange<T>(value)) Fail("{} cannot hold {}", ToString(dtype()), value);
@@ -117,6 +120,7 @@ void Tensor::Set(int64_t index, double value) {
 }
 
 std::vector<double> Tensor::ToDoubles() const {
+  const DefaultFloatMode float_mode;
   return VisitDType(dtype(), [&]<typename T>(T) {
     return std::vector<double>(data<T>(), data<T>() + elements());
   });
@@ -147,6 +151,7 @@ Tensor Tensor::Rows(int64_t first, int64_t count) const {
 
 Tensor Tensor::ConvertedTo(DType dtype) const {
   if (dtype == type_.dtype) return *this;
+  const DefaultFloatMode float_mode;
   Tensor result(dtype, shape());
   VisitDType(type_.dtype, [&]<typename From>(From) {
     VisitDType(dtype,

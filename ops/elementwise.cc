@@ -4,6 +4,7 @@
 #include <limits>
 #include <numbers>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/ops/scalar.h"
 #include "graphrun/ops/type_rules.h"
 
@@ -23,6 +24,7 @@ Value Binary(std::string_view op, const Operand& a, const Operand& b) {
 
 Value Operand::In(Graph graph, DType dtype) const {
   if (!is_number_) return value_;
+  const DefaultFloatMode float_mode;
   const double held = VisitDType(
       dtype, [&](auto zero) { return static_cast<double>(scalar::Cast<decltype(zero)>(number_)); });
   if (!IsFloat(dtype) && held != number_) {

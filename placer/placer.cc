@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graphrun/graph/builder.h"
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/limits.h"
 #include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/memory.h"
@@ -122,6 +123,7 @@ void RestoreMarks(const GraphDef& tower, GraphDef& placed) {
 }  // namespace
 
 GraphDef Place(const GraphDef& tower, const Layout& layout) {
+  const DefaultFloatMode float_mode;
   const Topology topology(layout);
   CheckRequest(tower, topology, layout.options);
 

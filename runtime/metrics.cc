@@ -1,8 +1,11 @@
 #include "graphrun/runtime/metrics.h"
 
+#include "graphrun/graph/float_mode.h"
+
 namespace gr {
 
 Metric Metric::Mean(double sum, double weight) {
+  const DefaultFloatMode float_mode;
   if (weight == 0) return {};
   return {.value = sum / weight, .weight = weight, .sum = sum};
 }
@@ -10,6 +13,7 @@ Metric Metric::Mean(double sum, double weight) {
 Metric Metric::Sum(double sum) { return {.value = sum, .weight = 1, .sum = sum, .is_mean = false}; }
 
 Metric& Metric::operator+=(const Metric& other) {
+  const DefaultFloatMode float_mode;
   is_mean = other.is_mean;
   sum += other.sum;
   weight += other.weight;

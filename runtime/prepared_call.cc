@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/passes.h"
@@ -146,6 +147,7 @@ bool PreparedCall::ReadNotes(const std::vector<Tensor>& results, const RunInputs
 }
 
 void PreparedCall::Explain(const InstructionFailure& failure, const RunInputs& inputs) const {
+  const DefaultFloatMode float_mode;
   if (site_.workers != nullptr) ExplainInJob(failure, inputs);
   if (Is<NumericsError>(failure.error)) {
     if (const std::string cause = TraceNonFinite(inputs).words; !cause.empty()) {

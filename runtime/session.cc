@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/collectives/lower.h"
 #include "graphrun/runtime/devices/cpu.h"
@@ -254,6 +255,7 @@ class Session::Impl {
 
   CachedPlan& PlanFor(const Call& call) {
     if (CachedPlan* known = plans_.Find(call)) return *known;
+    const DefaultFloatMode float_mode;
     return plans_.Add(call, [&](CachedPlan& plan) {
       ExpectRoomToPlan(placed);
       plan.prepared = call.kind == CallKind::kRunAlone ? PrepareAlone(plan) : Prepare(call, plan);
@@ -323,6 +325,7 @@ Session::Session(const Graph& graph, const SessionOptions& options)
     : Session(graph, options, nullptr) {}
 Session::Session(const Graph& graph, const SessionOptions& options,
                  std::unique_ptr<Backend> backend) {
+  const DefaultFloatMode float_mode;
   Communicator* const workers = WorkersOf(options);
   if (workers != nullptr) {
     ExpectLikeWorkers(*workers, graph.def(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/memory.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/initial_value.h"
@@ -25,6 +26,7 @@ void SetRow(const Tensor& stacked, int64_t row, const Tensor& value) {
 
 // The sum of the stacked towers' values, divided by `divisor`.
 Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) {
+  const DefaultFloatMode float_mode;
   Tensor result(type);
   const int64_t elements = result.elements();
   VisitDType(type.dtype, [&]<typename T>(T) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/matmul.h"
@@ -52,6 +53,7 @@ Value MultiHeadAttention(const std::string& name, const Value& x, int64_t heads,
 
 Value CrossAttention(const std::string& name, const Value& x, const Value& memory, int64_t heads,
                      const AttentionOptions& options) {
+  const DefaultFloatMode float_mode;
   ExpectAttendable(name, x, memory, heads, options.mask);
   Graph graph = x.graph();
   const NameScope scope(graph, name);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graphrun/graph/float_mode.h"
+
 namespace gr::nn {
 namespace {
 
@@ -23,11 +25,26 @@ Initializer NormalWithVariance(double variance) {
 }  // namespace
 
 Initializer Zeros(Fans /*fans*/) { return Initializer::Constant(0); }
-Initializer GlorotUniform(Fans fans) { return UniformWithVariance(2 * Per(fans.in + fans.out)); }
-Initializer GlorotNormal(Fans fans) { return NormalWithVariance(2 * Per(fans.in + fans.out)); }
-Initializer HeUniform(Fans fans) { return UniformWithVariance(2 * Per(fans.in)); }
-Initializer HeNormal(Fans fans) { return NormalWithVariance(2 * Per(fans.in)); }
-Initializer TorchUniform(Fans fans) { return UniformWithVariance(Per(fans.in) / 3); }
+Initializer GlorotUniform(Fans fans) {
+  const DefaultFloatMode float_mode;
+  return UniformWithVariance(2 * Per(fans.in + fans.out));
+}
+Initializer GlorotNormal(Fans fans) {
+  const DefaultFloatMode float_mode;
+  return NormalWithVariance(2 * Per(fans.in + fans.out));
+}
+Initializer HeUniform(Fans fans) {
+  const DefaultFloatMode float_mode;
+  return UniformWithVariance(2 * Per(fans.in));
+}
+Initializer HeNormal(Fans fans) {
+  const DefaultFloatMode float_mode;
+  return NormalWithVariance(2 * Per(fans.in));
+}
+Initializer TorchUniform(Fans fans) {
+  const DefaultFloatMode float_mode;
+  return UniformWithVariance(Per(fans.in) / 3);
+}
 
 InitRule Fixed(Initializer start) {
   return [start = std::move(start)](Fans) { return start; };

@@ -4,6 +4,7 @@
 #include <set>
 #include <variant>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/nn/constraints.h"
@@ -91,6 +92,7 @@ UpdateInfo Optimizer::Minimize(const Objective& objective, const UpdateOptions& 
 }
 
 UpdateInfo Optimizer::Apply(const GradientSet& set, const UpdateOptions& options) const {
+  const DefaultFloatMode float_mode;
   ExpectApplicable(set);
   ExpectWithin("average_decay", options.average_decay, 0, 1);
   GradientSet clipped = options.clip_value != 0 ? ClipByValue(set, options.clip_value) : set;

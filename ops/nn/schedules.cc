@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/nn/support.h"
 
@@ -24,6 +25,7 @@ Schedule CosineDecay(int64_t length, Unit unit, double floor) {
   ExpectPositive("CosineDecay's length", static_cast<double>(length));
   ExpectWithin("CosineDecay's floor", floor, 0, 1);
   return [=](Graph graph) {
+    const DefaultFloatMode float_mode;
     const Value t = Cast(Minimum(Finished(graph, unit), length), kFloat64);
     const Value wave = Cos(t * (std::numbers::pi / static_cast<double>(length)));
     return wave * ((1 - floor) / 2) + (1 + floor) / 2;

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/onnx/export/draft.h"
 #include "graphrun/ops/onnx/export/write_model.h"
@@ -128,6 +129,7 @@ void FillGraph(const GraphDef& source, const TensorMap& weights, onnx_proto::Gra
 
 void ExportOnnx(const Graph& graph, const TensorMap& weights, const std::string& path,
                 const OnnxFileOptions& options) {
+  const DefaultFloatMode float_mode;
   onnx_proto::ModelProto model;
   model.set_ir_version(kIrVersion);
   model.set_producer_name("graphrun");

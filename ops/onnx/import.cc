@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/ops/collective.h"
 #include "graphrun/ops/onnx/import/converter.h"
 #include "graphrun/ops/onnx/import/initializers.h"
@@ -224,6 +225,7 @@ const std::string& NameAt(const std::vector<std::string>& names, int index, std:
 
 std::shared_ptr<OnnxModel::Impl> Import(Graph graph, OnnxSource source,
                                         const OnnxImportOptions& options, bool names_outputs) {
+  const DefaultFloatMode float_mode;
   auto model = std::make_shared<OnnxModel::Impl>();
   model->source = std::move(source);
   model->graph = graph;

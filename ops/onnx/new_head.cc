@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/initial_value.h"
 #include "graphrun/ops/nn/initializers.h"
@@ -261,6 +262,7 @@ std::string ChosenOutput(const onnx_proto::GraphProto& graph, const std::string&
 
 OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
                                  const OnnxImportOptions& options) {
+  const DefaultFloatMode float_mode;
   if (head.classes < 1) Fail("a new head needs at least 1 class, not {}", head.classes);
   const std::string place = source.path + ": cannot make a new head";
   std::string output;

@@ -1,6 +1,7 @@
 // Saves an imported model again.
 #include <algorithm>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/ops/onnx/export/write_model.h"
 #include "graphrun/ops/onnx/model_edits.h"
 #include "graphrun/ops/onnx/model_file.h"
@@ -106,6 +107,7 @@ void SwitchToInference(onnx_proto::ModelProto& model,
 
 void SaveOnnx(const OnnxModel& model, const TensorMap& weights, const std::string& path,
               const OnnxFileOptions& options) {
+  const DefaultFloatMode float_mode;
   std::map<std::string, Value> variables;
   for (const OnnxInitializer& initializer : model.initializers()) {
     if (initializer.variable) variables[initializer.name] = initializer.variable;

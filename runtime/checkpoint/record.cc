@@ -1,6 +1,7 @@
 // The JSON in a checkpoint.
 #include <charconv>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/checkpoint/format.h"
 #include "graphrun/runtime/data/json.h"
@@ -116,6 +117,7 @@ std::string ToRecord(const Checkpoint& checkpoint) {
 }
 
 Checkpoint FromRecord(std::string_view record) {
+  const DefaultFloatMode float_mode;
   const Json json = ParseJson(record);
   if (!json.is_object()) Fail("the checkpoint's record is no JSON object");
   if (const int64_t version = Count(json, "version", 1); version > kCheckpointFormatVersion) {

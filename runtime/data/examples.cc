@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -55,6 +56,7 @@ void Convert(const Tensor& stored, std::span<const int64_t> rows, Tensor& to) {
 
 void Examples::Column::Gather(std::span<const int64_t> rows, const ReadContext& context,
                               Tensor& to) const {
+  const DefaultFloatMode float_mode;
   if (to.elements() == 0) return;
   if (!source) return GatherFromMemory(values, rows, to);
   try {

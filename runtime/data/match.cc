@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/examples.h"
 #include "graphrun/runtime/data/shuffle.h"
@@ -143,6 +144,7 @@ void Choose(const Dataset::Part& part, Examples& examples) {
 
 Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType>& inputs,
                      const std::vector<std::string>& needed) {
+  const DefaultFloatMode float_mode;
   const std::map<std::string, Dataset::Array> arrays = NameImagesAfterInput(data.arrays(), inputs);
   for (const auto& [name, array] : arrays) {
     if (inputs.contains(name) || array.may_be_unused) continue;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graphrun/graph/float_mode.h"
+
 namespace gr {
 
 int64_t RowElements(const Shape& shape) { return shape.elements(1, shape.rank()); }
@@ -17,6 +19,7 @@ TensorType TypeOf(const Dataset::Array& array) {
 }
 
 Tensor ReadRows(const RowSource& source, int64_t first, int64_t count) {
+  const DefaultFloatMode float_mode;
   const TensorType type = source.type();
   Tensor values(type.dtype, WithRows(type.shape, count));
   std::vector<int64_t> rows(count);

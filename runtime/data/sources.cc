@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "graphrun/graph/files.h"
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/onnx/import.h"
 #include "graphrun/runtime/data/array_formats.h"
@@ -147,6 +148,7 @@ void AddSource(Dataset& data, const std::string& source, const DataOptions& opti
 
 Dataset OpenData(const std::vector<std::string>& sources, const DataOptions& options,
                  DataSplit split) {
+  const DefaultFloatMode float_mode;
   Dataset data;
   for (const std::string& source : sources) AddSource(data, source, options, split);
   return data;

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <unordered_set>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/proto/events.pb.h"
@@ -114,6 +115,7 @@ void EventFile::WriteGraph(const GraphDef& graph) {
 }
 
 void EventFile::WriteScalars(int64_t step, const Scalars& scalars) {
+  const DefaultFloatMode float_mode;
   events::Event event = EventAt(step);
   for (const auto& [tag, value] : scalars) {
     events::Scalars::Point& point = *event.mutable_scalars()->add_points();

@@ -1,5 +1,6 @@
 #include "graphrun/runtime/train/drift.h"
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/ops/nn/moving_average.h"
 #include "graphrun/runtime/distributed/failures.h"
@@ -31,6 +32,7 @@ void ExpectNoAverageRead(Session& session, const std::string& kernel) {
 }
 
 Spread SpreadOf(const std::vector<Metrics>& runs, const std::string& name) {
+  const DefaultFloatMode float_mode;
   const double first = runs[0].at(name).value;
   const auto count = static_cast<double>(runs.size());
   Spread spread = {.min = first, .max = first};
@@ -159,6 +161,7 @@ class PcmChip::Layer {
 };
 
 PcmChip::PcmChip(Session& session) : session_(session) {
+  const DefaultFloatMode float_mode;
   // Each tower has a copy of the node. All workers must visit the layers in one order.
   std::map<std::string, const Node*> nodes;
   for (const Node& node : session.placed().nodes) {
@@ -177,11 +180,13 @@ PcmChip::PcmChip(Session& session) : session_(session) {
 PcmChip::~PcmChip() = default;
 
 void PcmChip::Program(uint32_t programming) {
+  const DefaultFloatMode float_mode;
   for (Layer& layer : layers_) layer.Program(session_, programming);
   programmed_ = true;
 }
 
 void PcmChip::Drift(double seconds) {
+  const DefaultFloatMode float_mode;
   CheckTime(seconds);
   if (!programmed_) Program();
   for (const Layer& layer : layers_) layer.Drift(session_, seconds);

@@ -10,6 +10,7 @@
 #include <iostream>
 #include <memory>
 
+#include "graphrun/graph/float_mode.h"
 #include "graphrun/graph/messages.h"
 
 namespace gr {
@@ -52,6 +53,7 @@ std::string Rate(const Progress& at) {
 }
 
 std::string Number(const Metric& metric) {
+  const DefaultFloatMode float_mode;
   const double size = std::abs(metric.value);
   if (!metric.is_mean && size < 1e15 && size == std::floor(size)) {
     return fmt::format("{:.0f}", metric.value);
