@@ -186,9 +186,11 @@ class Picture {
   }
 
   bool HasDetour(int from, int goal) const {
+    // Keeps a huge picture linear, at the price of a few edges more.
+    constexpr size_t kFurthestSearch = 1000;
     std::set<int> seen = {from};
     std::vector<int> stack = {from};
-    while (!stack.empty()) {
+    while (!stack.empty() && seen.size() < kFurthestSearch) {
       const int box = stack.back();
       stack.pop_back();
       for (const auto& [to, sent] : boxes_[box].next) {
