@@ -121,8 +121,4 @@ Tensor ReadElements(ByteStream& file, Encoding encoding, const Shape& shape,
   return result;
 }
 
-std::string_view BytesOf(const Tensor& tensor) {
-  return {static_cast<const char*>(tensor.raw()), tensor.bytes()};
-}
-
 }  // namespace gr

@@ -6,6 +6,7 @@
 
 #include "graphrun/graph/tensor.h"
 #include "graphrun/runtime/data/byte_stream.h"
+#include "graphrun/runtime/tensor_bytes.h"
 
 namespace gr {
 
@@ -39,7 +40,5 @@ void ExpectRankWithinLimit(const Shape& shape);
 
 // `what` names the array in messages.
 Tensor ReadElements(ByteStream& file, Encoding encoding, const Shape& shape, std::string_view what);
-
-std::string_view BytesOf(const Tensor& tensor);
 
 }  // namespace gr

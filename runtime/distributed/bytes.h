@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "graphrun/graph/tensor.h"
+#include "graphrun/runtime/tensor_bytes.h"
 
 namespace gr {
 
@@ -37,10 +37,6 @@ class Unpacker {
   std::string bytes_;
   size_t at_ = 0;
 };
-
-inline std::string_view BytesOf(const Tensor& tensor) {
-  return {static_cast<const char*>(tensor.raw()), tensor.bytes()};
-}
 
 // Tells apart bytes that differ by accident. `before` is the checksum of the bytes before these.
 // It is zlib's CRC-32. Checkpoints store it, so it must stay that.
