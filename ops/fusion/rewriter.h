@@ -27,7 +27,6 @@ class Rewriter {
   const GraphDef& graph() const { return graph_; }
   const Node& node(int n) const { return graph_.nodes[n]; }
   int size() const { return static_cast<int>(graph_.nodes.size()); }
-  bool is_late(int n) const { return late_[n]; }
   // In graph order, with kOutside last. Control dependencies are not uses, so that the order which
   // a layout imposes cannot change what is fused.
   const std::vector<Use>& uses(int n) const { return uses_[n]; }
