@@ -5,7 +5,7 @@
 #include <cmath>
 #include <thread>
 
-#include "graphrun/runtime/graphrun.h"
+#include "graphrun/graphrun.h"
 #include "tests/support/errors.h"
 
 namespace gr {
