@@ -1,5 +1,5 @@
-# Compiles the given sources of a target folder by folder, each folder as one unit. That takes a
-# third of the time, as the headers are read once, but private names must be unique in a folder.
+# Compiles the given sources of a target folder by folder, each folder as one unit. That takes less
+# than half the time, as the headers are read once, but private names must be unique in a folder.
 function(graphrun_join_sources target)
   if(NOT GRAPHRUN_UNITY)
     return()
