@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "graphrun/graph/memory.h"
+#include "graphrun/graph/messages.h"
 #include "graphrun/runtime/distributed/host_round.h"
 #include "graphrun/runtime/plan/activities.h"
 #include "graphrun/runtime/plan/alignment.h"
@@ -57,7 +58,14 @@ class ThreadPool::Impl final : public Workers {
   // Kernels may be run only from within `work`.
   template <typename Work>
   void Enter(const Work& work) {
+    if (given_up_) throw RunError(*given_up_);
     threads() == 1 ? work() : team_.Enter(std::cref(work));
+  }
+
+  // For good, as a run that was cut short leaves both its own counters and TBB's in disorder.
+  [[noreturn]] void GiveUp(const char* cause) {
+    given_up_ = fmt::format("cannot run on {} threads: {}", threads(), cause);
+    throw RunError(*given_up_);
   }
 
   void ReserveScratch(size_t bytes) {
@@ -110,6 +118,7 @@ class ThreadPool::Impl final : public Workers {
   }
 
   Team team_;
+  std::optional<std::string> given_up_;
   std::shared_ptr<void> scratch_;
   size_t scratch_bytes_ = 0;
   Courier courier_;
@@ -224,8 +233,15 @@ class Executor::Impl {
   void RunFrom(const Start& start) {
     pool_.Enter([&] {
       Ready ready;
-      start(ready);
-      Drain(ready);
+      try {
+        start(ready);
+        Drain(ready);
+      } catch (const std::exception& error) {
+        // Kernels do not throw to here, but TBB does if it cannot start a thread. The task that it
+        // was handed is queued all the same, and the team would wait for it for ever.
+        if (parallel_) pool_.team().Finish();
+        pool_.GiveUp(error.what());
+      }
       if (parallel_) pool_.team().Finish();
     });
   }

@@ -1,4 +1,5 @@
 // Hosts with threads of their own: plain ones, TBB's and OpenMP's.
+#include <gmock/gmock.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
@@ -12,6 +13,8 @@
 #include <omp.h>
 #endif
 
+#include "graphrun/graph/error.h"
+#include "graphrun/ops/elementwise.h"
 #include "graphrun/runtime/session.h"
 #include "tests/host/state/process_state.h"
 #include "tests/host/workloads.h"
@@ -152,6 +155,21 @@ TEST(HostsOneDnn, KeepsItsSettingsAndTheyChangeNoBits) {
   EXPECT_EQ(mode, dnnl_fpmath_mode_bf16);
   dnnl_set_default_fpmath_mode(dnnl_fpmath_mode_strict);
   EXPECT_TRUE(AreTheSame(bits, TrainBriefly()));
+}
+
+TEST(HostsThreads, OneThatCannotStartIsAnErrorAndNoHang) {
+  const tbb::global_control no_room(tbb::global_control::thread_stack_size, size_t{1} << 60);
+  Graph g;
+  g.Output("y", Exp(g.Input("x", kFloat32, {kBatch, 1 << 15})));
+  Session session(g, {.towers = 2, .devices = "cpu:0", .threads = 2});
+  const Feeds feeds = {{"x", Tensor(kFloat32, {2, 1 << 15})}};
+  try {
+    session.Run(feeds);
+    GTEST_SKIP() << "there is one core, or an earlier test has started TBB's threads";
+  } catch (const RunError& error) {
+    EXPECT_THAT(error.what(), ::testing::HasSubstr("cannot run on 2 threads"));
+  }
+  EXPECT_THROW(session.Run(feeds), RunError);
 }
 
 }  // namespace
