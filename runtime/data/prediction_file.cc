@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "graphrun/graph/limits.h"
 #include "graphrun/graph/messages.h"
 #include "graphrun/runtime/data/array_formats.h"
 #include "graphrun/runtime/data/tables/cells.h"
@@ -77,6 +78,10 @@ class TableFile : public PredictionFile {
              path_, first, ToString(types.at(first)), name, ToString(type));
       }
       const int64_t width = WidthOf(type.shape);
+      if (width > static_cast<int64_t>(kMaxColumns)) {
+        Fail("{}: '{}' is {}, but a table has at most {} columns; write .safetensors or .npy",
+             path_, name, ToString(type), kMaxColumns);
+      }
       if (HasClass(type)) AddText(types.size() == 1 ? "class" : name + "_class");
       for (int64_t k = 0; k < width; ++k) {
         AddText(width == 1       ? name

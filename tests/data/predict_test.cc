@@ -160,6 +160,16 @@ TEST_F(Predictions, TablesAreNeitherMixedUpNorReplaced) {
   EXPECT_THAT(Succeed("inspect years.csv --header 1 --decimal ,"), HasSubstr("2 ('2024')"));
 }
 
+TEST_F(Predictions, ATableHasALimitOnColumns) {
+  Graph g;
+  g.Input("x", kFloat32, {kBatch, 1});
+  g.Output("y", Zeros(g, {0, 1'000'000'000'000}));
+  Save(g, dir_.Path("g.pbtxt"));
+  dir_.Write("a.csv", "1\n");
+  EXPECT_TRUE(Fails(2, "run g.pbtxt --devices cpu:0 --feed x=a.csv --out y.csv",
+                    {"y.csv", "'y'", "at most", "columns"}));
+}
+
 TEST_F(Predictions, AModelWithAFixedBatchSaysHowToFreeIt) {
   Graph g;
   g.Output("y", Relu(g.Input("x", kFloat32, {1, 2})));
