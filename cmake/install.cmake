@@ -70,6 +70,9 @@ if(NOT CMAKE_CROSSCOMPILING)
     cmake_path(GET script FILENAME name)
     install(FILES ${written} DESTINATION ${CMAKE_INSTALL_DATADIR}/${folder} RENAME ${name})
   endforeach()
+  # Debian's zsh reads site-functions only under /usr/local.
+  install(FILES ${PROJECT_BINARY_DIR}/completion.zsh RENAME _graphrun
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/vendor-completions)
 endif()
 
 set(manual_dir ${CMAKE_INSTALL_DATADIR}/doc/graphrun)
