@@ -1,5 +1,7 @@
 #include "tests/docs/flags.h"
 
+#include <fmt/core.h>
+
 #include <map>
 #include <stdexcept>
 
@@ -59,11 +61,11 @@ void CheckLine(const std::string& line, const std::string& place, Problems& prob
       const std::string command = std::islower(static_cast<unsigned char>(word[0])) ? word : "";
       const auto found = FlagsByCommand().find(command);
       known = found == FlagsByCommand().end() ? nullptr : &found->second;
-      if (known == nullptr) problems.push_back(place + ("no command " + word));
+      if (known == nullptr) problems.push_back(fmt::format("{}no command {}", place, word));
     }
     if (known != nullptr && word.starts_with("--") &&
         !known->contains(word.substr(0, word.find('=')))) {
-      problems.push_back(place + ("no flag " + word));
+      problems.push_back(fmt::format("{}no flag {}", place, word));
     }
     previous = word;
   }
