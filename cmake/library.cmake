@@ -45,6 +45,11 @@ target_link_libraries(graphrun_objects
   PRIVATE protobuf::libprotobuf TBB::tbb hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB
           JPEG::JPEG PNG::PNG FastFloat::fast_float gloo Threads::Threads
           ${DNNL_LIBRARY} ${CMAKE_DL_LIBS})
+# glibc has iconv built in, but where there is a libiconv, its header may be the one that is found.
+find_library(ICONV_LIBRARY iconv)
+if(ICONV_LIBRARY)
+  target_link_libraries(graphrun_objects PRIVATE ${ICONV_LIBRARY})
+endif()
 if(GRAPHRUN_SANITIZE MATCHES thread)
   # The file says why.
   set_source_files_properties(runtime/plan/team.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON

@@ -83,7 +83,7 @@ std::string ProtoLine(const pb::Message& message) {
   printer.SetUseShortRepeatedPrimitives(true);
   printer.SetUseUtf8StringEscaping(true);
   std::string line;
-  printer.PrintToString(message, &line);
+  if (!printer.PrintToString(message, &line)) Fail<RunError>("protobuf cannot print a message");
   if (line.ends_with(' ')) line.pop_back();
   return line;
 }

@@ -105,6 +105,11 @@ WindowGeometry AfterPicking(WindowGeometry g) {
   return g;
 }
 
+// oneDNN 3 takes scratch space by the square of a stride, even of one that leads out of the image.
+int64_t ShortestStride(const WindowAxis& axis) {
+  return std::clamp<int64_t>(axis.pad_before + axis.in + axis.pad_after, 1, axis.stride);
+}
+
 void PickPixels(const WindowGeometry& g, const float* images, float* picked) {
   for (int64_t n = 0; n < g.batch; ++n) {
     for (int64_t row = 0; row < g.height.out; ++row) {
@@ -162,7 +167,7 @@ DnnlConv::DnnlConv(const WindowGeometry& geometry, ConvResult result, int64_t gr
     p.picked_bytes = (p.input.get_size() + kAlignment - 1) / kAlignment * kAlignment;
   }
   const Desc any = FloatDesc(kernel_dims, Tag::any);
-  const Dims strides = {g.height.stride, g.width.stride};
+  const Dims strides = {ShortestStride(g.height), ShortestStride(g.width)};
   const Dims gaps = {g.height.dilation - 1, g.width.dilation - 1};
   const Dims before = {g.height.pad_before, g.width.pad_before};
   const Dims after = {g.height.pad_after, g.width.pad_after};
