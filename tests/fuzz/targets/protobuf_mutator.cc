@@ -163,7 +163,8 @@ std::unique_ptr<pb::Message> NewMessage(const std::string& type) {
     Require(schemas.ParseFromString(ReadFile(GRAPHRUN_SCHEMAS)), "the schemas can be read");
     for (const pb::FileDescriptorProto& schema : schemas.file()) pool.BuildFile(schema);
   }
-  return std::unique_ptr<pb::Message>(factory.GetPrototype(pool.FindMessageTypeByName(type))->New());
+  return std::unique_ptr<pb::Message>(
+      factory.GetPrototype(pool.FindMessageTypeByName(type))->New());
 }
 
 }  // namespace
