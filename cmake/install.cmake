@@ -46,12 +46,9 @@ install(FILES proto/graph.proto proto/cluster.proto DESTINATION ${headers_dir}/p
 
 # The CMake package. The library's own dependencies are all private, so it needs to find none.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/graphrun)
-install(EXPORT graphrun NAMESPACE graphrun:: FILE graphrunTargets.cmake DESTINATION ${package_dir})
-file(CONFIGURE OUTPUT graphrunConfig.cmake @ONLY
-     CONTENT "include(\"\${CMAKE_CURRENT_LIST_DIR}/graphrunTargets.cmake\")\n")
+install(EXPORT graphrun NAMESPACE graphrun:: FILE graphrunConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(graphrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/graphrunConfig.cmake
-              ${PROJECT_BINARY_DIR}/graphrunConfigVersion.cmake DESTINATION ${package_dir})
+install(FILES ${PROJECT_BINARY_DIR}/graphrunConfigVersion.cmake DESTINATION ${package_dir})
 
 graphrun_relative_path(pc_to_include ${CMAKE_INSTALL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_INCLUDEDIR})
 configure_file(cmake/graphrun.pc.in graphrun.pc @ONLY)
