@@ -9,6 +9,8 @@
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/kernel.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/graph/sharding_rule.h"
+#include "graphrun/graph/size.h"
 #include "graphrun/graph/tensor.h"
 #include "graphrun/nn/analog/layers.h"
 #include "graphrun/nn/constraints.h"

@@ -31,6 +31,8 @@ void AddHead(Flags& flags, Options& options) {
              "Make these ONNX initialisers trainable, even if\nfrozen; repeatable");
   flags.Switch("--as-exported", options.model.as_exported,
                "Let an ONNX file train although it was simplified\nfor inference");
+  flags.Switch("--local-batch-norm", options.model.local_batch_norm,
+               "Give an ONNX model's batch norms the statistics of\neach tower and micro-batch");
 }
 
 void AddLoss(Flags& flags, Options& options) {

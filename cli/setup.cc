@@ -26,7 +26,6 @@ std::string FromChief(const Options& options, const std::string& own) {
 
 Session OpenSession(const Graph& graph, const Options& options) {
   Session session(graph, options.session);
-  for (const std::string& warning : PlacementWarnings(session.placed())) Warn(warning);
   const std::string path = FromChief(options, options.weights);
   if (!path.empty()) LoadWeights(session, path);
   return session;

@@ -17,7 +17,11 @@ using Part = Value GradientParts::*;
 
 Value Sum(const Value& a, const Value& b) {
   if (!a || !b) return a ? a : b;
-  return a.graph().Add("Add", {a, b});
+  // The terms may come from inside and outside a PerTower scope.
+  Graph graph = a.graph();
+  const ScopeGuard guard(graph);
+  graph.scope().local = false;
+  return graph.Add("Add", {a, b});
 }
 
 // One sweep from the objective back to the values asked for. The per-tower part of a shared value's

@@ -41,8 +41,8 @@ struct Backward {
 // over the towers; a shared one counts once.
 Backward Differentiate(const Value& y, const std::vector<Value>& xs);
 
-// Each tower's own, unreduced gradient of a per-tower `y`, or the gradient of a `y` that follows
-// from shared values alone. Zeros where `y` does not depend on the value.
+// The gradient of the scalar `y` for each of `xs`: zeros where `y` does not depend on the value. In
+// a graph that uses towers by hand it is each tower's own, unreduced.
 std::vector<Value> Gradients(const Value& y, const std::vector<Value>& xs);
 
 }  // namespace gr

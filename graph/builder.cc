@@ -8,11 +8,13 @@
 #include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/names.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/graph/size_table.h"
 
 namespace gr {
 
 struct Graph::State {
   GraphDef def;
+  SizeTable sizes{def};
   Scope scope;
   std::unordered_map<std::string, int> node_by_name;
   // The last suffix tried for each name, so that a million "Add"s are named in linear time.
@@ -94,9 +96,13 @@ Graph::Graph(GraphDef def) : Graph() {
   for (const OutputDef& output : state_->def.outputs) state_->output_names.insert(output.name);
 }
 
-Value Graph::Input(const std::string& name, DType dtype, Shape shape) {
-  const TensorType type{dtype, std::move(shape)};
-  return {*this, state_->Append(state_->Start(name, "Input", {{"type", type}}))};
+Value Graph::Input(const std::string& name, DType dtype, Shape shape,
+                   const std::string& same_rows) {
+  if (!same_rows.empty() && !(Get(same_rows).node().is_input() && Get(same_rows).per_tower())) {
+    Fail("'{}' cannot have the rows of '{}', which is no input with rows", name, same_rows);
+  }
+  const Attrs attrs = {{"type", TensorType{dtype, std::move(shape)}}, {"rows", same_rows}};
+  return {*this, state_->Append(state_->Start(name, "Input", attrs))};
 }
 
 Value Graph::Constant(const Tensor& value) {
@@ -139,6 +145,8 @@ Value Graph::Add(std::string_view op, const std::vector<Value>& inputs, Attrs at
   Node node = state_->Start(state_->UniqueName(wanted), op, std::move(attrs));
   for (const Value& input : inputs) node.inputs.push_back(IdIn(*this, input, op));
   node.after = scope().after;
+  node.local = scope().local;
+  node.built_in = scope().built_in && (node.local || node.op->sharing != Sharing::kFollowsInputs);
   return {*this, state_->Append(std::move(node))};
 }
 
@@ -198,6 +206,7 @@ Value Graph::Get(std::string_view name) const {
 Defaults& Graph::defaults() { return state_->def.defaults; }
 Scope& Graph::scope() { return state_->scope; }
 const GraphDef& Graph::def() const { return state_->def; }
+SizeTable& Graph::sizes() const { return state_->sizes; }
 
 Graph Value::graph() const {
   if (!state_) Fail("an absent value was used");
@@ -236,6 +245,10 @@ OnSplitDevice::OnSplitDevice(const Graph& graph, int index) : ScopeGuard(graph) 
   scope().stage = index;
 }
 
+PerTower::PerTower(const Graph& graph) : ScopeGuard(graph) { scope().local = true; }
+
+BuiltIn::BuiltIn(const Graph& graph) : ScopeGuard(graph) { scope().built_in = true; }
+
 Serving::Serving(const Value& origin, Role role, const std::string& prefix)
     : ScopeGuard(origin.graph()) {
   const Node& node = origin.node();
@@ -243,6 +256,8 @@ Serving::Serving(const Value& origin, Role role, const std::string& prefix)
   scope().role = role;
   scope().origin = node.name;
   scope().stage = node.stage;
+  scope().local = node.local;
+  scope().built_in = node.built_in;
 }
 
 }  // namespace gr

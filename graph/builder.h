@@ -11,6 +11,7 @@
 #pragma GCC visibility push(default)
 namespace gr {
 
+class SizeTable;
 class Value;
 struct WeightedMean;
 
@@ -21,6 +22,8 @@ struct Scope {
   Role role = Role::kForward;
   std::string origin;
   int stage = 0;
+  bool local = false;
+  bool built_in = false;
 };
 
 // A handle: copies refer to the same graph, and its values keep it alive. Not thread-safe.
@@ -30,8 +33,9 @@ class Graph {
   // Goes on building from a verified graph.
   explicit Graph(GraphDef def);
 
-  // Give kBatch as the first size, and the rows are split among the towers.
-  Value Input(const std::string& name, DType dtype, Shape shape);
+  // Give kBatch as the first size, and the rows are split among the towers. Two inputs may be fed
+  // different numbers of rows, unless an op needs them equal or one names the other as `same_rows`.
+  Value Input(const std::string& name, DType dtype, Shape shape, const std::string& same_rows = "");
   Value Constant(const Tensor& value);
   Value Scalar(double value, DType dtype = kFloat32);
   // Its full name, with the scopes, must be new: that is the name it is saved under.
@@ -70,6 +74,8 @@ class Graph {
   Defaults& defaults();
   Scope& scope();
   const GraphDef& def() const;
+  // For the library's own use.
+  SizeTable& sizes() const;
   bool operator==(const Graph& other) const { return state_ == other.state_; }
 
  private:
@@ -106,7 +112,7 @@ class Value {
   ValueId id_;
 };
 
-// A tower's part of a mean over the global batch: the scalars Σ value·weight and Σ weight.
+// A mean over the global batch: the scalars Σ value·weight and Σ weight.
 // Carrying the sum, not the quotient, keeps an empty tower free of 0/0.
 struct WeightedMean {
   Value sum;
@@ -146,8 +152,21 @@ struct OnSplitDevice : ScopeGuard {
   OnSplitDevice(const Graph& graph, int index);
 };
 
-// New nodes have this role and serve the node behind `origin`: they take its device and are
-// named "prefix/<origin's name>/...".
+// New nodes see only the rows of their own tower and micro-batch, so their results depend on how
+// the batch is cut. If a result without rows leaves the scope, the whole graph has that view.
+struct PerTower : ScopeGuard {
+  explicit PerTower(const Graph& graph);
+};
+
+// New collectives only mark where a value must be whole, and do not count as using towers by hand.
+// For losses and layers. Inside a PerTower scope, nodes also take a sum as far as their tower has
+// it.
+struct BuiltIn : ScopeGuard {
+  explicit BuiltIn(const Graph& graph);
+};
+
+// New nodes have this role and serve the node behind `origin`: they take its device and its
+// view, and are named "prefix/<origin's name>/...".
 struct Serving : ScopeGuard {
   Serving(const Value& origin, Role role, const std::string& prefix);
 };

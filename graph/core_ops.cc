@@ -68,7 +68,7 @@ const OpFamily kCoreOps({
     {.name = "Input",
      .summary = "() -> the value fed under the node's name",
      .min_inputs = 0,
-     .attrs = {{"type", TensorType{}, kRequired}},
+     .attrs = {{"type", TensorType{}, kRequired}, {"rows", std::string()}},
      .infer = InferInput,
      .impure = true,
      .leaf = OpDef::Leaf::kInput},
@@ -105,8 +105,22 @@ const OpFamily kCoreOps({
 
 }  // namespace
 
+std::string_view reserved::BaseName(std::string_view name) {
+  return name.substr(0, name.find('/'));
+}
+
+std::string_view reserved::InputOf(std::string_view name) {
+  return name.substr(std::min(BaseName(name).size() + 1, name.size()));
+}
+
+std::string reserved::NameFor(std::string_view base, std::string_view input) {
+  return input.empty() ? std::string(base) : fmt::format("{}/{}", base, input);
+}
+
 TensorType reserved::TypeOf(std::string_view name) {
-  if (name == kStep || name == kEpoch || name == kRows || name == kFirstRow) return {kInt64, {}};
+  const std::string_view base = BaseName(name);
+  if (base == kRows || base == kFirstRow || base == kAllRows) return {kInt64, {}};
+  if (name == kStep || name == kEpoch) return {kInt64, {}};
   if (name == kRate) return {kFloat64, {}};
   if (name == kTraining) return {kBool, {}};
   if (name == kRandom) return {kInt64, {2}};

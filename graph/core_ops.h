@@ -1,6 +1,7 @@
 // The ops that the graph layer itself knows. None has a kernel: a plan gives them their memory.
 //
-//   Input{type}          Fed by name. Per-tower if its first size is kBatch.
+//   Input{type, rows}    Fed by name. Split if its first size is kBatch. `rows` may name an earlier
+//                        input that always has as many.
 //   Constant{value}
 //   Variable{type, ...}  See VariableOptions and Initializer. A node that takes it sees the value
 //                        from before the step's writes, unless the node depends on a write.
@@ -22,10 +23,17 @@ inline constexpr std::string_view kRate = "$rate";          // float64: the base
 inline constexpr std::string_view kTraining = "$training";  // bool; a constant in each plan.
 // int64[2]: the seed, and a 32-bit counter that differs for every step and every other call.
 inline constexpr std::string_view kRandom = "$random";
-// Per-tower int64: the rows of this tower, and the place of the first in the global batch.
-// Both are constants in each plan.
+// Per-tower int64: the rows of this tower, and the place of the first in the global batch. Then the
+// rows of that batch, shared. All are constants in each plan. They count the first input that has
+// rows, or the input X if "/X" follows the name.
 inline constexpr std::string_view kRows = "$rows";
 inline constexpr std::string_view kFirstRow = "$first_row";
+inline constexpr std::string_view kAllRows = "$all_rows";
+
+// "$rows" and "X" of "$rows/X", and back. The input may be empty.
+std::string_view BaseName(std::string_view name);
+std::string_view InputOf(std::string_view name);
+std::string NameFor(std::string_view base, std::string_view input);
 
 // Throws if `name` is none of the above.
 TensorType TypeOf(std::string_view name);

@@ -114,6 +114,8 @@ GraphDef DecompositionOf(const OpContext& context) {
     part.role = node.role;
     part.origin = node.origin;
     part.stage = node.stage;
+    part.local = node.local;
+    part.built_in = node.local && node.built_in;
     part.source = node.source;
     part.device = node.device;
     part.tower = node.tower;

@@ -36,6 +36,10 @@ struct Node {
   std::string origin;
   // Which of its tower's devices runs it; wraps around.
   int stage = 0;
+  // Whether it stands in a PerTower scope, and so sees only its tower's rows.
+  bool local = false;
+  // For an op that knows of towers: whether a loss or a layer added it, and not the author.
+  bool built_in = false;
 
   // Set by the placer.
   std::string source;   // The name of the node that this is a copy of.
@@ -69,7 +73,7 @@ struct MetricDef {
   std::optional<ValueId> weight;
 };
 
-// The placer joins a per-tower output along axis 0, or along a new first axis if it has no rows.
+// The placer joins the rows of an output. In the tower's view it stacks one that has none.
 struct OutputDef {
   std::string name;
   ValueId value;
@@ -101,6 +105,8 @@ struct Placement {
   int micro_batches = 1;
   int devices_per_split = 1;
   std::vector<PlacedDevice> devices;
+  // Groups of inputs that have a number of rows of their own. All other inputs share one.
+  std::vector<std::vector<std::string>> separate_rows;
 };
 
 // Each node comes after its inputs. A pass may break that, by editing and appending nodes, and
@@ -113,6 +119,8 @@ struct GraphDef {
   std::vector<int> updates;
   Defaults defaults;
   std::optional<Placement> placement;
+  // Each op sees only its tower's rows, even if nothing else in the graph uses towers by hand.
+  bool tower_view = false;
 
   // Infers the node's types and appends it. Its inputs must have theirs.
   ValueId Add(Node node);

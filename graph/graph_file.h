@@ -9,7 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gr {
 
-inline constexpr int kGraphFormatVersion = 2;
+inline constexpr int kGraphFormatVersion = 3;
 
 // The file's ending picks the form. An existing file is replaced whole or not at all.
 void Save(const Graph& graph, const std::string& path);

@@ -12,6 +12,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/passes.h"
+#include "graphrun/graph/tower_view.h"
 
 namespace gr {
 namespace {
@@ -20,6 +21,8 @@ static_assert(std::endian::native == std::endian::little, "graph files are littl
 
 // Up to this many elements are written as numbers that people can read.
 constexpr int64_t kMostListed = 64;
+// From this version on, a graph means what it does on the global batch.
+constexpr int kFirstGlobalVersion = 3;
 
 // The double with the fewest digits that still rounds to `value`: 0.1, not 0.10000000149.
 double Shortest(float value) {
@@ -129,6 +132,8 @@ void WriteNode(const GraphDef& graph, const Node& node, proto::Node& message) {
   message.set_role(static_cast<proto::Node::Role>(node.role));
   message.set_origin(node.origin);
   message.set_split(node.stage);
+  message.set_local(node.local);
+  message.set_built_in(node.built_in);
   message.set_source(node.source);
   if (graph.placement && node.device >= 0) {
     message.set_device(graph.placement->devices[node.device].name);
@@ -174,6 +179,7 @@ class GraphReader {
     Each(Field::kUpdateFieldNumber, message_.update(),
          [&](const std::string& name) { graph_.updates.push_back(ResultNamed(name).node); });
     At(0, 0, [&] { Verify(graph_); });
+    if (message_.version() < kFirstGlobalVersion) KeepTowerView(graph_);
     return std::move(graph_);
   }
 
@@ -210,6 +216,7 @@ class GraphReader {
     const proto::Defaults& defaults = message_.defaults();
     graph_.defaults = {defaults.epochs(), defaults.batch(), defaults.rate(),
                        defaults.input_recipe()};
+    graph_.tower_view = message_.tower_view();
     if (!message_.has_placement()) return;
     const proto::Placement& placement = message_.placement();
     graph_.placement = {placement.towers(), placement.micro_batches(),
@@ -221,6 +228,9 @@ class GraphReader {
       }
       graph_.placement->devices.push_back({device.name(), device.memory()});
     }
+    for (const proto::Placement::Rows& rows : placement.separate_rows()) {
+      graph_.placement->separate_rows.emplace_back(rows.input().begin(), rows.input().end());
+    }
   }
 
   Node ReadNode(const proto::Node& message) const {
@@ -230,6 +240,8 @@ class GraphReader {
               .role = static_cast<Role>(message.role()),
               .origin = message.origin(),
               .stage = message.split(),
+              .local = message.local(),
+              .built_in = message.built_in(),
               .source = message.source(),
               .tower = message.has_tower() ? message.tower() : -1,
               .micro_batch = message.micro_batch()};
@@ -298,6 +310,7 @@ class GraphReader {
 proto::Graph ToProto(const GraphDef& graph) {
   proto::Graph message;
   message.set_version(kGraphFormatVersion);
+  message.set_tower_view(graph.tower_view);
   proto::Defaults defaults;
   defaults.set_epochs(graph.defaults.epochs);
   defaults.set_batch(graph.defaults.batch);
@@ -313,6 +326,9 @@ proto::Graph ToProto(const GraphDef& graph) {
       proto::Placement::Device& entry = *placement.add_device();
       entry.set_name(device.name);
       entry.set_memory(device.memory);
+    }
+    for (const std::vector<std::string>& inputs : graph.placement->separate_rows) {
+      placement.add_separate_rows()->mutable_input()->Add(inputs.begin(), inputs.end());
     }
   }
   for (const Node& node : graph.nodes) WriteNode(graph, node, *message.add_node());

@@ -17,7 +17,7 @@ void ExtendPerMicroBatchNodes(const GraphDef& tower, std::vector<bool>& differs)
   differs.resize(tower.nodes.size());
   for (size_t n = known; n < differs.size(); ++n) {
     const Node& node = tower.nodes[n];
-    if (node.op->spans_batch) continue;
+    if (node.op->spans_batch || node.Is("FirstCopy")) continue;
     differs[n] = (node.is_input() && node.per_tower) ||
                  (node.op->sharing == Sharing::kPerTower && node.op->impure) ||
                  std::ranges::any_of(node.inputs, [&](ValueId in) { return differs[in.node]; });

@@ -86,8 +86,9 @@ bool IsPerTower(const GraphDef& graph, const Node& node) {
   if (node.is_variable()) return OptionsOf(node).sync != VariableSync::kMirrored;
   if (node.is_input()) {
     const Shape& shape = node.types[0].shape;
-    return (!shape.empty() && shape[0] == kBatch) || PublicName(node) == reserved::kRows ||
-           PublicName(node) == reserved::kFirstRow;
+    const std::string_view name = reserved::BaseName(PublicName(node));
+    return (!shape.empty() && shape[0] == kBatch) || name == reserved::kRows ||
+           name == reserved::kFirstRow;
   }
   if (node.op->sharing != Sharing::kFollowsInputs) {
     return node.op->sharing != Sharing::kCrossToShared;

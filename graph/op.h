@@ -13,6 +13,7 @@ namespace gr {
 
 class Value;
 struct GradientContext;
+struct ShardingRule;
 
 // A node in its graph, as type rules, cost rules and kernel factories see it.
 class OpContext {
@@ -123,17 +124,14 @@ struct OpDef {
   bool elementwise = false;
   // The result is the elements of input 0, each once, and the gradient flows through.
   bool rearranges = false;
-  // The only axes along which it mixes the elements of input 0: the last, or those that the
-  // attribute "axis" or "axes" names.
-  enum class Along : uint8_t { kUnknown, kLastAxis, kAxis, kAxes };
-  Along along = Along::kUnknown;
+  // How it can be computed piece by piece; see sharding_rule.h. Without a rule an `elementwise` op
+  // has that one, and for any other the towers gather their rows.
+  std::function<ShardingRule(const OpContext&)> sharding_rule;
   // It slides windows over images; see ops/geometry.h. A pool's gradient counts as a pool.
   enum class Window : uint8_t { kNo, kPool, kConv, kConvGradInput, kConvGradKernel };
   Window window = Window::kNo;
   // It draws random numbers, and has the attributes of ops/random_source.h.
   bool random = false;
-  // f(a + b) is not f(a) + f(b), and it has no use in weighting a mean.
-  bool nonlinear = false;
   // When the result is sure to serve as the weight of a mean, without a check.
   enum class ValidWeights : uint8_t { kUnknown, kIfInputsAre, kAlways };
   ValidWeights valid_weights = ValidWeights::kUnknown;

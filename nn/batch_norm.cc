@@ -23,6 +23,12 @@ Value OwnSums(const Value& x) {
   return Concat({moments, BroadcastLike(count, Slice(moments, 0, 0, 1))}, 0);
 }
 
+template <typename Collective>
+Value Marked(const Collective& collective, const Value& x) {
+  const BuiltIn marker(x.graph());
+  return collective(x);
+}
+
 // Of each channel, in float64.
 struct Statistics {
   explicit Statistics(const Value& sums) {
@@ -79,7 +85,7 @@ void Follow(const Value& running, const Value& target, double rate, const Value&
 
 void UpdateRunning(const BatchNormValues& values, const Value& own_sums,
                    const BatchNormOptions& options) {
-  const Statistics batch(SumOverBatch(own_sums));
+  const Statistics batch(Marked(SumOverBatch, own_sums));
   const Value count = ReduceMax(batch.count);
   const Value divisor = options.unbiased ? count - 1 : count;
   Follow(values.mean, batch.mean, options.rate, count > 0);
@@ -90,7 +96,9 @@ void UpdateRunning(const BatchNormValues& values, const Value& own_sums,
 // Replaces the running statistics by the batch's, in training.
 BatchNormValues WithBatchStatistics(const Value& x, BatchNormValues values,
                                     const BatchNormOptions& options) {
-  const auto combined = [&](const Value& own) { return options.per_tower ? own : AllReduce(own); };
+  const auto combined = [&](const Value& own) {
+    return options.per_tower ? own : Marked([](const Value& sums) { return AllReduce(sums); }, own);
+  };
   const Value own_sums = OwnSums(x);
   UpdateRunning(values, own_sums, options);
   Statistics batch(combined(own_sums));
@@ -142,9 +150,14 @@ Value BatchNorm(const Value& x, const BatchNormValues& values, const BatchNormOp
     Fail("batch norm needs a rate from 0 to 1, not {}", options.rate);
   }
   ExpectNonNegative("batch norm's epsilon", options.epsilon);
-  const BatchNormValues used = options.frozen ? values : WithBatchStatistics(x, values, options);
+  Graph graph = x.graph();
+  BatchNormOptions asked = options;
+  asked.per_tower |= graph.scope().local;
+  const ScopeGuard guard(graph);
+  graph.scope().local = asked.per_tower || asked.per_micro_batch;
+  const BatchNormValues used = options.frozen ? values : WithBatchStatistics(x, values, asked);
   const Value scale = used.scale / Sqrt(used.variance + options.epsilon);
-  return x.graph().Add("Rescale", {x, used.mean, scale, used.bias});
+  return graph.Add("Rescale", {x, used.mean, scale, used.bias});
 }
 
 }  // namespace gr::nn

@@ -38,6 +38,12 @@ Value OnEveryTower(const Value& x) {
   return x * Cast(x.graph().Reserved(reserved::kRows) >= 0, x.dtype());
 }
 
+// Where the towers' parts of a value are added up.
+Value Whole(const Value& x) {
+  const BuiltIn marker(x.graph());
+  return SumOverBatch(x);
+}
+
 // Collects the gradients of several scalars, and reduces each variable's only once.
 class GradientSum {
  public:
@@ -61,7 +67,7 @@ class GradientSum {
   // Absent if nothing reached variable `i`.
   Value Total(size_t i) const {
     const GradientParts& parts = parts_[i];
-    return AddPresent(parts.per_tower ? SumOverBatch(parts.per_tower) : Value(), parts.shared);
+    return AddPresent(parts.per_tower ? Whole(parts.per_tower) : Value(), parts.shared);
   }
 
  private:
@@ -79,11 +85,11 @@ Value AddMeans(const std::vector<WeightedMean>& means, GradientSum& sum, Gradien
     Value inverse;
     {
       const Serving beside(mean.sum, Role::kBackward, "gradients");
-      const Value total = SumOverBatch(Cast(CheckedMeanWeight(mean.weight), kFloat64));
+      const Value total = Whole(Cast(CheckedMeanWeight(mean.weight), kFloat64));
       const Value has_weight = total > 0;
       inverse = Where(has_weight, 1 / total, 0);
       set.has_weight = set.has_weight ? Or(set.has_weight, has_weight) : has_weight;
-      set.checked.push_back(SumOverBatch(y));
+      set.checked.push_back(Whole(y));
     }
     // A single mean is divided after the reduction, so the backward pass waits for no other tower.
     if (means.size() == 1) {
@@ -122,9 +128,9 @@ GradientSet AverageGradients(const Objective& objective, const std::vector<Value
   GradientSum of_means(wanted);
   GradientSum of_shared(wanted);
   const Value scale = AddMeans(MergeByWeight(objective.means()), of_means, set);
-  if (objective.shared()) {
-    of_shared.Add(objective.shared());
-    set.checked.push_back(objective.shared());
+  if (const Value& scalar = objective.shared()) {
+    of_shared.Add(scalar);
+    set.checked.push_back(scalar.per_tower() ? Whole(scalar) : scalar);
   }
   for (size_t i = 0; i < wanted.size(); ++i) {
     const Serving beside(wanted[i], Role::kBackward, "gradients");

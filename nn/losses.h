@@ -28,12 +28,12 @@ struct Ignore {
 WeightedMean CrossEntropy(const Value& logits, const Value& labels, Ignore ignore);
 WeightedMean Accuracy(const Value& logits, const Value& labels, Ignore ignore);
 
-// The mean of all elements of `values`, whose first axis is the tower's rows.
+// The mean of all elements of `values`, whose first axis is the batch.
 WeightedMean MeanOverRows(const Value& values, const Value& weights = {});
 
-// A tower's own mean and its weight, both scalars. At weight 0 the tower adds nothing to the mean
-// or to the gradients, even if its value is NaN. The exception is a model whose gradients cross
-// towers, as under batch norm: there such a NaN makes the step non-finite.
+// A value and its weight, both scalars. In a graph that uses towers by hand they are each tower's
+// own. At weight 0 a tower then adds nothing to the mean or to the gradients, even if its value is
+// NaN, unless gradients cross towers, as under batch norm.
 WeightedMean Weighted(const Value& value, const Value& weight);
 
 // The sum of the squares of all elements. Scale it and add it to a loss:

@@ -20,10 +20,11 @@ Objective::Objective(const WeightedMean& mean) : means_{mean} {
 }
 
 Objective::Objective(const Value& scalar) : shared_(scalar) {
-  if (scalar.per_tower()) {
+  if (IsTowersOwn(scalar)) {
     Fail(
-        "cannot minimise '{}': each tower has its own value, and nothing says how to combine "
-        "them; use nn::MeanOverRows(values) or nn::Weighted(value, weight)",
+        "cannot minimise '{}': the graph uses towers by hand, so each has its own value, and "
+        "nothing "
+        "says how to combine them; use nn::MeanOverRows(values) or nn::Weighted(value, weight)",
         scalar.name());
   }
   if (!IsFloatScalar(scalar)) {
@@ -50,9 +51,9 @@ Objective Objective::Times(double factor) const {
 }
 
 Objective Objective::Times(const Value& factor) const {
-  if (factor.per_tower() || factor.rank() != 0) {
+  if (IsTowersOwn(factor) || factor.rank() != 0) {
     Fail("an objective's factor must be a shared scalar, but '{}' is {} {}", factor.name(),
-         factor.per_tower() ? "a per-tower" : "a shared", ToString(factor.type()));
+         IsTowersOwn(factor) ? "a per-tower" : "a shared", ToString(factor.type()));
   }
   Objective scaled = *this;
   for (WeightedMean& mean : scaled.means_) mean.sum = mean.sum * Cast(factor, mean.sum.dtype());

@@ -9,23 +9,23 @@
 namespace gr {
 namespace nn {
 
-// A sum of scaled means over the global batch, and of shared scalars, which count once on any
-// number of towers. Write it as arithmetic: `loss + 0.5 * other_loss + 1e-4 * penalty`.
+// A sum of scaled means over the global batch, and of scalars, which count once on any number of
+// towers. Write it as arithmetic: `loss + 0.5 * other_loss + 1e-4 * penalty`.
 class Objective {
  public:
   Objective(const WeightedMean& mean);
-  // Throws unless `scalar` is a shared floating-point scalar.
+  // Of a floating-point scalar, which in a graph that uses towers by hand must be shared.
   Objective(const Value& scalar);
 
   // With their scales multiplied into their sums.
   const std::vector<WeightedMean>& means() const { return means_; }
-  // The sum of the shared terms; absent if there are none.
+  // The sum of the scalar terms; absent if there are none.
   const Value& shared() const { return shared_; }
   Graph graph() const;
 
   Objective Plus(const Objective& other) const;
   Objective Times(double factor) const;
-  // `factor` is a shared scalar, such as one that follows the step.
+  // `factor` is a scalar, such as one that follows the step.
   Objective Times(const Value& factor) const;
 
   friend Objective operator+(const Objective& a, const Objective& b) { return a.Plus(b); }

@@ -30,7 +30,7 @@ void ExpectApplicable(const GradientSet& set) {
   for (const auto& [variable, gradient, scale] : set.gradients) {
     if (!variable.node().is_variable()) Fail("cannot train '{}': not a variable", variable.name());
     if (!seen.insert(variable.id()).second) Fail("'{}' has two gradients", variable.name());
-    if (gradient.per_tower()) {
+    if (IsTowersOwn(gradient)) {
       Fail(
           "each tower has its own gradient '{}' for '{}'; combine them with SumOverBatch, or use "
           "nn::AverageGradients",

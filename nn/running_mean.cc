@@ -14,6 +14,7 @@ RunningMean::RunningMean(const std::string& name, const WeightedMean& mean) {
   name_ = totals.name();
   const NameScope scope(graph, name);
   const Value own = Stack({Cast(mean.sum, kFloat64), Cast(mean.weight, kFloat64)});
+  const BuiltIn marker(graph);
   update_ = AssignAdd(totals, own.per_tower() ? SumOverBatch(own) : own);
   graph.Update(update_);
 }

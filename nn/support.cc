@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/size_table.h"
+#include "graphrun/graph/tower_view.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/shape.h"
 
@@ -20,22 +22,17 @@ Value AndPresent(const Value& a, const Value& b) {
   return And(a, b);
 }
 
+bool IsTowersOwn(const Value& x) { return x.per_tower() && HasTowerView(x.graph().def()); }
+
 Value CountOver(const Value& x, int axes) {
   Graph graph = x.graph();
-  Value count;
-  Shape known;
-  for (int axis = 0; axis < axes; ++axis) {
-    const int64_t size = x.shape()[axis];
-    if (size >= 0) {
-      known.push_back(size);
-      continue;
-    }
-    // All means over the rows then have one weight, which an objective needs to reduce only once.
-    const Value fed = size == kBatch ? graph.Reserved(reserved::kRows) : DimSize(x, axis);
-    count = count ? count * fed : fed;
-  }
-  if (!count) return graph.Scalar(static_cast<double>(known.elements()), kInt64);
-  return known.elements() == 1 ? count : count * known.elements();
+  Size count = 1;
+  for (int axis = 0; axis < axes; ++axis) count = count * SizeAlong(x, axis);
+  const std::optional<Size> rest = count.DividedExactly(graph.sizes().first_rows());
+  if (!rest) return count.In(graph);
+  // All means over the rows then have one weight, which an objective needs to reduce only once.
+  const Value rows = graph.Reserved(reserved::kRows);
+  return rest->Is(1) ? rows : rows * rest->In(graph);
 }
 
 void ExpectWithin(std::string_view what, double value, double low, double high) {

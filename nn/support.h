@@ -11,6 +11,9 @@ namespace gr::nn {
 Value AddPresent(const Value& a, const Value& b);
 Value AndPresent(const Value& a, const Value& b);
 
+// Whether it differs between towers, in a graph that uses them by hand.
+bool IsTowersOwn(const Value& x);
+
 // The product of the first `axes` sizes of `x`, as an int64 scalar.
 Value CountOver(const Value& x, int axes);
 

@@ -34,6 +34,8 @@ struct OnnxImportOptions {
   // A run or weights that were stored with an earlier version may need its graph. Version 1 reads
   // nothing about training from the file, and frees no batch size.
   int version = kOnnxImportVersion;
+  // Each tower and micro-batch normalises its rows by their own statistics, as under PyTorch's DDP.
+  bool local_batch_norm = false;
 };
 
 // What became of one of the model's initialisers.

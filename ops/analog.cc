@@ -126,6 +126,14 @@ double AnalogMatMulFlops(const OpContext& context) {
          kPerConversion * results;
 }
 
+ShardingRule AnalogMatMulRule(const OpContext& context) {
+  Labels lines = rules::Count(context.input(0).shape.rank());
+  lines.back() = kNoLabel;
+  ShardingRule rule{{lines}, {lines, lines}};
+  rule.outputs[1].push_back(kNoLabel);
+  return ByRandomRows(context, rule, 3);
+}
+
 std::vector<AttrDef> AnalogAttrDefs() {
   std::vector<AttrDef> defs = {{"layer", std::string()}};
   const AnalogSettings defaults;
@@ -145,6 +153,7 @@ const OpFamily kAnalogOps({
      .infer = InferAnalogMatMul,
      .gradient = AnalogMatMulGradient,
      .flops = AnalogMatMulFlops,
+     .sharding_rule = AnalogMatMulRule,
      .random = true,
      .gpu = OpDef::Gpu::kAnyDType},
 });

@@ -1,6 +1,7 @@
 // The BatchMatMul of matmul.h.
 #include <algorithm>
 
+#include "graphrun/base/limits.h"
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/matmul.h"
@@ -66,6 +67,24 @@ std::vector<Value> BatchMatMulGradient(const GradientContext& context) {
   return gradients;
 }
 
+// The stacks broadcast.
+ShardingRule BatchMatMulRule(const OpContext& context) {
+  constexpr int kColumn = 0;
+  constexpr int kRow = 1;
+  constexpr int kDepth = kMaxRank;
+  ShardingRule stacks = rules::Elementwise(context);
+  const auto label = [](Labels& labels, int first, int second, bool transposed) {
+    labels.end()[-2] = transposed ? second : first;
+    labels.end()[-1] = transposed ? first : second;
+  };
+  label(stacks.inputs[0], kRow, kDepth, context.attrs().GetBool("transpose_a"));
+  label(stacks.inputs[1], kDepth, kColumn, context.attrs().GetBool("transpose_b"));
+  label(stacks.outputs[0], kRow, kColumn, false);
+  ShardingRule rule = rules::Contraction(stacks.inputs, stacks.outputs[0]);
+  rule.broadcasts = true;
+  return rule;
+}
+
 const OpFamily kBatchMatMulOps({
     {.name = "BatchMatMul",
      .summary = "(a, b) -> the products of two stacks of matrices",
@@ -78,6 +97,7 @@ const OpFamily kBatchMatMulOps({
            return 2 * static_cast<double>(context.output().shape.elements()) *
                   static_cast<double>(MatrixStack(context, 0).columns);
          },
+     .sharding_rule = BatchMatMulRule,
      .gpu = OpDef::Gpu::kAnyDType},
 });
 

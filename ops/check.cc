@@ -37,6 +37,7 @@ const OpFamily kCheckOps({
                return {context.input(0)};
              },
              .gradient = PassGradient,
+             .sharding_rule = LinearElementwise,
              .valid_weights = OpDef::ValidWeights::kAlways}),
     {.name = "AllFinite",
      .summary = "(xs...) -> whether no input holds NaN or an infinity",

@@ -76,12 +76,14 @@ Values RootGradient(const GradientContext& c) {
 }
 
 const AttrDef kReduction{"reduction", std::string("sum")};
+// Why the placer inserted it.
+const AttrDef kReason{"reason", std::string()};
 const AttrDef kRoot{"root", int64_t{0}};
 
 const OpFamily kCollectiveOps({
     {.name = "AllReduce",
      .summary = "(x) -> the sum, maximum or minimum over the towers",
-     .attrs = {kReduction},
+     .attrs = {kReduction, kReason},
      .infer =
          [](const OpContext& c) {
            ExpectReduction(c);
@@ -93,6 +95,7 @@ const OpFamily kCollectiveOps({
      .collective = OpDef::Collective::kAllReduce},
     {.name = "SumOverBatch",
      .summary = "(x) -> the sum over all towers and micro-batches",
+     .attrs = {kReason},
      .infer = InferReduced,
      .gradient = [](const GradientContext& c) { return Values{c.gradient()}; },
      .sharing = Sharing::kCrossToShared,
@@ -120,6 +123,11 @@ const OpFamily kCollectiveOps({
      .gradient = RootGradient,
      .sharing = Sharing::kCrossToShared,
      .belongs_in = OpDef::BelongsIn::kUnplacedGraphs},
+    {.name = "FirstCopy",
+     .summary = "(x) -> the value of the first tower and micro-batch",
+     .infer = [](const OpContext& c) { return Types{c.input(0)}; },
+     .sharing = Sharing::kCrossToShared,
+     .belongs_in = OpDef::BelongsIn::kUnplacedGraphs},
     {.name = "KeepOnTower",
      .summary = "(x) -> x on the tower `root`, and zeros on the others",
      .attrs = {kRoot},
@@ -129,6 +137,7 @@ const OpFamily kCollectiveOps({
      .belongs_in = OpDef::BelongsIn::kUnplacedGraphs},
     {.name = "AllGather",
      .summary = "(x) -> the towers' rows, joined in tower order",
+     .attrs = {kReason},
      .infer = InferOtherRows,
      .gradient =
          [](const GradientContext& c) {

@@ -1,4 +1,5 @@
-// Ops that cross towers. The placer replaces each with the nodes that do the work, so none of them
+// Ops that cross towers. A graph whose author adds one, TowerCount aside, has the tower's view.
+// The placer replaces each with the nodes that do the work, so none of them
 // has a kernel. Under micro-batching all but SumOverBatch cross once per micro-batch.
 //
 // Of those nodes only one needs a kernel:

@@ -58,6 +58,10 @@ const OpFamily kConvOps({
             .min_inputs = 2,
             .infer = InferConv,
             .gradient = ConvGradient,
+            .sharding_rule =
+                [](const OpContext& c) {
+                  return rules::Window(c, {0}).LinearIn({{0}, {1}});
+                },
             .window = OpDef::Window::kConv}),
     ConvOp({.name = "ConvGradInput",
             .summary = "(gradient, kernel, like) -> Conv's gradient for x",
@@ -65,12 +69,20 @@ const OpFamily kConvOps({
             .infer = InferConvGradient,
             .gradient = TransposedConvGradient,
             .shape_only_from = 2,
+            .sharding_rule =
+                [](const OpContext& c) {
+                  return rules::Window(c, {0, 2}, 2).LinearIn({{0}, {1}});
+                },
             .window = OpDef::Window::kConvGradInput}),
     ConvOp({.name = "ConvGradKernel",
             .summary = "(gradient, x, like) -> Conv's gradient for the kernel",
             .min_inputs = 3,
             .infer = InferConvGradient,
             .shape_only_from = 2,
+            .sharding_rule =
+                [](const OpContext& c) {
+                  return rules::Window(c, {0, 1}, 2, true).LinearIn({{0}, {1}});
+                },
             .window = OpDef::Window::kConvGradKernel}),
 });
 

@@ -1,5 +1,7 @@
 #include "graphrun/ops/gather.h"
 
+#include <numeric>
+
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/geometry.h"
@@ -51,7 +53,28 @@ std::optional<int> ForwardIfInOrder(const OpContext& context) {
   return ForwardIfSameType(context);
 }
 
+// A gradient has the labels of its gather, and sums over those of the indices.
+ShardingRule GatherRule(const OpContext& context) {
+  const Labels source = rules::Count(SourceOf(context).shape.rank());
+  const int axis = SourceOf(context).shape.Axis(context.attrs().GetInt("axis"));
+  Labels indices = source;
+  Labels picked = source;
+  if (PicksElements(context)) {
+    indices[axis] = picked[axis] = static_cast<int>(source.size());
+  } else {
+    indices.resize(context.input(1).shape.size());
+    std::iota(indices.begin(), indices.end(), source.size());
+    picked.insert(picked.erase(picked.begin() + axis), indices.begin(), indices.end());
+  }
+  const bool is_gradient = context.input_count() == 3;
+  ShardingRule rule = is_gradient ? ShardingRule{{picked, indices, source}, {source}, Combine::kSum}
+                                  : ShardingRule{{source, indices}, {picked}};
+  if (!PicksElements(context)) rule.lookup = {.source = is_gradient ? 2 : 0, .axis = axis};
+  return rule.Uncut(axis).LinearIn({{0}});
+}
+
 OpDef IndexOp(OpDef op) {
+  op.sharding_rule = GatherRule;
   op.gpu = OpDef::Gpu::kAnyDType;
   op.attrs = {{"axis", int64_t{0}, kRequired}, {"from_end", true}};
   op.flops = [](const OpContext& context) {
@@ -94,8 +117,6 @@ const OpFamily kGatherOps({
     GradientOp("Gather"),
     GradientOp("GatherElements"),
 });
-
-bool IsBatch(const Size& size) { return !size.known() && size.dim() == kBatch; }
 
 Value Pick(const Value& x, const Value& places, int64_t axis) {
   return x.graph().Add("Gather", {x, places}, {{"axis", axis}, {"from_end", false}});
@@ -155,7 +176,7 @@ Value GatherElements(const Value& x, const Value& indices, int64_t axis) {
 Value Strided(const Value& x, int64_t axis, const Size& start, const Size& count,
               const Size& step) {
   const int64_t size = x.shape()[x.shape().Axis(axis)];
-  if (size == kBatch && start.Is(0) && IsBatch(count) && step.Is(1)) return x;
+  if (size < 0 && start.Is(0) && count == SizeAlong(x, axis) && step.Is(1)) return x;
   const auto within = [&](const Size& number, int64_t low) {
     return number.known() && number.dim() >= low && number.dim() <= size;
   };

@@ -62,6 +62,18 @@ double MatMulFlops(const OpContext& context) {
   return 2.0 * static_cast<double>(g.m * g.n) * static_cast<double>(g.k);
 }
 
+ShardingRule MatMulRule(const OpContext& context) {
+  const int rank = context.output().shape.rank();
+  const int depth = rank;
+  const Labels result = rules::Count(rank);
+  Labels a = result;
+  a.back() = depth;
+  Labels b = {depth, result.back()};
+  if (context.attrs().GetBool("transpose_a")) std::swap(a[0], a[1]);
+  if (context.attrs().GetBool("transpose_b")) std::swap(b[0], b[1]);
+  return rules::Contraction({a, b}, result);
+}
+
 const OpFamily kMatMulOps({
     {.name = "MatMul",
      .summary = "(a, b) -> the matrix product",
@@ -70,6 +82,7 @@ const OpFamily kMatMulOps({
      .infer = InferMatMul,
      .gradient = MatMulGradient,
      .flops = MatMulFlops,
+     .sharding_rule = MatMulRule,
      .gpu = OpDef::Gpu::kAnyDType},
 });
 

@@ -88,15 +88,20 @@ std::vector<Value> LayerNormGradient(const GradientContext& context) {
 }
 
 // The slope is g0 + 2 g1 x. Those terms cancel if the mean is large, so x is taken about its mean.
+// Any center gives that slope, so each tower's own serves.
 std::vector<Value> MomentsGradient(const GradientContext& context) {
   const Value& x = context.input(0);
-  Sizes rows = SizesOf(x);
-  rows.pop_back();
-  const Value count = AsFloat(Larger(ProductOf(rows), 1), context.output());
-  const Value center = Cast(Row(context.output(), 0) / count, x.dtype());
+  Graph graph = x.graph();
+  const Value of_sum = Row(context.gradient(), 0);
   const Value scale = Row(context.gradient(), 1) * 2;
+  const PerTower own(graph);
+  const BuiltIn as_far_as_summed(graph);
+  Value rows = graph.Scalar(1, kInt64);
+  for (int axis = 0; axis + 1 < x.rank(); ++axis) rows = rows * DimSize(x, axis);
+  const Value count = Cast(Maximum(rows, 1), kFloat64);
+  const Value center = Cast(Row(Identity(context.output()), 0) / count, x.dtype());
   const Value at_center = scale * Cast(center, kFloat64);
-  const Value bias = Cast(Row(context.gradient(), 0) + at_center, x.dtype());
+  const Value bias = Cast(of_sum + at_center, x.dtype());
   return {x.graph().Add("Rescale", {x, center, Cast(scale, x.dtype()), bias})};
 }
 
@@ -161,6 +166,17 @@ std::vector<Value> DecomposeRescaleGradScale(const std::vector<Value>& inputs, c
   return {SumsByChannel(inputs[0], inputs[1] - inputs[2])};
 }
 
+ShardingRule ByRow(const OpContext& context) { return rules::Along(context, -1); }
+
+// The result is [2, channels].
+ShardingRule SummedByChannel(const OpContext& context) {
+  ShardingRule rule = rules::Elementwise(context);
+  rule.outputs[0][0] = kNoLabel;
+  rule.combine = Combine::kSum;
+  rule.broadcasts = false;
+  return rule;
+}
+
 OpDef NormOp(double flops_per_element, OpDef op) {
   op.flops = [flops_per_element](const OpContext& context) {
     return flops_per_element * static_cast<double>(context.input(0).shape.elements());
@@ -177,7 +193,7 @@ const OpFamily kNormOps({
                .infer = InferLayerNorm,
                .gradient = LayerNormGradient,
                .decompose = DecomposeLayerNorm,
-               .along = OpDef::Along::kLastAxis}),
+               .sharding_rule = ByRow}),
     NormOp(12, {.name = "LayerNormGrad",
                 .summary = "(gradient, x, scale, mean, factor) -> LayerNorm's gradient for x",
                 .min_inputs = 5,
@@ -186,7 +202,8 @@ const OpFamily kNormOps({
                   ExpectType(context.input(2), x.per_channel, "the scale");
                   return {x.data};
                 },
-                .decompose = DecomposeLayerNormGrad}),
+                .decompose = DecomposeLayerNormGrad,
+                .sharding_rule = [](const OpContext& c) { return ByRow(c).LinearIn({{0}}); }}),
     NormOp(5, {.name = "LayerNormGradScale",
                .summary = "(gradient, x, mean, factor) -> LayerNorm's gradients for bias and scale",
                .min_inputs = 4,
@@ -194,13 +211,16 @@ const OpFamily kNormOps({
                    [](const OpContext& context) {
                      return Types{ExpectLayerNormGradient(context).sums};
                    },
-               .decompose = DecomposeLayerNormGradScale}),
+               .decompose = DecomposeLayerNormGradScale,
+               .sharding_rule =
+                   [](const OpContext& c) { return SummedByChannel(c).LinearIn({{0}}); }}),
     NormOp(3, {.name = "ChannelMoments",
                .summary = "(x) -> each channel's sum and sum of squares, in float64",
                .infer = [](const OpContext& context) -> Types {
                  return {{kFloat64, Companions(context.input(0)).sums.shape}};
                },
-               .gradient = MomentsGradient}),
+               .gradient = MomentsGradient,
+               .sharding_rule = SummedByChannel}),
     {.name = "Rescale",
      .summary = "(x, center, scale, bias) -> (x - center) * scale + bias, by channel",
      .min_inputs = 4,
@@ -225,7 +245,9 @@ const OpFamily kNormOps({
                  return {x.sums};
                },
                .gradient = RescaleGradScaleGradient,
-               .decompose = DecomposeRescaleGradScale}),
+               .decompose = DecomposeRescaleGradScale,
+               .sharding_rule =
+                   [](const OpContext& c) { return SummedByChannel(c).LinearIn({{0}}); }}),
 });
 
 // Gives each channel the mean of its group. Reducing the large axes first, and broadcasting by

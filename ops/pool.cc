@@ -26,6 +26,11 @@ Types InferPoolGradient(const OpContext& context) {
 OpDef PoolOp(OpDef op) {
   op.attrs = PoolAttrDefs("");
   op.flops = [](const OpContext& context) { return WindowVisits(PoolGeometryOf(context)); };
+  op.sharding_rule = [](const OpContext& context) {
+    const int last = context.input_count() - 1;
+    const std::vector<int> images = rules::Count(last + 1);
+    return last == 0 ? rules::Window(context, images) : rules::Window(context, images, last);
+  };
   op.window = OpDef::Window::kPool;
   op.gpu = OpDef::Gpu::kAnyDType;
   return op;

@@ -23,6 +23,15 @@ Types InferDropout(const OpContext& context) {
   return InferRandom(context, 1, 0);
 }
 
+ShardingRule RandomRule(const OpContext& context, int random, int shaped) {
+  const Labels labels = rules::Count(context.output().shape.rank());
+  ShardingRule rule{.outputs = {labels}};
+  for (int i = 0; i <= shaped; ++i) {
+    rule.inputs.push_back(i == shaped ? labels : Labels(context.input(i).shape.size(), kNoLabel));
+  }
+  return ByRandomRows(context, rule, random);
+}
+
 OpDef RandomOp(OpDef op) {
   for (AttrDef& def : RandomSourceAttrDefs()) op.attrs.push_back(std::move(def));
   op.flops = [](const OpContext& context) {
@@ -39,7 +48,8 @@ OpDef SourceOp(std::string name, std::string summary) {
                    .min_inputs = 3,
                    .infer = [](const OpContext& context) { return InferRandom(context, 0, 2); },
                    .gradient = NoGradient,
-                   .shape_only_from = 2});
+                   .shape_only_from = 2,
+                   .sharding_rule = [](const OpContext& c) { return RandomRule(c, 0, 2); }});
 }
 
 const OpFamily kRandomOps({
@@ -60,7 +70,9 @@ const OpFamily kRandomOps({
                 const bool off = training != nullptr && training->At(0) == 0;
                 if (off || context.attrs().GetFloat("rate") == 0) return 0;
                 return std::nullopt;
-              }}),
+              },
+              .sharding_rule =
+                  [](const OpContext& c) { return RandomRule(c, 1, 0).LinearIn({{0}}); }}),
 });
 
 Value Draw(std::string_view op, const Value& like, bool per_tower) {
@@ -78,11 +90,11 @@ Value RandomNormal(const Graph& graph, const Shape& shape, const RandomOptions& 
   return Draw("RandomNormal", Zeros(graph, shape, options.dtype), options.per_tower);
 }
 
-Value RandomUniformLike(const Value& like) { return Draw("RandomUniform", like, like.per_tower()); }
-Value RandomNormalLike(const Value& like) { return Draw("RandomNormal", like, like.per_tower()); }
+Value RandomUniformLike(const Value& like) { return Draw("RandomUniform", like, false); }
+Value RandomNormalLike(const Value& like) { return Draw("RandomNormal", like, false); }
 
 Value Dropout(const Value& x, double rate) {
-  RandomSource source(x, x.per_tower());
+  RandomSource source(x);
   source.attrs.Set("rate", rate);
   Graph graph = x.graph();
   return graph.Add("Dropout", {x, source.random, source.first_row, graph.Training()}, source.attrs);

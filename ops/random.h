@@ -19,13 +19,12 @@ namespace gr {
 
 struct RandomOptions {
   DType dtype = kFloat32;
-  // Whether each tower draws its own values. It always does if the first size is kBatch.
+  // Each tower draws its own values of a shape without rows, which is to use towers by hand.
   bool per_tower = false;
 };
 
 Value RandomUniform(const Graph& graph, const Shape& shape, const RandomOptions& options = {});
 Value RandomNormal(const Graph& graph, const Shape& shape, const RandomOptions& options = {});
-// Per-tower if `like` is.
 Value RandomUniformLike(const Value& like);
 Value RandomNormalLike(const Value& like);
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "graphrun/graph/autodiff.h"
+#include "graphrun/graph/size.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/shape.h"
@@ -65,7 +66,7 @@ std::vector<Value> ProductGradient(const GradientContext& context) {
 }
 
 OpDef ReduceOp(std::string name, std::string summary,
-               std::vector<Value> (*gradient)(const GradientContext&),
+               std::vector<Value> (*gradient)(const GradientContext&), Combine combine,
                OpDef::ValidWeights valid_weights = {}) {
   return {.name = std::move(name),
           .summary = std::move(summary),
@@ -73,7 +74,10 @@ OpDef ReduceOp(std::string name, std::string summary,
           .infer = InferReduce,
           .gradient = gradient,
           .forwards = ForwardIfSameType,
-          .along = OpDef::Along::kAxes,
+          .sharding_rule =
+              [combine](const OpContext& context) {
+                return rules::Reduce(context, context.attrs().GetInts("axes"), combine);
+              },
           .valid_weights = valid_weights,
           .gpu = OpDef::Gpu::kAnyDType};
 }
@@ -83,16 +87,19 @@ OpDef ArgOp(std::string name, std::string summary) {
           .summary = std::move(summary),
           .attrs = {{"axis", int64_t{-1}}},
           .infer = InferArg,
-          .along = OpDef::Along::kAxis,
+          .sharding_rule =
+              [](const OpContext& context) {
+                return rules::Reduce(context, {context.attrs().GetInt("axis")}, Combine::kNone);
+              },
           .gpu = OpDef::Gpu::kAnyDType};
 }
 
 const OpFamily kReduceOps({
-    ReduceOp("ReduceSum", "(x) -> the sum over some axes", SumGradient,
+    ReduceOp("ReduceSum", "(x) -> the sum over some axes", SumGradient, Combine::kSum,
              OpDef::ValidWeights::kIfInputsAre),
-    ReduceOp("ReduceMax", "(x) -> the maximum over some axes", ExtremeGradient),
-    ReduceOp("ReduceMin", "(x) -> the minimum over some axes", ExtremeGradient),
-    ReduceOp("ReduceProd", "(x) -> the product over some axes", ProductGradient),
+    ReduceOp("ReduceMax", "(x) -> the maximum over some axes", ExtremeGradient, Combine::kMax),
+    ReduceOp("ReduceMin", "(x) -> the minimum over some axes", ExtremeGradient, Combine::kMin),
+    ReduceOp("ReduceProd", "(x) -> the product over some axes", ProductGradient, Combine::kNone),
     {.name = "CumSum",
      .summary = "(x) -> running sums along an axis",
      .attrs = {{"axis", int64_t{0}, kRequired}, {"exclusive", false}, {"reverse", false}},
@@ -106,7 +113,10 @@ const OpFamily kReduceOps({
        return {CumSum(context.gradient(), attrs.GetInt("axis"),
                       {attrs.GetBool("exclusive"), !attrs.GetBool("reverse")})};
      },
-     .along = OpDef::Along::kAxis,
+     .sharding_rule =
+         [](const OpContext& context) {
+           return rules::Along(context, context.attrs().GetInt("axis")).LinearIn({{0}});
+         },
      .gpu = OpDef::Gpu::kAnyDType},
     ArgOp("ArgMax", "(x) -> the place of the first maximum along an axis"),
     ArgOp("ArgMin", "(x) -> the place of the first minimum along an axis"),
@@ -123,6 +133,12 @@ const OpFamily kReduceOps({
      },
      .forwards = ForwardIfSameType,
      .shape_only_from = 1,
+     .sharding_rule =
+         [](const OpContext& context) {
+           ShardingRule rule = LinearElementwise(context);
+           rule.combine = Combine::kSum;
+           return rule;
+         },
      .gpu = OpDef::Gpu::kAnyDType},
 });
 
@@ -168,18 +184,10 @@ Value CumSum(const Value& x, int64_t axis, const CumSumOptions& options) {
 Value ReduceMean(const Value& x, const Ints& axes, bool keep_dims) {
   ExpectFloat(x.type(), "the input of ReduceMean");
   const Value sum = ReduceSum(x, axes, keep_dims);
-  double known = 1;
-  Value fed;
-  for (const int64_t axis : axes) {
-    const int64_t size = x.shape()[x.shape().Axis(axis)];
-    if (size >= 0) {
-      known *= static_cast<double>(size);
-    } else {
-      fed = fed ? fed * DimSize(x, axis) : DimSize(x, axis);
-    }
-  }
-  if (!fed) return sum / known;
-  return sum / Cast(known == 1 ? fed : fed * known, x.dtype());
+  Size count = 1;
+  for (const int64_t axis : axes) count = count * SizeAlong(x, axis);
+  if (count.known()) return sum / static_cast<double>(count.number());
+  return sum / Cast(count.In(x.graph()), x.dtype());
 }
 
 Value SumLike(const Value& x, const Value& like) {
@@ -198,7 +206,7 @@ Value ArgMin(const Value& x, int64_t axis) {
 ReduceGeometry ReduceGeometryOf(const OpContext& context) {
   const Shape& shape = context.input(0).shape;
   std::vector<bool> reduced(shape.size(), true);
-  if (context.node().op->along != OpDef::Along::kAxes) {
+  if (context.attrs().Find("axes") == nullptr) {
     const Shape& like = context.output().shape;
     for (int axis = 0; axis < like.rank(); ++axis) {
       reduced[shape.rank() - like.rank() + axis] = like[axis] == 1;

@@ -1,4 +1,4 @@
-// Reductions within one tower.
+// Reductions.
 //
 //   ReduceSum ReduceMax ReduceMin {axes: ints, keep_dims: bool = false}(x)
 //       Numbers. Axes may be negative and may not repeat; no axes reduce nothing. Integers wrap,

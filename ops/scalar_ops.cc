@@ -11,16 +11,12 @@ namespace gr {
 namespace {
 
 enum class Takes : uint8_t { kAny, kNumbers, kFloats, kBools };
-// For OpDef::nonlinear.
-enum class Curve : bool { kOther, kNonlinear };
-
 struct ScalarOpInfo {
   const char* name;
   int operands;
   Takes takes;
   bool differentiable;
   const char* summary;
-  Curve curve = Curve::kOther;
 };
 
 // In the order of ScalarOp.
@@ -28,22 +24,21 @@ constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
     {"Identity", 1, Takes::kAny, true, "(x) -> x"},
     {"Cast", 1, Takes::kAny, true, "(x) -> x in another element type"},
     {"Neg", 1, Takes::kNumbers, true, "(x) -> -x"},
-    {"Abs", 1, Takes::kNumbers, true, "(x) -> the magnitude of x", Curve::kNonlinear},
-    {"Sign", 1, Takes::kNumbers, true, "(x) -> -1, 0 or 1", Curve::kNonlinear},
-    {"Relu", 1, Takes::kNumbers, true, "(x) -> max(x, 0)", Curve::kNonlinear},
-    {"Floor", 1, Takes::kFloats, true, "(x) -> x rounded down", Curve::kNonlinear},
-    {"Ceil", 1, Takes::kFloats, true, "(x) -> x rounded up", Curve::kNonlinear},
-    {"Round", 1, Takes::kFloats, true, "(x) -> the nearest whole number, halves to even",
-     Curve::kNonlinear},
-    {"Sqrt", 1, Takes::kFloats, true, "(x) -> the square root", Curve::kNonlinear},
-    {"Exp", 1, Takes::kFloats, true, "(x) -> e to the power x", Curve::kNonlinear},
-    {"Log", 1, Takes::kFloats, true, "(x) -> the natural logarithm", Curve::kNonlinear},
-    {"Log1p", 1, Takes::kFloats, true, "(x) -> log(1 + x), accurate near 0", Curve::kNonlinear},
-    {"Sin", 1, Takes::kFloats, true, "(x) -> the sine", Curve::kNonlinear},
-    {"Cos", 1, Takes::kFloats, true, "(x) -> the cosine", Curve::kNonlinear},
-    {"Tanh", 1, Takes::kFloats, true, "(x) -> the hyperbolic tangent", Curve::kNonlinear},
-    {"Sigmoid", 1, Takes::kFloats, true, "(x) -> 1 / (1 + exp(-x))", Curve::kNonlinear},
-    {"Erf", 1, Takes::kFloats, true, "(x) -> the error function", Curve::kNonlinear},
+    {"Abs", 1, Takes::kNumbers, true, "(x) -> the magnitude of x"},
+    {"Sign", 1, Takes::kNumbers, true, "(x) -> -1, 0 or 1"},
+    {"Relu", 1, Takes::kNumbers, true, "(x) -> max(x, 0)"},
+    {"Floor", 1, Takes::kFloats, true, "(x) -> x rounded down"},
+    {"Ceil", 1, Takes::kFloats, true, "(x) -> x rounded up"},
+    {"Round", 1, Takes::kFloats, true, "(x) -> the nearest whole number, halves to even"},
+    {"Sqrt", 1, Takes::kFloats, true, "(x) -> the square root"},
+    {"Exp", 1, Takes::kFloats, true, "(x) -> e to the power x"},
+    {"Log", 1, Takes::kFloats, true, "(x) -> the natural logarithm"},
+    {"Log1p", 1, Takes::kFloats, true, "(x) -> log(1 + x), accurate near 0"},
+    {"Sin", 1, Takes::kFloats, true, "(x) -> the sine"},
+    {"Cos", 1, Takes::kFloats, true, "(x) -> the cosine"},
+    {"Tanh", 1, Takes::kFloats, true, "(x) -> the hyperbolic tangent"},
+    {"Sigmoid", 1, Takes::kFloats, true, "(x) -> 1 / (1 + exp(-x))"},
+    {"Erf", 1, Takes::kFloats, true, "(x) -> the error function"},
     {"IsFinite", 1, Takes::kFloats, false, "(x) -> whether x is neither NaN nor infinite"},
     {"Not", 1, Takes::kBools, false, "(x) -> not x"},
     {"Add", 2, Takes::kNumbers, true, "(a, b) -> a + b"},
@@ -53,7 +48,7 @@ constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
     {"Mod", 2, Takes::kNumbers, true, "(a, b) -> the remainder of a / b, with the sign of a"},
     {"Maximum", 2, Takes::kNumbers, true, "(a, b) -> the larger"},
     {"Minimum", 2, Takes::kNumbers, true, "(a, b) -> the smaller"},
-    {"Pow", 2, Takes::kFloats, true, "(a, b) -> a to the power b", Curve::kNonlinear},
+    {"Pow", 2, Takes::kFloats, true, "(a, b) -> a to the power b"},
     {"ReluGrad", 2, Takes::kFloats, false, "(gradient, y) -> the gradient where y > 0, else 0"},
     {"Equal", 2, Takes::kAny, false, "(a, b) -> a == b"},
     {"Less", 2, Takes::kAny, false, "(a, b) -> a < b"},
@@ -61,8 +56,7 @@ constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
     {"And", 2, Takes::kBools, false, "(a, b) -> a and b"},
     {"Or", 2, Takes::kBools, false, "(a, b) -> a or b"},
     {"Where", 3, Takes::kAny, true, "(condition, a, b) -> a where the condition holds, else b"},
-    {"Gelu", 1, Takes::kFloats, true, "(x) -> x times the standard normal distribution function",
-     Curve::kNonlinear},
+    {"Gelu", 1, Takes::kFloats, true, "(x) -> x times the standard normal distribution function"},
     {"GeluGrad", 2, Takes::kFloats, true, "(gradient, x) -> the gradient times Gelu's slope at x"},
 });
 static_assert(kScalarOps.size() == kScalarOpCount);
@@ -113,6 +107,34 @@ std::vector<Value> DecomposeGelu(const std::vector<Value>& inputs, const Attrs& 
   return {inputs[0] * (twice * 0.5)};
 }
 
+// The sets of operands in which the op is linear. Integers round, and narrow ones wrap.
+std::vector<std::vector<int>> LinearSets(ScalarOp op, const OpContext& context) {
+  const DType from = context.input(0).dtype;
+  const DType to = context.output().dtype;
+  switch (op) {
+    case ScalarOp::kIdentity:
+    case ScalarOp::kNeg:
+    case ScalarOp::kReluGrad:
+    case ScalarOp::kGeluGrad:
+      return {{0}};
+    case ScalarOp::kCast:
+      if (from == to || (IsFloat(to) && (IsFloat(from) || from == kInt64))) return {{0}};
+      return {};
+    case ScalarOp::kAdd:
+    case ScalarOp::kSub:
+      return {{0, 1}};
+    case ScalarOp::kMul:
+      return {{0}, {1}};
+    case ScalarOp::kDiv:
+      if (IsFloat(to)) return {{0}};
+      return {};
+    case ScalarOp::kWhere:
+      return {{1, 2}};
+    default:
+      return {};
+  }
+}
+
 std::vector<OpDef> Definitions() {
   std::vector<OpDef> ops;
   for (size_t i = 0; i < kScalarOps.size(); ++i) {
@@ -130,7 +152,9 @@ std::vector<OpDef> Definitions() {
     if (op == ScalarOp::kGelu) def.decompose = DecomposeGelu;
     def.elementwise = true;
     def.rearranges = op == ScalarOp::kIdentity;
-    def.nonlinear = info.curve == Curve::kNonlinear;
+    def.sharding_rule = [op](const OpContext& context) {
+      return rules::Elementwise(context).LinearIn(LinearSets(op, context));
+    };
     if (op == ScalarOp::kCast || op == ScalarOp::kMul) {
       def.valid_weights = OpDef::ValidWeights::kIfInputsAre;
     }
@@ -149,6 +173,7 @@ std::vector<OpDef> Definitions() {
       .forwards = ForwardIfSameType,
       .shape_only_from = 1,
       .elementwise = true,
+      .sharding_rule = LinearElementwise,
       .valid_weights = OpDef::ValidWeights::kIfInputsAre,
       .gpu = OpDef::Gpu::kAnyDType,
   });

@@ -128,6 +128,35 @@ int64_t SizeAlongAxis(const OpContext& context) {
   return shape[shape.Axis(context.attrs().GetInt("axis"))];
 }
 
+ShardingRule ReshapeRule(const OpContext& context) {
+  ShardingRule rule = rules::Reshape(context);
+  const Shape& asked = context.attrs().GetShape("shape");
+  const auto batch = std::ranges::find(asked, kBatch);
+  if (batch != asked.end()) rule.inputs[0][0] = static_cast<int>(batch - asked.begin());
+  return rule;
+}
+
+ShardingRule ExpandDimsRule(const OpContext& context) {
+  Labels order;
+  int next = 0;
+  for (const bool is_new : AxisMask(context.output().shape, context.attrs().GetInts("axes"))) {
+    order.push_back(is_new ? kNoLabel : next++);
+  }
+  return rules::Permute(context, order);
+}
+
+ShardingRule SqueezeRule(const OpContext& context) {
+  return rules::Reduce(context, context.attrs().GetInts("axes"), Combine::kNone).LinearIn({{0}});
+}
+
+ShardingRule TransposeRule(const OpContext& context) {
+  Labels order;
+  for (const int64_t axis : context.attrs().GetInts("order")) {
+    order.push_back(context.input(0).shape.Axis(axis));
+  }
+  return rules::Permute(context, order);
+}
+
 double NoFlops(const OpContext& /*context*/) { return 0; }
 
 OpDef ViewOp(OpDef op) {
@@ -150,30 +179,34 @@ const OpFamily kShapeOps({
             .summary = "(x) -> the same elements in another shape",
             .attrs = {{"shape", Shape{}, kRequired}},
             .infer = InferReshape,
-            .rearranges = true}),
+            .rearranges = true,
+            .sharding_rule = ReshapeRule}),
     ViewOp({.name = "ReshapeLike",
             .summary = "(x, like) -> the elements of x in the shape of like",
             .min_inputs = 2,
             .infer = InferReshapeLike,
             .shape_only_from = 1,
-            .rearranges = true}),
+            .rearranges = true,
+            .sharding_rule = rules::Reshape}),
     ViewOp({.name = "ExpandDims",
             .summary = "(x) -> x with new axes of size 1",
             .attrs = {{"axes", Ints{}, kRequired}},
             .infer = InferExpandDims,
             .rearranges = true,
+            .sharding_rule = ExpandDimsRule,
             .valid_weights = OpDef::ValidWeights::kIfInputsAre}),
     ViewOp({.name = "Squeeze",
             .summary = "(x) -> x without some axes of size 1",
             .attrs = {{"axes", Ints{}, kRequired}},
             .infer = InferSqueeze,
             .rearranges = true,
-            .along = OpDef::Along::kAxes}),
+            .sharding_rule = SqueezeRule}),
     ViewOp({.name = "StopGradient",
             .summary = "(x) -> x, through which no gradient flows",
             .infer = SameAsInput,
             .gradient = NoGradient,
-            .elementwise = true}),
+            .elementwise = true,
+            .sharding_rule = LinearElementwise}),
     {.name = "Transpose",
      .summary = "(x) -> x with its axes in another order",
      .attrs = {{"order", Ints{}, kRequired}},
@@ -184,6 +217,7 @@ const OpFamily kShapeOps({
            return TransposeGeometryOf(context).rank == 1 ? WholeView(context) : std::nullopt;
          },
      .rearranges = true,
+     .sharding_rule = TransposeRule,
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "ZerosLike",
      .summary = "(like) -> zeros of the same type",
@@ -198,6 +232,7 @@ const OpFamily kShapeOps({
      .max_inputs = 1,
      .attrs = {{"type", TensorType{}, kRequired}},
      .infer = InferZeros,
+     .sharding_rule = FromSizesRule,
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "DimSize",
      .summary = "(like) -> the size of one axis",
@@ -213,6 +248,9 @@ const OpFamily kShapeOps({
        return Tensor::Of<int64_t>({}, {size});
      },
      .shape_only_from = 0,
+     .sharding_rule = [](const OpContext&) -> ShardingRule {
+       return {.outputs = {{}}, .kind = ShardingRule::Kind::kSizeOf};
+     },
      .valid_weights = OpDef::ValidWeights::kAlways},
 });
 

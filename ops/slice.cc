@@ -96,6 +96,12 @@ std::optional<size_t> SliceView(const OpContext& context) {
   return slice.start * slice.whole.inner * SizeOf(context.output().dtype);
 }
 
+// Linear in all that it reads. The result has the shape of the input `like`, if one is given.
+ShardingRule SliceRule(const OpContext& context, std::optional<int> like = {}) {
+  const int operands = std::min(context.input_count(), context.node().op->shape_only_from);
+  return rules::Resize(context, AxisOf(context), like).LinearIn({rules::Count(operands)});
+}
+
 std::vector<AttrDef> SliceAttrs() {
   return {{"axis", int64_t{0}, kRequired},
           {"start", int64_t{0}},
@@ -111,6 +117,7 @@ const OpFamily kSliceOps({
      .infer = [](const OpContext& context) { return Types{Joined(context, 0)}; },
      .gradient = ConcatGradient,
      .forwards = ForwardIfSameType,
+     .sharding_rule = [](const OpContext& context) { return SliceRule(context); },
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "ConcatGrad",
      .summary = "(gradient, likes...) -> the part that one input of a Concat filled",
@@ -120,6 +127,10 @@ const OpFamily kSliceOps({
      .infer = InferConcatGrad,
      .view = SliceView,
      .shape_only_from = 1,
+     .sharding_rule =
+         [](const OpContext& context) {
+           return SliceRule(context, static_cast<int>(context.attrs().GetInt("index")) + 1);
+         },
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "Slice",
      .summary = "(x) -> x[start:stop:step] along an axis",
@@ -131,7 +142,7 @@ const OpFamily kSliceOps({
        return {x.graph().Add("SliceGrad", {context.gradient(), x}, context.attrs)};
      },
      .view = SliceView,
-     .along = OpDef::Along::kAxis,
+     .sharding_rule = [](const OpContext& context) { return SliceRule(context); },
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "SliceGrad",
      .summary = "(gradient, like) -> zeros, with the gradient in a slice",
@@ -142,6 +153,7 @@ const OpFamily kSliceOps({
        return {context.input(1)};
      },
      .shape_only_from = 1,
+     .sharding_rule = [](const OpContext& context) { return SliceRule(context, 1); },
      .gpu = OpDef::Gpu::kAnyDType},
 });
 

@@ -51,6 +51,14 @@ double SoftmaxFlops(const OpContext& context) {
   return 8 * static_cast<double>(context.input(0).shape.elements());
 }
 
+ShardingRule AlongClasses(const OpContext& context) { return rules::Along(context, -1); }
+
+ShardingRule CrossEntropyRule(const OpContext& context) {
+  const Labels logits = rules::Count(context.input(0).shape.rank());
+  const Labels rows(logits.begin(), logits.end() - 1);
+  return {{logits, rows}, {rows, logits}};
+}
+
 const OpFamily kSoftmaxOps({
     {.name = "Softmax",
      .summary = "(x) -> exp(x), scaled to sum to 1 over the last axis",
@@ -59,8 +67,7 @@ const OpFamily kSoftmaxOps({
        return {SoftmaxBackward(context.output(), context.gradient())};
      },
      .flops = SoftmaxFlops,
-     .along = OpDef::Along::kLastAxis,
-     .nonlinear = true,
+     .sharding_rule = AlongClasses,
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "LogSoftmax",
      .summary = "(x) -> the logarithm of Softmax, without its underflow",
@@ -70,8 +77,7 @@ const OpFamily kSoftmaxOps({
        return {context.gradient() - Exp(context.output()) * sums};
      },
      .flops = SoftmaxFlops,
-     .along = OpDef::Along::kLastAxis,
-     .nonlinear = true,
+     .sharding_rule = AlongClasses,
      .gpu = OpDef::Gpu::kAnyDType},
     {.name = "SoftmaxCrossEntropy",
      .summary = "(logits, labels) -> each row's loss, and its derivative",
@@ -79,6 +85,7 @@ const OpFamily kSoftmaxOps({
      .infer = InferCrossEntropy,
      .gradient = CrossEntropyGradient,
      .flops = SoftmaxFlops,
+     .sharding_rule = CrossEntropyRule,
      .gpu = OpDef::Gpu::kAnyDType},
 });
 

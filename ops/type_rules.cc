@@ -85,6 +85,15 @@ std::optional<int> ForwardIfSameType(const OpContext& context) {
 
 std::optional<size_t> WholeView(const OpContext& /*context*/) { return 0; }
 
+ShardingRule LinearElementwise(const OpContext& context) {
+  return rules::Elementwise(context).LinearIn({{0}});
+}
+
+ShardingRule FromSizesRule(const OpContext& context) {
+  return {.outputs = {Labels(context.output().shape.size(), kNoLabel)},
+          .kind = ShardingRule::Kind::kFromSizes};
+}
+
 std::vector<Value> NoGradient(const GradientContext& /*context*/) { return {}; }
 
 }  // namespace gr

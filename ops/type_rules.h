@@ -8,6 +8,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/builder.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/graph/sharding_rule.h"
 
 namespace gr {
 
@@ -35,6 +36,9 @@ std::string Listed(const Ints& values);
 std::optional<int> ForwardIfSameType(const OpContext& context);
 // For OpDef::view: the whole of input 0.
 std::optional<size_t> WholeView(const OpContext& context);
+// For OpDef::sharding_rule: elementwise and linear in input 0; and made from sizes alone.
+ShardingRule LinearElementwise(const OpContext& context);
+ShardingRule FromSizesRule(const OpContext& context);
 // For OpDef::gradient: the result does not vary with the inputs.
 std::vector<Value> NoGradient(const GradientContext& context);
 

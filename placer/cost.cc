@@ -18,7 +18,8 @@ int64_t RowsOf(const GraphDef& graph, const Node& input, int64_t batch) {
 }
 
 void Feed(Node& input, int64_t rows) {
-  if (PublicName(input) == reserved::kRows) {
+  const std::string_view name = reserved::BaseName(PublicName(input));
+  if (name == reserved::kRows || name == reserved::kAllRows) {
     input.op = &FindOp("Constant");
     input.attrs = {{"value", Tensor::Scalar(static_cast<double>(rows), kInt64)}};
     return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/sharding_rule.h"
 #include "graphrun/placer/placer.h"
 
 namespace gr {
@@ -22,7 +23,8 @@ OpDef Transfer(std::string name, std::string summary, OpDef::Transfer end) {
           },
           .view = [](const OpContext&) { return std::optional<size_t>(0); },
           .belongs_in = OpDef::BelongsIn::kPlacedGraphs,
-          .transfer = end};
+          .transfer = end,
+          .sharding_rule = rules::Elementwise};
 }
 
 // The shape that a Piece cuts along its first axis.
@@ -89,6 +91,7 @@ OpDef Member(std::string name, Collective collective, std::string summary,
   for (const char* key : {"group", "instance", "first_tower", "towers"}) {
     attrs.push_back({key, int64_t{0}, kRequired});
   }
+  attrs.push_back({"reason", std::string()});
   return {.name = std::move(name),
           .summary = std::move(summary),
           .max_inputs = kAnyCount,

@@ -7,7 +7,7 @@
 // A collective is one member node in each memory that takes part, with no edges between them. All
 // have the attributes `group`, which names that set of devices, and `instance`, which names the
 // collective. A member takes the contributions of the `towers` towers from `first_tower` on, one
-// tower after another.
+// tower after another. `reason` has a line for each tensor that the partition pass asked for.
 //
 //   CollectiveReduce{reduction, routing}   k tensors per tower -> their k totals.
 //   CollectiveScatter                      One per tower -> each tower's rows of the sum.

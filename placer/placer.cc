@@ -12,6 +12,7 @@
 #include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/passes.h"
 #include "graphrun/ops/collective.h"
+#include "graphrun/placer/partition.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/recompute.h"
 #include "graphrun/placer/replicate.h"
@@ -134,9 +135,10 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
   AssignStages(prepared, topology.stages());
   const std::set<std::string> sharded =
       layout.options.shard_optimizer ? ShardableUpdates(prepared) : std::set<std::string>();
+  PinLateReads(prepared);
+  auto separate_rows = Partition(prepared, topology.towers(), topology.micro_batches());
   Prune(prepared, [](const Node& node) { return IsFedOrStored(node) || node.op->writes; });
   CheckWrites(prepared, topology.micro_batches());
-  PinLateReads(prepared);
   if (layout.options.recompute) Recompute(prepared);
 
   GraphDef placed =
@@ -146,6 +148,7 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
   Prune(placed, [](const Node& node) {
     return IsFedOrStored(node) || IsCollectiveMember(node) || node.op->writes;
   });
+  placed.placement->separate_rows = std::move(separate_rows);
   MakeNamesUnique(placed);
   RestoreMarks(tower, placed);
   return placed;

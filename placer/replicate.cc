@@ -5,6 +5,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/placer/copies.h"
+#include "graphrun/placer/partition.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/schedule.h"
 #include "graphrun/placer/shard.h"
@@ -65,7 +66,7 @@ class Replicator {
     } else if (collective == OpDef::Collective::kReduceScatter) {
       AddCollective(n, micro_batch, "CollectiveScatter");
     } else if (collective == OpDef::Collective::kAllGather) {
-      AddCollective(n, micro_batch, "CollectiveGather");
+      AddCollective(n, micro_batch, "CollectiveGather", node.attrs);
     } else if (collective == OpDef::Collective::kBarrier) {
       AddCollective(n, micro_batch, "CollectiveBarrier");
     } else if (CrossesTowers(node) && node.op->belongs_in != OpDef::BelongsIn::kUnplacedGraphs) {
@@ -100,6 +101,10 @@ class Replicator {
     if (node.Is("BroadcastFromTower")) {
       Become(copy, "Identity");
       site = copies_.SiteOf(RootOf(node), site.micro_batch);
+    }
+    if (node.Is("FirstCopy")) {
+      Become(copy, "Identity");
+      site = copies_.SiteOf(0, 0);
     }
     copy.inputs.reserve(node.inputs.size());
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
@@ -214,8 +219,13 @@ class Replicator {
     const auto elements = [&](int n) { return tower_.nodes[n].types[0].shape.elements(); };
     const int largest = *std::ranges::max_element(bucket, {}, elements);
     const std::vector<MemoryRun> runs = copies_.RunsOf(largest);
-    const std::vector<ValueId> members = AddMembers(largest, 0, runs, towers, "CollectiveReduce",
-                                                    ReduceAttrs(tower_.nodes[largest]));
+    std::vector<std::string> reasons;
+    for (const int n : bucket) reasons.push_back(tower_.nodes[n].attrs.GetString("reason"));
+    std::erase(reasons, "");
+    Attrs attrs = ReduceAttrs(tower_.nodes[largest]);
+    attrs.Set("reason", gr::Join(reasons, "\n"));
+    const std::vector<ValueId> members =
+        AddMembers(largest, 0, runs, towers, "CollectiveReduce", std::move(attrs));
     for (size_t r = 0; r < runs.size(); ++r) {
       for (int i = 0; i < std::ssize(bucket); ++i) {
         copies_.Record(bucket[i], runs[r], 0, {members[r].node, i});
@@ -233,10 +243,9 @@ class Replicator {
     const int micro_batches = traits_[n].per_micro_batch ? topology_.micro_batches() : 1;
     if (!per_tower && micro_batches == 1) return FirstCopy(output.value, device);
 
-    const Shape& shape = tower_.type(output.value).shape;
-    const auto batch_axis = std::ranges::find(shape, kBatch);
-    const bool has_rows = batch_axis != shape.end() || (!shape.empty() && shape[0] < 0);
-    const int64_t axis = batch_axis != shape.end() ? batch_axis - shape.begin() : 0;
+    const int joined = JoinedAxis(tower_.type(output.value).shape);
+    const bool has_rows = joined >= 0;
+    const int64_t axis = std::max(joined, 0);
     const Node where{.role = tower_.nodes[n].role, .device = device};
     Node join = NodeBeside(where, tower_.nodes[n].name + "/joined", "Concat", {{"axis", axis}});
     for (int m = 0; m < micro_batches; ++m) {

@@ -86,12 +86,34 @@ std::string Subject(const Node& member) {
   return name.substr(0, name.rfind("/SumOverBatch"));
 }
 
+// A line for each of its tensors that the partition pass asked for, and one for the rest.
+std::vector<std::string> Reasons(const Node& member) {
+  const std::string& given = member.attrs.GetString("reason");
+  std::vector<std::string> reasons =
+      given.empty() ? std::vector<std::string>() : SplitList(given, '\n');
+  if (std::ssize(reasons) >= TensorsPerContribution(member)) return reasons;
+  const bool is_gradient = member.role == Role::kBackward &&
+                           PublicName(member).find("SumOverBatch") != std::string::npos;
+  reasons.emplace_back(PublicName(member).starts_with("metrics/") ? "metrics are added up"
+                       : is_gradient                  ? "gradients or the loss are added up"
+                       : member.role == Role::kUpdate ? "the optimizer is sharded"
+                       : member.built_in              ? "a layer takes statistics of the batch"
+                                                      : "the graph asks for it");
+  return reasons;
+}
+
 std::string CollectiveTable(const GraphDef& graph) {
   TextTable rows = {{"collective", "group", "kind", "members", "tensors", "bytes", "largest"}};
   const auto collectives = Collectives(graph);
+  TextTable reasons = {{"collective", "why"}};
   for (const auto& [instance, members] : collectives) {
-    if (rows.size() > kMostCollectives) break;
     const Node& first = graph.nodes[members[0]];
+    const bool is_listed = rows.size() <= kMostCollectives;
+    if (is_listed || !first.attrs.GetString("reason").empty()) {
+      for (std::string& why : Reasons(first))
+        reasons.push_back({std::to_string(instance), std::move(why)});
+    }
+    if (!is_listed) continue;
     std::set<int> devices;
     for (const int n : members) {
       devices.insert(graph.nodes[n].device);
@@ -108,7 +130,8 @@ std::string CollectiveTable(const GraphDef& graph) {
   }
   if (collectives.empty()) return "";
   const size_t hidden = collectives.size() + 1 - rows.size();
-  return Table(rows, ">><<>><") + (hidden > 0 ? fmt::format("... and {} more\n", hidden) : "");
+  return Table(rows, ">><<>><") + (hidden > 0 ? fmt::format("... and {} more\n", hidden) : "") +
+         Table(reasons, "><");
 }
 
 std::string TransferLine(const GraphDef& graph) {
@@ -128,7 +151,7 @@ std::string TransferLine(const GraphDef& graph) {
 
 std::string PlacementReport(const GraphDef& placed, int64_t batch,
                             const std::vector<size_t>& peak_bytes) {
-  const std::vector<std::string> warnings = PlacementWarnings(placed);
+  if (!placed.placement) Fail("the graph is not placed");
   const Placement& placement = *placed.placement;
   const GraphDef sized = WithBatch(placed, batch);
   std::string text = fmt::format("{} on {}", Counted(placement.towers, "tower", "towers"),
@@ -139,9 +162,8 @@ std::string PlacementReport(const GraphDef& placed, int64_t batch,
   text += fmt::format(", batch {}", batch);
   if (placement.micro_batches > 1)
     text += fmt::format(" in {} micro-batches", placement.micro_batches);
-  text += "\n" + DeviceTable(sized, peak_bytes) + CollectiveTable(sized) + TransferLine(sized);
-  if (!warnings.empty()) text += "\nwarning: " + Join(warnings, "\nwarning: ") + "\n";
-  return text;
+  return text + "\n" + DeviceTable(sized, peak_bytes) + CollectiveTable(sized) +
+         TransferLine(sized);
 }
 
 }  // namespace gr

@@ -11,14 +11,10 @@
 namespace gr {
 
 // Tables of each device's towers, nodes and FLOPs for a global batch of `batch` rows, and of each
-// collective's members and bytes; then the warnings. `peak_bytes` is empty, or has one per device.
+// collective's members and bytes; then why each is there. `peak_bytes` is empty, or has one per
+// device.
 std::string PlacementReport(const GraphDef& placed, int64_t batch,
                             const std::vector<size_t>& peak_bytes = {});
-
-// One line for each op that makes the result depend on how the batch is cut, because it mixes a
-// tower's rows without crossing towers; and one for the collectives that see one micro-batch at a
-// time. None if the batch is not cut.
-std::vector<std::string> PlacementWarnings(const GraphDef& placed);
 
 // A Graphviz picture with a box per layer, grouped by device and tower.
 std::string ToDot(const GraphDef& placed);

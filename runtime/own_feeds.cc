@@ -71,21 +71,24 @@ std::vector<std::vector<Feeds>> Gathered(const std::vector<Feeds>& own, const In
   });
 }
 
-// Gives flat feeds their shapes, and returns the number of rows.
-int64_t ShapeFeeds(const InputTypes& inputs, Feeds& batch) {
+// Gives flat feeds their shapes, and returns the most rows that one has.
+int64_t ShapeFeeds(const InputTypes& inputs, const Placement& placement, Feeds& batch) {
   FeedTypes types;
   for (const auto& [name, value] : batch) types.emplace_back(name, value.type());
-  const int64_t rows = FitBatch(inputs, types);
+  const int64_t rows = std::ranges::max(FitBatch(inputs, placement, types));
   for (size_t i = 0; i < batch.size(); ++i) {
     batch[i].value = batch[i].value.Reshaped(types[i].second.shape);
   }
   return rows;
 }
 
-Feeds RowsOf(Feeds batch, Range rows, const InputTypes& inputs, bool readable) {
+// Each feed's piece for one of several towers. An idle worker's have no rows.
+Feeds PieceOf(Feeds batch, int64_t towers, int64_t tower, const InputTypes& inputs, bool is_idle,
+              bool readable) {
   for (auto& [name, value] : batch) {
     if (IsShared(inputs, name)) continue;
     TensorType type = value.type();
+    const Range rows = EvenPiece(is_idle ? 0 : type.shape[0], towers, tower);
     type.shape[0] = rows.count;
     value = readable ? value.Rows(rows.first, rows.count) : TypeOnly(type);
   }
@@ -118,7 +121,8 @@ std::optional<std::vector<Feeds>> JoinWorkerBatches(const Feeds& own, const Inpu
   for (std::vector<Feeds>& one : Gathered({own}, inputs, workers)) {
     const auto worker = static_cast<int>(batches.size());
     try {
-      rows.push_back(ShapeFeeds(inputs, batches.emplace_back(std::move(one.at(0)))));
+      rows.push_back(ShapeFeeds(inputs, worker_map.own_placement(),
+                                batches.emplace_back(std::move(one.at(0)))));
       if (rows.back() > 0 && worker_map.TowersOf(worker).count == 0) {
         Fail("it has {} rows, but the worker has no tower; give the job at least {} towers",
              rows.back(), worker_map.workers());
@@ -137,9 +141,8 @@ std::optional<std::vector<Feeds>> JoinWorkerBatches(const Feeds& own, const Inpu
     const bool is_idle = batches[worker].empty();
     const int64_t count = worker_map.TowersOf(worker).count;
     for (int64_t tower = 0; tower < count; ++tower) {
-      towers.push_back(RowsOf(is_idle ? *model : batches[worker],
-                              EvenPiece(rows[worker], count, tower), inputs,
-                              worker == worker_map.rank() && !is_idle));
+      towers.push_back(PieceOf(is_idle ? *model : batches[worker], count, tower, inputs, is_idle,
+                               worker == worker_map.rank() && !is_idle));
     }
   }
   return towers;

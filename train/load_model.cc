@@ -21,7 +21,8 @@ LoadedModel ImportFile(const std::string& path, const ModelOptions& options, int
                                  .trained = options.unfreeze,
                                  .feeds = options.feeds,
                                  .as_exported = options.as_exported,
-                                 .version = version};
+                                 .version = version,
+                                 .local_batch_norm = options.local_batch_norm};
   const NewHead head = {options.new_head, options.head, options.seed};
   const OnnxModel onnx =
       options.new_head > 0 ? ImportOnnxWithNewHead(path, head, how) : ImportOnnx(path, how);
@@ -40,6 +41,7 @@ LoadedModel ReadGraphFile(const std::string& path, const ModelOptions& options) 
                          : !options.freeze.empty()   ? "--freeze"
                          : !options.unfreeze.empty() ? "--unfreeze"
                          : options.as_exported       ? "--as-exported"
+                         : options.local_batch_norm  ? "--local-batch-norm"
                                                      : nullptr;
   if (for_onnx != nullptr) Fail("{} needs an .onnx file, not {}", for_onnx, path);
   return {Load(path)};
@@ -79,7 +81,7 @@ class StoredGraph {
   bool empty() const { return !resumes() && variables_.empty(); }
 
   bool Fits(const LoadedModel& model) const {
-    if (resumes()) return OutlineOf(model.graph.def()) == outline_;
+    if (resumes()) return GraphDifferences(outline_, model.graph.def()).empty();
     std::set<std::string> names;
     for (const Value& variable : model.graph.Variables()) {
       if (OptionsOf(variable.node()).use != VariableUse::kInternal) names.insert(variable.name());

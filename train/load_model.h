@@ -22,6 +22,7 @@ struct ModelOptions {
   std::vector<std::string> freeze;
   std::vector<std::string> unfreeze;
   bool as_exported = false;
+  bool local_batch_norm = false;
   uint64_t seed = 0;
 
   std::string loss;

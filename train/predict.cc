@@ -2,16 +2,56 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "graphrun/base/messages.h"
 #include "graphrun/data/prediction_file.h"
 #include "graphrun/data/prefetcher.h"
 #include "graphrun/data/table_row_checks.h"
+#include "graphrun/graph/core_ops.h"
+#include "graphrun/graph/rows_apart.h"
 #include "graphrun/runtime/failures.h"
 #include "graphrun/train/steps.h"
 
 namespace gr {
 namespace {
+
+// An output or node; in a placed graph, the towers' copies that are joined along their rows.
+std::vector<ValueId> CopiesOf(const GraphDef& graph, const std::string& name) {
+  const auto output = std::ranges::find(graph.outputs, name, &OutputDef::name);
+  if (output != graph.outputs.end()) {
+    const Node& node = graph.producer(output->value);
+    const bool joins = graph.placement && node.Is("Concat") && node.source.empty() &&
+                       node.attrs.GetInt("axis") == 0;
+    return joins ? node.inputs : std::vector{output->value};
+  }
+  std::vector<ValueId> copies;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    if (PublicName(node) == name && !node.types.empty()) copies.push_back({index});
+  }
+  return copies;
+}
+
+// The session's inputs. If the data has arrays of different lengths, those that may have rows of
+// their own lose their batch axis here, and so are fed whole.
+std::map<std::string, TensorType> InputsToCut(const Session& session, const Dataset& data) {
+  std::map<std::string, TensorType> inputs = session.inputs();
+  std::set<int64_t> lengths;
+  for (const auto& [name, array] : data.arrays()) {
+    const Shape shape = TypeOf(array).shape;
+    const auto input = inputs.find(name);
+    if (input == inputs.end() || shape.empty() || input->second.shape.empty()) continue;
+    if (input->second.shape[0] == kBatch) lengths.insert(shape[0]);
+  }
+  if (lengths.size() < 2) return inputs;
+  for (const std::vector<std::string>& group : session.placed().placement->separate_rows) {
+    for (const std::string& name : group) {
+      if (inputs.contains(name) && !inputs[name].shape.empty()) inputs[name].shape[0] = kAnyDim;
+    }
+  }
+  return inputs;
+}
 
 class Predictor {
  public:
@@ -19,13 +59,15 @@ class Predictor {
       : session_(session),
         data_(data),
         fetches_(options.fetches),
-        examples_(MatchInputs(data, session.inputs(), {})),
+        inputs_(InputsToCut(session, data)),
+        examples_(MatchInputs(data, inputs_, {})),
         batch_(ChooseBatch(session, options.batch)) {
     ExpectNoEmptyRows(examples_.used);
     if (fetches_.empty()) {
       for (const OutputDef& output : session.graph().outputs) fetches_.push_back(output.name);
     }
-    if (options.batch == 0 && !KeepsRowsApart(session.graph(), fetches_)) {
+    if (inputs_ != session.inputs() ||
+        (options.batch == 0 && !KeepsRowsApart(session.graph(), fetches_))) {
       batch_ = std::max(batch_, examples_.rows);
     }
   }
@@ -81,12 +123,28 @@ class Predictor {
   Session& session_;
   const Dataset& data_;
   std::vector<std::string> fetches_;
+  const std::map<std::string, TensorType> inputs_;
   const Examples examples_;
   int64_t batch_;
   std::map<std::string, TensorType> types_;
 };
 
 }  // namespace
+
+bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetches) {
+  std::vector<std::string> names = fetches;
+  for (const OutputDef& output : graph.outputs) {
+    if (fetches.empty()) names.push_back(output.name);
+  }
+  std::vector<ValueId> values;
+  for (const std::string& name : names) {
+    const std::vector<ValueId> copies = CopiesOf(graph, name);
+    if (copies.empty()) return false;
+    values.insert(values.end(), copies.begin(), copies.end());
+  }
+  const RowDependence rows = RowDependenceOf(graph, values);
+  return rows.has_rows && !rows.mixed_by && !rows.is_random;
+}
 
 TensorMap Predict(Session& session, const Dataset& data, const PredictOptions& options) {
   Predictor predictor(session, data, options);

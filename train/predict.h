@@ -23,7 +23,7 @@ struct PredictOptions {
 
 // Whether, in evaluation mode, each of these outputs or nodes has one row for each row of the
 // batch, which depends on no other row and not on their number. In doubt the answer is no, as it is
-// for a user's own op. No fetches stands for all outputs.
+// for an op without a sharding rule. No fetches stands for all outputs.
 bool KeepsRowsApart(const GraphDef& graph, const std::vector<std::string>& fetches);
 
 // In evaluation mode, and in the order of the rows.

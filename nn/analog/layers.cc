@@ -44,7 +44,7 @@ Value AnalogDense(const std::string& name, const Value& x, int64_t units,
   }
   const Value weights = tiles.Modified(options.modifier);
 
-  const RandomSource source(x, x.per_tower());
+  const RandomSource source(x);
   Attrs attrs = AnalogAttrs({options.forward, options.mapping, options.pcm});
   for (const auto& [key, value] : source.attrs.entries()) attrs.Set(key, value);
   attrs.Set("layer", layer);

@@ -133,7 +133,7 @@ class Translator {
 
   Ref Reserved(const std::string& name) {
     if (name == reserved::kTraining) return draft_.Scalar(0, kBool);
-    if (name == reserved::kFirstRow) return draft_.Scalar(0, kInt64);
+    if (reserved::BaseName(name) == reserved::kFirstRow) return draft_.Scalar(0, kInt64);
     // The rows of an input that is needed anyway, if there is one.
     for (const bool needed : {true, false}) {
       for (size_t n = 0; name == reserved::kRows && n < graph_.nodes.size(); ++n) {

@@ -12,34 +12,34 @@ namespace {
 
 using Values = std::vector<Value>;
 
-bool HasZero(const Dims& sizes) { return std::ranges::count(sizes, Dim(0)) > 0; }
+bool HasZero(const Sizes& sizes) { return std::ranges::count(sizes, Size(0)) > 0; }
 
-// The batch keeps an axis of its own, by which random ops and the placer find the rows.
-bool MayMerge(const Dim& a, const Dim& b) { return !a.has_batch() && !b.has_batch(); }
+// The batch keeps an axis of its own, along which random ops can be cut.
+bool MayMerge(const Size& a, const Size& b) { return !a.has_batch() && !b.has_batch(); }
 
-void ExpectValid(const Dims& sizes) {
+void ExpectValid(const Sizes& sizes) {
   if (sizes.size() > kMaxRank) Fail("a shape may have {} axes, not {}", kMaxRank, sizes.size());
   ShapeOf(sizes).elements();
 }
 
 // The size that broadcasting gives along an axis, and whether each is surely that or 1.
-std::pair<Dim, bool> Broadcast(const std::vector<Array>& arrays, int axis) {
-  Dim common = 1;
+std::pair<Size, bool> Broadcast(const std::vector<Array>& arrays, int axis) {
+  Size common = 1;
   bool certain = true;
   for (const Array& array : arrays) {
-    const Dim& size = array.size(axis);
+    const Size& size = array.size(axis);
     if (size == 1 || size == common) continue;
-    if (common != 1 && common.is_known() && size.is_known()) {
+    if (common != 1 && common.known() && size.known()) {
       const auto other = std::ranges::find(arrays, common, [&](auto& a) { return a.size(axis); });
       Fail("the shapes {} and {} do not fit together", ToString(other->sizes()),
            ToString(array.sizes()));
     }
-    const Dim& known = size.is_known() ? size : common;
-    if (known != 1 && known.is_known() && (size.is_batch() || common.is_batch())) {
+    const Size& known = size.known() ? size : common;
+    if (known != 1 && known.known() && (size.is_batch() || common.is_batch())) {
       FailOnFixedBatch(fmt::format("the batch meets an axis of size {}", known.number()));
     }
     certain &= common == 1;
-    if (common == 1 || size.is_known() || (size.has_batch() && !common.is_known())) common = size;
+    if (common == 1 || size.known() || (size.has_batch() && !common.known())) common = size;
   }
   return {common, certain};
 }
@@ -49,8 +49,8 @@ size_t Leader(const std::vector<Array>& arrays) {
   const auto weight = [](const Array& array) {
     constexpr double kTypicalUnknown = 100;
     double elements = 1;
-    for (const Dim& size : array.sizes()) {
-      elements *= size.is_known() ? static_cast<double>(size.number()) : kTypicalUnknown;
+    for (const Size& size : array.sizes()) {
+      elements *= size.known() ? static_cast<double>(size.number()) : kTypicalUnknown;
     }
     return std::tuple(array.stored().per_tower(), elements,
                       !std::ranges::is_sorted(array.StoredOrder()));
@@ -66,7 +66,7 @@ Ints Span(int64_t first, int64_t last) {
   return numbers;
 }
 
-Array::Array(const Value& stored, const Dims& sizes, const Ints& order)
+Array::Array(const Value& stored, const Sizes& sizes, const Ints& order)
     : stored_(stored), sizes_(sizes), axes_(sizes.size()) {
   for (const int64_t axis : order) stored_sizes_.push_back(sizes[axis]);
   const Shape shape = ShapeOf(stored_sizes_);
@@ -104,7 +104,7 @@ Array Array::Transposed(const Ints& order) const {
   return result;
 }
 
-Array Array::Reshaped(const Dims& sizes) const {
+Array Array::Reshaped(const Sizes& sizes) const {
   if (sizes == sizes_) return *this;
   ExpectValid(sizes);
   if (Array result = *this; result.TryReshape(sizes)) return result;
@@ -114,13 +114,13 @@ Array Array::Reshaped(const Dims& sizes) const {
 }
 
 Array Array::WithRank(int rank) const {
-  Dims sizes = sizes_;
+  Sizes sizes = sizes_;
   sizes.insert(sizes.begin(), std::max(rank - this->rank(), 0), 1);
   return Reshaped(sizes);
 }
 
 // Deals the factors out to the new axes, cutting one where an axis ends inside it.
-bool Array::TryReshape(const Dims& sizes) {
+bool Array::TryReshape(const Sizes& sizes) {
   if (HasZero(sizes) || HasZero(sizes_)) return false;
   std::vector<int> all;
   for (const std::vector<int>& axis : axes_) all.insert(all.end(), axis.begin(), axis.end());
@@ -129,14 +129,14 @@ bool Array::TryReshape(const Dims& sizes) {
   axes_.push_back(all);
   std::vector<int>& left = axes_.back();
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    for (Dim needed = sizes[axis]; needed != 1;) {
+    for (Size needed = sizes[axis]; needed != 1;) {
       if (left.empty()) return false;
       const int next = left[0];
-      if (const std::optional<Dim> rest = needed.DividedExactly(factors_[next])) {
+      if (const std::optional<Size> rest = needed.DividedExactly(factors_[next])) {
         needed = *rest;
         axes_[axis].push_back(next);
         left.erase(left.begin());
-      } else if (const std::optional<Dim> inner = factors_[next].DividedExactly(needed)) {
+      } else if (const std::optional<Size> inner = factors_[next].DividedExactly(needed)) {
         SplitFactor(next, needed, *inner);
       } else if (left.size() > 1 && left[1] == next + 1) {
         MergeWithNext(next);
@@ -159,7 +159,7 @@ bool Array::TryReshape(const Dims& sizes) {
   return factors_.size() <= kMaxRank;
 }
 
-void Array::SplitFactor(int factor, const Dim& outer, const Dim& inner) {
+void Array::SplitFactor(int factor, const Size& outer, const Size& inner) {
   factors_[factor] = outer;
   factors_.insert(factors_.begin() + factor + 1, inner);
   for (std::vector<int>& axis : axes_) {
@@ -179,7 +179,7 @@ void Array::MergeWithNext(int factor) {
 }
 
 Value Array::InOrder(const Ints& order) const {
-  Dims wanted;
+  Sizes wanted;
   Ints factor_order;
   for (const int64_t axis : order) {
     wanted.push_back(sizes_[axis]);
@@ -206,8 +206,8 @@ Ints Array::StoredOrder() const {
   return order;
 }
 
-Dims Array::Parts(int axis) const {
-  Dims parts;
+Sizes Array::Parts(int axis) const {
+  Sizes parts;
   for (const int factor : axes_[axis]) parts.push_back(factors_[factor]);
   return parts;
 }
@@ -217,20 +217,20 @@ Frame::Frame(const std::vector<Array>& arrays, const Ints& whole, Place place) :
   for (const Array& array : arrays) arrays_.push_back(array.WithRank(rank));
   const size_t leader = Leader(arrays_);
 
-  std::vector<Dims> cut(arrays.size());
+  std::vector<Sizes> cut(arrays.size());
   for (int axis = 0; axis < rank; ++axis) {
     starts_.push_back(static_cast<int>(sizes_.size()));
     const bool is_whole = std::ranges::count(whole, axis) > 0;
-    const auto [common, certain] = is_whole ? std::pair(Dim(1), false) : Broadcast(arrays_, axis);
-    Dims parts = {common};
+    const auto [common, certain] = is_whole ? std::pair(Size(1), false) : Broadcast(arrays_, axis);
+    Sizes parts = {common};
     if (certain && arrays_[leader].size(axis) == common) parts = arrays_[leader].Parts(axis);
     // The later axes may need one each.
     if (sizes_.size() + parts.size() + (rank - axis - 1) > kMaxRank) parts = {common};
     sizes_.insert(sizes_.end(), parts.begin(), parts.end());
     certain_.insert(certain_.end(), parts.size(), certain || is_whole);
     for (size_t i = 0; i < cut.size(); ++i) {
-      const Dim& own = arrays_[i].size(axis);
-      for (const Dim& part : parts) cut[i].push_back(certain && own != 1 ? part : own);
+      const Size& own = arrays_[i].size(axis);
+      for (const Size& part : parts) cut[i].push_back(certain && own != 1 ? part : own);
     }
   }
   starts_.push_back(static_cast<int>(sizes_.size()));
@@ -252,8 +252,8 @@ Values Frame::values() const {
 
 Value Frame::Trimmed(int index) const {
   const Array ordered = arrays_[index].Transposed(order_);
-  const Dims& sizes = ordered.sizes();
-  const auto first = std::ranges::find_if(sizes, [](const Dim& size) { return size != 1; });
+  const Sizes& sizes = ordered.sizes();
+  const auto first = std::ranges::find_if(sizes, [](const Size& size) { return size != 1; });
   return ordered.Reshaped({first, sizes.end()}).Plain();
 }
 
@@ -267,27 +267,27 @@ int Frame::axis(int64_t whole) const {
   return static_cast<int>(std::ranges::find(order_, starts_[whole]) - order_.begin());
 }
 
-Dims Frame::sizes(const Dims& whole_sizes) const {
-  Dims ordered;
+Sizes Frame::sizes(const Sizes& whole_sizes) const {
+  Sizes ordered;
   for (const int64_t axis : order_) ordered.push_back(sizes_[axis]);
   for (size_t i = 0; i < whole_.size(); ++i) ordered[axis(whole_[i])] = whole_sizes[i];
   return ordered;
 }
 
-Array Frame::Result(const Value& value, const Dims& whole_sizes) const {
+Array Frame::Result(const Value& value, const Sizes& whole_sizes) const {
   // Trimmed operands may have left out leading axes.
   const int missing = static_cast<int>(order_.size()) - value.rank();
   const Value full = missing > 0 ? ExpandDims(value, Span(0, missing)) : value;
-  Dims cut = sizes_;
+  Sizes cut = sizes_;
   for (size_t i = 0; i < whole_.size(); ++i) cut[starts_[whole_[i]]] = whole_sizes[i];
   for (int i = 0; i < full.rank(); ++i) {
-    if (!certain_[order_[i]]) cut[order_[i]] = cut[order_[i]].Measure(full, i);
+    if (!certain_[order_[i]]) cut[order_[i]] = SizeAlong(full, i);
   }
   const Array result(full, cut, order_);
-  Dims sizes;
+  Sizes sizes;
   for (size_t axis = 0; axis + 1 < starts_.size(); ++axis) {
     const auto parts = result.sizes().begin();
-    sizes.push_back(Product({parts + starts_[axis], parts + starts_[axis + 1]}));
+    sizes.push_back(ProductOf({parts + starts_[axis], parts + starts_[axis + 1]}));
   }
   return result.Reshaped(sizes);
 }
@@ -318,9 +318,9 @@ Array operator/(const Array& a, const Array& b) {
 
 Array CastTo(const Array& x, DType dtype) { return x.With(Cast(x.stored(), dtype)); }
 
-void ExpectBroadcasts(const Array& x, const Dims& sizes, std::string_view what) {
-  const auto fits = [](const Dim& from, const Dim& to) {
-    return from == 1 || from == to || !from.is_known() || !to.is_known();
+void ExpectBroadcasts(const Array& x, const Sizes& sizes, std::string_view what) {
+  const auto fits = [](const Size& from, const Size& to) {
+    return from == 1 || from == to || !from.known() || !to.known();
   };
   if (x.rank() > std::ssize(sizes) ||
       !std::equal(x.sizes().rbegin(), x.sizes().rend(), sizes.rbegin(), fits)) {
@@ -329,48 +329,36 @@ void ExpectBroadcasts(const Array& x, const Dims& sizes, std::string_view what) 
 }
 
 Value ScalarOf(const Array& x, std::string_view what) {
-  if (Product(x.sizes()) != 1) Fail("{} must be one value, not {}", what, ToString(x.sizes()));
+  if (ProductOf(x.sizes()) != 1) Fail("{} must be one value, not {}", what, ToString(x.sizes()));
   return x.Reshaped({}).Plain();
 }
 
 Array Along(const Array& vector, int axis, int rank) {
   if (vector.rank() != 1) Fail("expected a vector, but got the shape {}", ToString(vector.sizes()));
-  Dims sizes(rank, 1);
+  Sizes sizes(rank, 1);
   sizes[axis] = vector.size(0);
   return vector.Reshaped(sizes);
 }
 
-Array Places(const Graph& graph, const Dim& count) {
-  return {Iota(graph, count.ToSize()), {count}};
-}
+Array Places(const Graph& graph, const Size& count) { return {Iota(graph, count), {count}}; }
 
 Array WithPartsOf(const Array& x, const Array& model, int axis) {
-  const Dims parts = model.Parts(axis);
+  const Sizes parts = model.Parts(axis);
   if (parts.size() < 2 || x.rank() + parts.size() > kMaxRank) return x;
-  Dims sizes = x.sizes();
+  Sizes sizes = x.sizes();
   sizes.insert(sizes.erase(sizes.begin() + axis), parts.begin(), parts.end());
   return x.Reshaped(sizes).Reshaped(x.sizes());
 }
 
-std::optional<Dim> OutsideBatch(const Array& x) {
-  Dim outside = 1;
+std::optional<Size> OutsideBatch(const Array& x) {
+  Size outside = 1;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    for (const Dim& part : x.Parts(axis)) {
+    for (const Size& part : x.Parts(axis)) {
       if (part.has_batch()) return part.is_batch() ? std::optional(outside) : std::nullopt;
       outside = outside * part;
     }
   }
   return std::nullopt;
 }
-
-Array OnOneTower(const Array& x) {
-  const Graph graph = x.graph();
-  const Value alone = Check(Equal(TowerCount(graph), 1),
-                            "this ONNX node mixes the rows of the batch, so it needs one tower");
-  const ControlDependencies checked(graph, {alone});
-  return x.With(Identity(x.stored()));
-}
-
-Array OnOneTower(const Array& x, int axis) { return x.size(axis).has_batch() ? OnOneTower(x) : x; }
 
 }  // namespace gr::onnx_import

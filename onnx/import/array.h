@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "graphrun/onnx/import/dim.h"
+#include "graphrun/onnx/import/sizes.h"
 
 namespace gr::onnx_import {
 
@@ -15,13 +15,13 @@ Ints Span(int64_t first, int64_t last);
 class Array {
  public:
   // Axis i of `stored` is axis order[i] of the array, and has the size sizes[order[i]].
-  Array(const Value& stored, const Dims& sizes, const Ints& order);
-  Array(const Value& plain, const Dims& sizes) : Array(plain, sizes, Span(0, std::ssize(sizes))) {}
+  Array(const Value& stored, const Sizes& sizes, const Ints& order);
+  Array(const Value& plain, const Sizes& sizes) : Array(plain, sizes, Span(0, std::ssize(sizes))) {}
   // Of a known shape.
-  explicit Array(const Value& plain) : Array(plain, DimsOf(plain.shape())) {}
+  explicit Array(const Value& plain) : Array(plain, KnownSizes(plain.shape())) {}
 
-  const Dims& sizes() const { return sizes_; }
-  const Dim& size(int64_t axis) const { return sizes_[Axis(axis)]; }
+  const Sizes& sizes() const { return sizes_; }
+  const Size& size(int64_t axis) const { return sizes_[Axis(axis)]; }
   int rank() const { return static_cast<int>(sizes_.size()); }
   DType dtype() const { return stored_.dtype(); }
   Graph graph() const { return stored_.graph(); }
@@ -35,7 +35,7 @@ class Array {
 
   // Axis i of the result is axis order[i].
   Array Transposed(const Ints& order) const;
-  Array Reshaped(const Dims& sizes) const;
+  Array Reshaped(const Sizes& sizes) const;
   // With sizes of 1 put in front.
   Array WithRank(int rank) const;
 
@@ -46,18 +46,18 @@ class Array {
   // The order of the axes that is nearest to that of the elements.
   Ints StoredOrder() const;
   // The sizes into which an axis falls, outermost first; none if its size is 1.
-  Dims Parts(int axis) const;
+  Sizes Parts(int axis) const;
 
  private:
-  bool TryReshape(const Dims& sizes);
-  void SplitFactor(int factor, const Dim& outer, const Dim& inner);
+  bool TryReshape(const Sizes& sizes);
+  void SplitFactor(int factor, const Size& outer, const Size& inner);
   void MergeWithNext(int factor);
 
   Value stored_;
-  Dims stored_sizes_;
-  Dims sizes_;
+  Sizes stored_sizes_;
+  Sizes sizes_;
   // The elements lie as in a dense tensor of these sizes, none of which is 1.
-  Dims factors_;
+  Sizes factors_;
   // For each axis, the factors that make it up, outermost first.
   std::vector<std::vector<int>> axes_;
 };
@@ -83,13 +83,13 @@ class Frame {
   int axis(int64_t whole) const;
 
   // The shape of a result in this frame, whose whole axes have the given sizes; and its array.
-  Dims sizes(const Dims& whole_sizes) const;
-  Array Result(const Value& value, const Dims& whole_sizes = {}) const;
+  Sizes sizes(const Sizes& whole_sizes) const;
+  Array Result(const Value& value, const Sizes& whole_sizes = {}) const;
 
  private:
   // The arrays' axes, cut into the parts that the values have.
   std::vector<Array> arrays_;
-  Dims sizes_;
+  Sizes sizes_;
   // Whether the sizes along a cut axis are surely each 1 or the same.
   std::vector<bool> certain_;
   // For each original axis, where its cut axes start; and one more entry for the end.
@@ -108,24 +108,18 @@ Array operator/(const Array& a, const Array& b);
 Array CastTo(const Array& x, DType dtype);
 
 // Throws unless `x` broadcasts to `sizes`.
-void ExpectBroadcasts(const Array& x, const Dims& sizes, std::string_view what);
+void ExpectBroadcasts(const Array& x, const Sizes& sizes, std::string_view what);
 // Reshapes `x`, which has one element, to a scalar.
 Value ScalarOf(const Array& x, std::string_view what);
 // A vector, as an array of `rank` axes that runs along `axis`.
 Array Along(const Array& vector, int axis, int rank);
 // The int64 vector from 0 to count - 1.
-Array Places(const Graph& graph, const Dim& count);
+Array Places(const Graph& graph, const Size& count);
 
 // `x`, with an axis cut as that of `model`, so that it is still known where the batch is in it.
 Array WithPartsOf(const Array& x, const Array& model, int axis);
 
 // The product of the sizes before the batch, if it is known where that lies.
-std::optional<Dim> OutsideBatch(const Array& x);
-
-// For an op that mixes the rows of the batch, of which towers would each see only their own: the
-// result fails a run on more than one.
-Array OnOneTower(const Array& x);
-// The same for an op that mixes the places along an axis, if that holds the batch.
-Array OnOneTower(const Array& x, int axis);
+std::optional<Size> OutsideBatch(const Array& x);
 
 }  // namespace gr::onnx_import

@@ -9,13 +9,13 @@
 namespace gr::onnx_import {
 namespace {
 
-std::optional<Dims> WholeNumbers(const Tensor& tensor) {
+std::optional<Sizes> WholeNumbers(const Tensor& tensor) {
   if (!IsFloat(tensor.dtype())) {
     const Ints integers = IntegersOf(tensor);
-    return Dims(integers.begin(), integers.end());
+    return Sizes(integers.begin(), integers.end());
   }
   constexpr double kLargestExactFloat = 1 << 24;
-  Dims numbers;
+  Sizes numbers;
   for (const double value : tensor.ToDoubles()) {
     if (!(std::abs(value) <= kLargestExactFloat) || value != std::floor(value)) return std::nullopt;
     numbers.emplace_back(static_cast<int64_t>(value));
@@ -26,22 +26,24 @@ std::optional<Dims> WholeNumbers(const Tensor& tensor) {
 }  // namespace
 
 Binding::Binding(Tensor constant)
-    : dtype_(constant.dtype()), sizes_(DimsOf(constant.shape())), constant_(std::move(constant)) {}
+    : dtype_(constant.dtype()),
+      sizes_(KnownSizes(constant.shape())),
+      constant_(std::move(constant)) {}
 
 Binding::Binding(Array array) : settled(false), dtype_(array.dtype()), sizes_(array.sizes()) {
   *array_ = std::move(array);
 }
 
-Binding::Binding(const TensorType& type, const Dims& elements)
-    : dtype_(type.dtype), sizes_(DimsOf(type.shape)) {
-  if (!std::ranges::all_of(elements, &Dim::is_known)) {
+Binding::Binding(const TensorType& type, const Sizes& elements)
+    : dtype_(type.dtype), sizes_(KnownSizes(type.shape)) {
+  if (!std::ranges::all_of(elements, &Size::known)) {
     elements_ = elements;
     return;
   }
   Tensor tensor(type);
   VisitDType(type.dtype, [&]<typename T>(T) {
     std::ranges::transform(elements, tensor.data<T>(),
-                           [](const Dim& element) { return static_cast<T>(element.number()); });
+                           [](const Size& element) { return static_cast<T>(element.number()); });
   });
   constant_ = tensor;
 }
@@ -51,58 +53,30 @@ Binding::Binding(std::vector<Array> sequence) : settled(false), sequence_(std::m
 const Array& Binding::In(Graph graph) {
   if (sequence_) Fail("expected a tensor, but got a sequence");
   std::optional<Array>& array = *array_;
-  if (!array) {
-    array =
-        constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph, own_rows == OwnRows::kNo);
-  }
+  if (!array) array = constant_ ? Array(graph.Constant(*constant_)) : Assemble(graph);
   return *array;
 }
 
-Array Binding::OverAllTowers(const Graph& graph) {
-  if (elements_) return Assemble(graph, true);
-  return own_rows == OwnRows::kNo ? In(graph) : OnOneTower(In(graph));
-}
-
-Array Binding::Assemble(const Graph& graph, bool over_all_towers) const {
+Array Binding::Assemble(const Graph& graph) const {
   std::vector<Value> scalars;
-  bool fits_towers = true;
-  for (const Dim& element : elements_.value_or(Dims())) {
-    const Value value = over_all_towers ? element.OverAllTowers(graph) : element.In(graph);
-    scalars.push_back(value ? value : element.In(graph));
-    if (!value) fits_towers = false;
-  }
-  const Array all(Cast(scalars.size() == 1 ? scalars[0] : Stack(scalars), dtype_));
-  return (fits_towers ? all : OnOneTower(all)).Reshaped(sizes_);
+  for (const Size& element : elements_.value_or(Sizes())) scalars.push_back(element.In(graph));
+  return Array(Cast(scalars.size() == 1 ? scalars[0] : Stack(scalars), dtype_)).Reshaped(sizes_);
 }
 
-std::optional<Dims> Binding::AsDims(Unknowns& unknowns) const {
+std::optional<Sizes> Binding::AsSizes() const {
   if (elements_) return elements_;
-  const std::optional<Dims> marks = RowMarks();
-  if (!marks) return std::nullopt;
+  const Size count = ProductOf(sizes_);
+  if (!settled || !count.known() || count.number() > kMostElements) return std::nullopt;
   if (constant_) return WholeNumbers(*constant_);
   const std::optional<Array>& array = *array_;
   if (!array || IsFloat(dtype_)) return std::nullopt;
-  const int64_t count = std::ssize(*marks);
+
   const Value vector = Cast(array->Reshaped({count}).Plain(), kInt64);
-  Dims elements;
-  for (int64_t i = 0; i < count; ++i) {
-    const Value element = Squeeze(Slice(vector, 0, i, i + 1), {0});
-    elements.push_back(unknowns.OfScalar(element, (*marks)[i] == 1));
+  Sizes elements;
+  for (int64_t i = 0; i < count.number(); ++i) {
+    elements.emplace_back(Squeeze(Slice(vector, 0, i, i + 1), {0}));
   }
   return elements;
-}
-
-std::optional<Dims> Binding::RowMarks() const {
-  if (elements_) {
-    Dims marks;
-    for (const Dim& element : *elements_) marks.emplace_back(element.has_batch() ? 1 : 0);
-    return marks;
-  }
-  if (!settled) return std::nullopt;
-  const Dim count = Product(sizes_);
-  if (!count.is_known() || count.number() > kMostElements) return std::nullopt;
-  if (own_rows == OwnRows::kNo) return Dims(count.number(), 0);
-  return row_marks.empty() ? Dims(count.number(), 1) : row_marks;
 }
 
 Ints IntegersOf(const Tensor& tensor) {

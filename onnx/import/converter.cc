@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "graphrun/graph/kernel.h"
-#include "graphrun/onnx/import/own_rows.h"
 
 namespace gr::onnx_import {
 namespace {
@@ -56,15 +55,14 @@ std::optional<std::vector<std::vector<Tensor>>> Evaluate(const GraphDef& graph) 
 
 class Converter {
  public:
-  Converter(const Program& program, Graph graph, Unknowns& unknowns, Bindings& bindings,
-            GradientRules* gradients, BatchFreer* freer)
+  Converter(const Program& program, Graph graph, Bindings& bindings, GradientRules* gradients,
+            BatchFreer* freer, bool local_batch_norm)
       : program_(program),
         graph_(std::move(graph)),
-        unknowns_(unknowns),
         bindings_(bindings),
         gradients_(gradients),
         freer_(freer),
-        rows_(graph_),
+        local_batch_norm_(local_batch_norm),
         most_work_(kWorkOfAnyModel + kWorkPerEdge * program.edges_in_file),
         work_(-std::ssize(graph_.def().nodes)) {}
 
@@ -73,14 +71,14 @@ class Converter {
     std::string name = step.node.name().empty() ? step.node.output(0) : step.node.name();
     name.erase(0, name.find_first_not_of("/$"));
     const NameScope scope(graph_, name.substr(0, kLongestScopeName));
+    if (local_batch_norm_ && step.op->name == "BatchNormalization") graph_.scope().local = true;
     const std::optional<Step> simpler = AsLayerNorm(step, producers_, bindings_);
     Outputs outputs = Run(simpler ? *simpler : step);
     for (int i = 0; i < step.node.output_size(); ++i) {
       const std::string& output = step.node.output(i);
       std::optional<Binding>& binding = outputs[i].binding;
       if (output.empty() || !binding) continue;
-      GuardPairsOfRows(*binding);
-      if (const Dims* elements = binding->elements()) Spend(std::ssize(*elements));
+      if (const Sizes* elements = binding->elements()) Spend(std::ssize(*elements));
       if (const auto* sequence = binding->sequence()) Spend(std::ssize(*sequence));
       bindings_.emplace(output, std::move(*binding));
       producers_[output] = &step;
@@ -96,10 +94,10 @@ class Converter {
          most_work_);
   }
 
-  std::optional<Dims> ElementsOf(const Binding& binding) {
+  std::optional<Sizes> ElementsOf(const Binding& binding) {
     // Each element of an array takes nodes.
     Spend(0);
-    return binding.AsDims(unknowns_);
+    return binding.AsSizes();
   }
 
   Outputs Run(const Step& step) {
@@ -107,61 +105,34 @@ class Converter {
     for (const std::string& name : step.node.input()) {
       inputs.push_back(name.empty() ? nullptr : &bindings_.at(name));
     }
-    const size_t first_node = graph_.def().nodes.size();
     if (freer_ != nullptr) freer_->Adapt(step, inputs);
     const auto convert = [&](const Inputs& changed) { return Run(step, changed); };
     Outputs outputs =
         gradients_ != nullptr ? gradients_->Apply(step, inputs, convert) : convert(inputs);
-    if (freer_ != nullptr) freer_->ExpectRowsApart(step, inputs, outputs, first_node);
+    if (freer_ != nullptr) freer_->ExpectRowsApart(step, inputs, outputs);
     return outputs;
   }
 
   Outputs Run(const Step& step, const Inputs& inputs) {
     bool settled = true;
     bool constant = true;
-    bool has_dims = false;
+    bool has_sizes = false;
     for (int i = 0; i < std::ssize(inputs) && i < step.op->types_from; ++i) {
       if (inputs[i] == nullptr) continue;
       settled &= inputs[i]->settled;
       constant &= inputs[i]->constant() != nullptr;
-      has_dims |= inputs[i]->elements() != nullptr;
+      has_sizes |= inputs[i]->elements() != nullptr;
     }
     std::optional<Outputs> outputs;
     if (constant && step.op->name != "Identity") outputs = Fold(step, inputs);
-    if (has_dims && step.op->moves > 0) {
-      outputs = MoveDims(step, inputs, [&](const Binding& x) { return ElementsOf(x); });
-    }
-    if (has_dims && step.op->on_dims) outputs = ComputeDims(step, inputs);
+    if (has_sizes && step.op->moves > 0) outputs = MoveSizes(step, inputs);
+    if (has_sizes && step.op->on_sizes) outputs = ComputeSizes(step, inputs);
     if (!outputs) outputs = CallOn(graph_, step, inputs);
     for (int i = 0; i < step.node.output_size(); ++i) {
       std::optional<Binding>& binding = (*outputs)[i].binding;
-      if (!binding) continue;
-      const bool decides = program_.deciding.contains(step.node.output(i));
-      rows_.Follow(*step.op, inputs, decides, *binding);
-      if (binding->sequence() == nullptr) binding->settled = settled;
+      if (binding && binding->sequence() == nullptr) binding->settled = settled;
     }
-    MarkRows(step, inputs, *outputs);
     return std::move(*outputs);
-  }
-
-  // A shape that is scaled as a whole, in floats, still has the batch in only one element.
-  void MarkRows(const Step& step, const Inputs& inputs, Outputs& outputs) {
-    std::optional<Outputs> moved;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      std::optional<Binding>& output = outputs[i].binding;
-      if (!output || output->own_rows == OwnRows::kNo || output->elements() != nullptr ||
-          !output->RowMarks()) {
-        continue;
-      }
-      if (step.op->is_elementwise)
-        output->row_marks = ElementwiseRowMarks(*step.op, inputs, *output);
-      if (step.op->moves == 0) continue;
-      if (!moved) moved = MoveDims(step, inputs, &Binding::RowMarks);
-      if (!moved) return;
-      if (const std::optional<Binding>& marks = (*moved)[i].binding) {
-        output->row_marks = marks->AsDims(unknowns_).value_or(Dims());
-      }
-    }
   }
 
   Outputs CallOn(const Graph& graph, const Step& step, const Inputs& inputs) {
@@ -169,7 +140,7 @@ class Converter {
     for (const std::string& name : step.node.output()) {
       outputs.push_back({program_.read.contains(name), program_.needed.contains(name)});
     }
-    return Call(step.node, step.opset, graph, unknowns_, inputs, outputs).Convert(*step.op);
+    return Call(step.node, step.opset, graph, inputs, outputs).Convert(*step.op);
   }
 
   // Converts a step on constants into a graph of its own, and runs that.
@@ -222,10 +193,9 @@ class Converter {
     return true;
   }
 
-  // Moves the numbers of the elements, as constants, and then looks them up in what `read` gives.
-  std::optional<Outputs> MoveDims(const Step& step, Inputs inputs,
-                                  const std::function<std::optional<Dims>(const Binding&)>& read) {
-    Dims table;
+  // Moves the numbers of the elements, as constants, and then looks them up.
+  std::optional<Outputs> MoveSizes(const Step& step, Inputs inputs) {
+    Sizes table;
     std::deque<Binding> numbered;
     if (std::ranges::count(inputs, nullptr) > 0 && step.op->moves > 1) return std::nullopt;
     if (inputs[0] == nullptr) return std::nullopt;
@@ -235,7 +205,7 @@ class Converter {
         if (inputs[i] != nullptr && inputs[i]->constant() == nullptr) return std::nullopt;
         continue;
       }
-      const std::optional<Dims> elements = read(*inputs[i]);
+      const std::optional<Sizes> elements = ElementsOf(*inputs[i]);
       if (!elements || inputs[i]->dtype() != dtype) return std::nullopt;
       const Ints numbers = Span(std::ssize(table), std::ssize(table) + std::ssize(*elements));
       table.insert(table.end(), elements->begin(), elements->end());
@@ -246,7 +216,7 @@ class Converter {
     for (Call::Output& output : *outputs) {
       const Tensor* numbers = output.binding ? output.binding->constant() : nullptr;
       if (numbers == nullptr || numbers->elements() > Binding::kMostElements) return std::nullopt;
-      Dims elements;
+      Sizes elements;
       for (const int64_t number : IntegersOf(*numbers)) elements.push_back(table[number]);
       output.binding = Binding({dtype, numbers->shape()}, elements);
     }
@@ -254,13 +224,13 @@ class Converter {
   }
 
   // For operands of one shape, or of one element.
-  std::optional<Outputs> ComputeDims(const Step& step, const Inputs& inputs) {
+  std::optional<Outputs> ComputeSizes(const Step& step, const Inputs& inputs) {
     if (std::ranges::count(inputs, nullptr) > 0) return std::nullopt;
     const DType dtype = inputs.back()->dtype();
-    std::vector<Dims> operands;
+    std::vector<Sizes> operands;
     Shape shape;
     for (const Binding* input : inputs) {
-      const std::optional<Dims> elements = ElementsOf(*input);
+      const std::optional<Sizes> elements = ElementsOf(*input);
       const bool is_condition = step.op->name == "Where" && operands.empty();
       if (!elements || input->dtype() != (is_condition ? kBool : dtype)) return std::nullopt;
       operands.push_back(*elements);
@@ -269,33 +239,26 @@ class Converter {
       if (shape.elements() != 1 && own.elements() != 1 && own != shape) return std::nullopt;
       if (shape.empty() || own.elements() != 1) shape = std::move(own);
     }
-    Dims results;
+    Sizes results;
     for (int64_t i = 0; i < shape.elements(); ++i) {
-      Dims arguments;
-      for (const Dims& operand : operands) {
+      Sizes arguments;
+      for (const Sizes& operand : operands) {
         arguments.push_back(operand[operand.size() == 1 ? 0 : i]);
       }
-      const std::optional<Dim> result = step.op->on_dims(dtype, arguments);
+      const std::optional<Size> result = step.op->on_sizes(dtype, arguments);
       if (!result) return std::nullopt;
       results.push_back(*result);
     }
     return Outputs{{.binding = Binding({step.op->gives_bools ? kBool : dtype, shape}, results)}};
   }
 
-  // A result with two batch axes pairs each row with all others, and a tower has only its own.
-  void GuardPairsOfRows(Binding& binding) {
-    if (std::ranges::count_if(binding.sizes(), &Dim::has_batch) < 2) return;
-    binding = OnOneTower(binding.In(graph_));
-  }
-
   const Program& program_;
   Graph graph_;
-  Unknowns& unknowns_;
   Bindings& bindings_;
   GradientRules* gradients_;
   BatchFreer* freer_;
+  const bool local_batch_norm_;
   std::unordered_map<std::string, const Step*> producers_;
-  RowFollower rows_;
   const int64_t most_work_;
   int64_t work_;
   int64_t folded_ = 0;
@@ -304,9 +267,9 @@ class Converter {
 
 }  // namespace
 
-void Convert(const Program& program, const Graph& graph, Unknowns& unknowns, Bindings& bindings,
-             GradientRules* gradients, BatchFreer* freer) {
-  Converter converter(program, graph, unknowns, bindings, gradients, freer);
+void Convert(const Program& program, const Graph& graph, Bindings& bindings,
+             GradientRules* gradients, BatchFreer* freer, bool local_batch_norm) {
+  Converter converter(program, graph, bindings, gradients, freer, local_batch_norm);
   for (const Step& step : program.steps) {
     try {
       converter.Add(step);

@@ -12,10 +12,10 @@ namespace gr::onnx_import {
 
 using Bindings = std::unordered_map<std::string, Binding>;
 
-// `bindings` starts with the inputs and initialisers, and gets the outputs of all steps. The last
-// two may be null.
-void Convert(const Program& program, const Graph& graph, Unknowns& unknowns, Bindings& bindings,
-             GradientRules* gradients, BatchFreer* freer);
+// `bindings` starts with the inputs and initialisers, and gets the outputs of all steps. The two
+// pointers may be null.
+void Convert(const Program& program, const Graph& graph, Bindings& bindings,
+             GradientRules* gradients, BatchFreer* freer, bool local_batch_norm);
 
 // Old opsets spell layer norm out. If `step` ends such a spelling: the one step that does it all.
 std::optional<Step> AsLayerNorm(const Step& step,

@@ -8,14 +8,14 @@
 namespace gr::onnx_import {
 namespace {
 
-using MaybeDim = std::optional<Dim>;
-using DimRule = MaybeDim (*)(DType, const Dims&);
+using MaybeSize = std::optional<Size>;
+using DimRule = MaybeSize (*)(DType, const Sizes&);
 
-Operator Unary(std::string_view name, Value (*function)(const Value&), DimRule on_dims = nullptr) {
+Operator Unary(std::string_view name, Value (*function)(const Value&), DimRule on_sizes = nullptr) {
   const auto convert = [function](Call& call) {
     return call.input().With(function(call.input().stored()));
   };
-  return {.name = name, .convert = convert, .on_dims = on_dims};
+  return {.name = name, .convert = convert, .on_sizes = on_sizes};
 }
 
 Operator Activation(std::string_view name, std::string_view attributes,
@@ -38,11 +38,11 @@ Array Fold(const Call& call, const std::function<Value(const Value&, const Value
 
 template <typename Argument>
 Operator Binary(std::string_view name, Value (*function)(const Argument&, const Argument&),
-                DimRule on_dims = nullptr) {
+                DimRule on_sizes = nullptr) {
   return {.name = name,
           .convert = [function](Call& call) { return Fold(call, function); },
           .min_inputs = 2,
-          .on_dims = on_dims};
+          .on_sizes = on_sizes};
 }
 
 Operator Variadic(Operator op) {
@@ -56,25 +56,25 @@ Operator Comparison(Operator op) {
   return op;
 }
 
-MaybeDim Unchanged(DType /*dtype*/, const Dims& d) { return d[0]; }
+MaybeSize Unchanged(DType /*dtype*/, const Sizes& d) { return d[0]; }
 
-MaybeDim EqualDims(DType /*dtype*/, const Dims& d) {
+MaybeSize EqualSizes(DType /*dtype*/, const Sizes& d) {
   if (d[0] == d[1]) return 1;
-  const auto surely_differ = [](const Dim& a, const Dim& b) {
-    return a.is_known() && (b.is_known() || (a.number() < 0 && b.never_negative()));
+  const auto surely_differ = [](const Size& a, const Size& b) {
+    return a.known() && (b.known() || (a.number() < 0 && b.never_negative()));
   };
   if (surely_differ(d[0], d[1]) || surely_differ(d[1], d[0])) return 0;
-  return Dim::Derived("==", d, true,
-                      [](const Values& v) { return Cast(Equal(v[0], v[1]), kInt64); });
+  return Size::Derived("==", d, true,
+                       [](const Values& v) { return Cast(Equal(v[0], v[1]), kInt64); });
 }
 
-MaybeDim ModDims(DType /*dtype*/, const Dims& d) {
-  if (!d[0].never_negative() || !d[1].is_known() || d[1].number() <= 0) return std::nullopt;
+MaybeSize ModSizes(DType /*dtype*/, const Sizes& d) {
+  if (!d[0].never_negative() || !d[1].known() || d[1].number() <= 0) return std::nullopt;
   return d[0] - d[0] / d[1] * d[1];
 }
 
 Binding Converted(Call& call, DType dtype) {
-  const Dims* elements = call.binding(0).elements();
+  const Sizes* elements = call.binding(0).elements();
   if (elements == nullptr || dtype == kBool || dtype == kUInt8) return CastTo(call.input(), dtype);
   return {{dtype, ShapeOf(call.binding(0).sizes())}, *elements};
 }
@@ -119,7 +119,7 @@ Binding ConvertClip(Call& call) {
 }
 
 Binding ConvertPRelu(Call& call) {
-  const Dims& sizes = call.input().sizes();
+  const Sizes& sizes = call.input().sizes();
   ExpectBroadcasts(call.input(1), sizes, "the slope");
   return Fold(call, [](const Value& x, const Value& slope) {
     const Value leak = x * slope;
@@ -210,7 +210,7 @@ Binding ConvertDropout(Call& call) {
 std::vector<Operator> Functions() {
   return {
       Unary("Abs", Abs,
-            [](DType, const Dims& d) -> MaybeDim { return IfNegative(d[0], 0 - d[0], d[0]); }),
+            [](DType, const Sizes& d) -> MaybeSize { return IfNegative(d[0], 0 - d[0], d[0]); }),
       Unary("Ceil", Ceil, Unchanged),
       Unary("Cos", Cos),
       Unary("Erf", Erf),
@@ -219,7 +219,7 @@ std::vector<Operator> Functions() {
       Unary("HardSwish", [](const Value& x) { return x * HardSigmoid(x, 1.0 / 6, 0.5); }),
       Unary("IsNaN", IsNan),
       Unary("Log", Log),
-      Unary("Neg", gr::operator-, [](DType, const Dims& d) -> MaybeDim { return 0 - d[0]; }),
+      Unary("Neg", gr::operator-, [](DType, const Sizes& d) -> MaybeSize { return 0 - d[0]; }),
       Unary("Not", Not),
       Unary("Reciprocal", [](const Value& x) { return 1 / x; }),
       Unary("Relu", Relu),
@@ -251,30 +251,30 @@ std::vector<Operator> Functions() {
 }
 
 std::vector<Operator> Arithmetic() {
-  const auto extreme = [](const Dims& d, Dim (*pick)(const Dim&, const Dim&)) -> MaybeDim {
-    return d.size() == 2 ? MaybeDim(pick(d[0], d[1])) : std::nullopt;
+  const auto extreme = [](const Sizes& d, Size (*pick)(const Size&, const Size&)) -> MaybeSize {
+    return d.size() == 2 ? MaybeSize(pick(d[0], d[1])) : std::nullopt;
   };
   Operator max = Variadic(Binary<Operand>("Max", Maximum));
-  max.on_dims = [extreme](DType, const Dims& d) { return extreme(d, Max); };
+  max.on_sizes = [extreme](DType, const Sizes& d) { return extreme(d, Larger); };
   Operator min = Variadic(Binary<Operand>("Min", Minimum));
-  min.on_dims = [extreme](DType, const Dims& d) { return extreme(d, Min); };
+  min.on_sizes = [extreme](DType, const Sizes& d) { return extreme(d, Smaller); };
   return {
       max,
       min,
       Variadic(Binary<Operand>("Sum", gr::operator+)),
       Binary<Operand>("Add", gr::operator+,
-                      [](DType, const Dims& d) -> MaybeDim { return d[0] + d[1]; }),
+                      [](DType, const Sizes& d) -> MaybeSize { return d[0] + d[1]; }),
       Binary<Operand>("Sub", gr::operator-,
-                      [](DType, const Dims& d) -> MaybeDim { return d[0] - d[1]; }),
+                      [](DType, const Sizes& d) -> MaybeSize { return d[0] - d[1]; }),
       Binary<Operand>("Mul", gr::operator*,
-                      [](DType, const Dims& d) -> MaybeDim { return d[0] * d[1]; }),
+                      [](DType, const Sizes& d) -> MaybeSize { return d[0] * d[1]; }),
       Binary<Operand>("Div", gr::operator/,
-                      [](DType dtype, const Dims& d) -> MaybeDim {
+                      [](DType dtype, const Sizes& d) -> MaybeSize {
                         return IsFloat(dtype) ? d[0].DividedExactly(d[1]) : d[0] / d[1];
                       }),
       Binary<Value>("And", And),
       Binary<Value>("Or", Or),
-      Comparison(Binary<Operand>("Equal", Equal, EqualDims)),
+      Comparison(Binary<Operand>("Equal", Equal, EqualSizes)),
       Binary<Operand>("Greater", gr::operator>),
       Binary<Operand>("GreaterOrEqual", gr::operator>=),
       Binary<Operand>("Less", gr::operator<),
@@ -284,7 +284,7 @@ std::vector<Operator> Arithmetic() {
        .convert = ConvertMod,
        .min_inputs = 2,
        .attributes = "fmod",
-       .on_dims = ModDims},
+       .on_sizes = ModSizes},
       {"Pow", ConvertPow, 2},
       {"PRelu", ConvertPRelu, 2},
   };
@@ -311,7 +311,7 @@ std::vector<Operator> ElementwiseOperators() {
       {.name = "Where",
        .convert = ConvertWhere,
        .min_inputs = 3,
-       .on_dims = [](DType, const Dims& d) { return IfNegative(0 - d[0], d[1], d[2]); }},
+       .on_sizes = [](DType, const Sizes& d) { return IfNegative(0 - d[0], d[1], d[2]); }},
   };
   for (const auto family : {Functions, Arithmetic}) {
     for (Operator& op : family()) all.push_back(std::move(op));

@@ -4,27 +4,28 @@
 #include <utility>
 
 #include "graphrun/onnx/model_edits.h"
+#include "graphrun/ops/shape.h"
 
 namespace gr::onnx_import {
 namespace {
 
 // Empty if there is none.
-std::optional<int> AxisOfRows(const Dims& sizes) {
-  const auto found = std::ranges::find_if(sizes, &Dim::has_batch);
+std::optional<int> AxisOfRows(const Sizes& sizes) {
+  const auto found = std::ranges::find_if(sizes, &Size::has_batch);
   return found == sizes.end() ? std::nullopt : std::optional<int>(found - sizes.begin());
 }
 
 // Of a shape that is given as an input, if it is known by now.
-std::optional<Dims> KnownShape(const Binding* shape) {
+std::optional<Sizes> KnownShape(const Binding* shape) {
   if (shape == nullptr || shape->dtype() != kInt64 || shape->sizes().size() != 1) return {};
   if (shape->elements() != nullptr) return *shape->elements();
   const Tensor* constant = shape->constant();
   if (constant == nullptr || constant->elements() > kMaxRank) return {};
   const Ints sizes = IntegersOf(*constant);
-  return Dims(sizes.begin(), sizes.end());
+  return Sizes(sizes.begin(), sizes.end());
 }
 
-Binding ShapeBinding(const Dims& sizes) { return {{kInt64, {std::ssize(sizes)}}, sizes}; }
+Binding ShapeBinding(const Sizes& sizes) { return {{kInt64, {std::ssize(sizes)}}, sizes}; }
 
 }  // namespace
 
@@ -32,7 +33,7 @@ void BatchFreer::Adapt(const Step& step, std::vector<Binding*>& inputs) {
   adapted_.clear();
   if (inputs.empty() || inputs[0] == nullptr || inputs[0]->sequence() != nullptr) return;
   const std::string_view op = step.op->name;
-  const Dims& sizes = inputs[0]->sizes();
+  const Sizes& sizes = inputs[0]->sizes();
   if (op == "Reshape" && AxisOfRows(sizes)) {
     AdaptReshape(inputs[0]->In(graph_), inputs[1]);
   } else if (op == "Expand") {
@@ -53,28 +54,28 @@ void BatchFreer::Adapt(const Step& step, std::vector<Binding*>& inputs) {
 
 // Puts the rows into the axis of the new shape that holds them at the fixed size.
 void BatchFreer::AdaptReshape(const Array& x, Binding*& target) {
-  std::optional<Dims> sizes = KnownShape(target);
-  const std::optional<Dim> outside = OutsideBatch(x);
-  const std::optional<Dim> per_row = Product(x.sizes()).DividedExactly(rows_);
+  std::optional<Sizes> sizes = KnownShape(target);
+  const std::optional<Size> outside = OutsideBatch(x);
+  const std::optional<Size> per_row = ProductOf(x.sizes()).DividedExactly(rows_);
   if (!sizes || !outside || !per_row || AxisOfRows(*sizes)) return;
   for (int axis = 0; axis < std::min<int64_t>(std::ssize(*sizes), x.rank()); ++axis) {
     if ((*sizes)[axis] != 0) continue;
     if (x.size(axis).has_batch()) return;
     (*sizes)[axis] = x.size(axis);
   }
-  if (const auto open = std::ranges::find(*sizes, Dim(-1)); open != sizes->end()) {
+  if (const auto open = std::ranges::find(*sizes, Size(-1)); open != sizes->end()) {
     *open = 1;
-    const std::optional<Dim> rest = (*per_row * fixed_).DividedExactly(Product(*sizes));
+    const std::optional<Size> rest = (*per_row * fixed_).DividedExactly(ProductOf(*sizes));
     if (!rest) return;
     *open = *rest;
   }
-  if (Product(*sizes) != *per_row * fixed_) return;
+  if (ProductOf(*sizes) != *per_row * fixed_) return;
   // At a fixed size of 1 several axes fit. Best is one that holds the rows alone, then one that
   // they lead, as they do the heads of attention; but the last axis is rarely theirs.
   std::optional<std::pair<int, int>> best;
-  Dim before = 1;
+  Size before = 1;
   for (int axis = 0; axis < std::ssize(*sizes); before = before * (*sizes)[axis++]) {
-    const Dim& size = (*sizes)[axis];
+    const Size& size = (*sizes)[axis];
     if (!outside->DividedExactly(before) || !(before * size).DividedExactly(*outside * fixed_)) {
       continue;
     }
@@ -83,14 +84,14 @@ void BatchFreer::AdaptReshape(const Array& x, Binding*& target) {
     best = std::min(choice, best.value_or(choice));
   }
   if (!best) return;
-  Dim& size = (*sizes)[best->second];
+  Size& size = (*sizes)[best->second];
   size = size / fixed_ * rows_;
   target = Keep(ShapeBinding(*sizes));
 }
 
 // For a shape whose axes are those of a value of the given `sizes`.
-void BatchFreer::AdaptSizes(const Dims& sizes, bool may_add_rows, Binding*& target) {
-  std::optional<Dims> wanted = KnownShape(target);
+void BatchFreer::AdaptSizes(const Sizes& sizes, bool may_add_rows, Binding*& target) {
+  std::optional<Sizes> wanted = KnownShape(target);
   if (!wanted || wanted->empty() || AxisOfRows(*wanted)) return;
   if (const std::optional<int> axis = AxisOfRows(sizes)) {
     const int64_t at = *axis + std::ssize(*wanted) - std::ssize(sizes);
@@ -119,12 +120,20 @@ void BatchFreer::AdaptRowNumbers(Binding*& indices) {
   }
   const std::optional<Tensor> one = CommonSlice(within, 0);
   if (!one) return;
-  Tensor is_row(kInt64, {depth});
-  is_row.Set(0, 1);
-  const Array rows = Along(Places(graph_, rows_), 0, one->shape().rank());
-  const Array numbers = rows * Array(graph_.Constant(is_row));
-  indices = Keep(numbers + Array(graph_.Constant(*one)));
-  indices->own_rows = OwnRows::kAsIndex;
+  // Joined, so that the placer sees which index is the row's number.
+  Sizes sizes = KnownSizes(one->shape());
+  sizes[0] = rows_;
+  const Array places(graph_.Constant(*one));
+  const int last = places.rank() - 1;
+  std::vector<Value> parts;
+  for (int64_t i = 0; i < depth; ++i) {
+    sizes[last] = 1;
+    const Array part = i == 0 ? Along(Places(graph_, rows_), 0, places.rank())
+                              : Array(Slice(places.stored(), last, i, i + 1));
+    parts.push_back(Expanded(part, sizes).Plain());
+  }
+  sizes[last] = depth;
+  indices = Keep(Array(Concat(parts, last), sizes));
 }
 
 // An operand that was worked out at export may repeat itself for each row, as a mask does.
@@ -132,7 +141,7 @@ void BatchFreer::AdaptOperands(const Step& step, std::vector<Binding*>& inputs) 
   const auto has_rows = [](const Binding* x) { return x != nullptr && AxisOfRows(x->sizes()); };
   const auto leader = std::ranges::find_if(inputs, has_rows);
   if (leader == inputs.end()) return;
-  const Dims sizes = (*leader)->sizes();
+  const Sizes sizes = (*leader)->sizes();
   const int64_t from_end = std::ssize(sizes) - AxisOfRows(sizes).value_or(0);
   if (step.op->name == "MatMul" && from_end <= 2) return;
   for (Binding*& input : inputs) {
@@ -158,28 +167,22 @@ Binding* BatchFreer::WithRows(const Binding& x, int axis) {
     if (!slice) return nullptr;
     one = *slice;
   }
-  Dims sizes = x.sizes();
+  Sizes sizes = x.sizes();
   sizes[axis] = rows_;
   return Keep(Expanded(one.In(graph_), sizes));
 }
 
 void BatchFreer::ExpectRowsApart(const Step& step, const std::vector<Binding*>& inputs,
-                                 const std::vector<Call::Output>& outputs,
-                                 size_t first_node) const {
+                                 const std::vector<Call::Output>& outputs) const {
   const std::string_view op = step.op->name;
   // A batch norm is defined for any number of rows.
   const bool is_norm = op == "BatchNormalization";
-  const auto& nodes = graph_.def().nodes;
-  const auto crosses_towers = [](const Node& node) {
-    return node.Is("AllReduce") || node.Is("TowerCount");
-  };
-  bool apart = is_norm || std::none_of(nodes.begin() + static_cast<int64_t>(first_node),
-                                       nodes.end(), crosses_towers);
+  bool apart = true;
   std::optional<int64_t> place;
   for (int i = 0; i < std::ssize(inputs) && i < step.op->types_from; ++i) {
     if (inputs[i] == nullptr || !AxisOfRows(inputs[i]->sizes())) continue;
     // Operands must meet row by row, which in a product rules out the last two axes.
-    const Dims& sizes = inputs[i]->sizes();
+    const Sizes& sizes = inputs[i]->sizes();
     const int64_t from_end = std::ssize(sizes) - AxisOfRows(sizes).value_or(0);
     if (place && (step.op->is_elementwise || op == "MatMul" || op == "Concat")) {
       apart &= from_end == place && (op != "MatMul" || from_end > 2);
@@ -192,8 +195,8 @@ void BatchFreer::ExpectRowsApart(const Step& step, const std::vector<Binding*>& 
   for (size_t i = 0; i < (is_norm ? 1 : outputs.size()) && place; ++i) {
     const std::optional<Binding>& output = outputs[i].binding;
     if (!output || output->sequence() != nullptr) continue;
-    apart &= std::ranges::count_if(output->sizes(), &Dim::has_batch) == 1 &&
-             std::ranges::count_if(output->sizes(), &Dim::is_per_row) == 1;
+    apart &= std::ranges::count_if(output->sizes(), &Size::has_batch) == 1 &&
+             std::ranges::count_if(output->sizes(), &Size::is_per_row) == 1;
   }
   if (!apart) Fail("it mixes the rows, or needs {} of them", fixed_);
 }

@@ -15,18 +15,18 @@ namespace gr::onnx_import {
 class BatchFreer {
  public:
   // `rows` is the size that takes the place of `fixed`.
-  BatchFreer(Graph graph, int64_t fixed, Dim rows)
+  BatchFreer(Graph graph, int64_t fixed, Size rows)
       : graph_(std::move(graph)), fixed_(fixed), rows_(std::move(rows)) {}
 
   // Replaces those inputs of a step that hold the fixed size. They live until the next call.
   void Adapt(const Step& step, std::vector<Binding*>& inputs);
-  // After the step, whose nodes start at `first_node`. Throws unless it kept the rows apart.
+  // After the step. Throws if its shapes show that it does not keep the rows apart.
   void ExpectRowsApart(const Step& step, const std::vector<Binding*>& inputs,
-                       const std::vector<Call::Output>& outputs, size_t first_node) const;
+                       const std::vector<Call::Output>& outputs) const;
 
  private:
   void AdaptReshape(const Array& x, Binding*& target);
-  void AdaptSizes(const Dims& sizes, bool may_add_rows, Binding*& target);
+  void AdaptSizes(const Sizes& sizes, bool may_add_rows, Binding*& target);
   void AdaptRowNumbers(Binding*& indices);
   void AdaptOperands(const Step& step, std::vector<Binding*>& inputs);
   Binding* WithRows(const Binding& x, int axis);
@@ -34,7 +34,7 @@ class BatchFreer {
 
   Graph graph_;
   const int64_t fixed_;
-  const Dim rows_;
+  const Size rows_;
   std::deque<Binding> adapted_;
 };
 

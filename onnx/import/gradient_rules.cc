@@ -15,10 +15,7 @@ bool CarriesGradient(const Binding* x) {
 
 // The same binding, with other elements in the same places.
 Binding Changed(Binding& x, const Graph& graph, const std::function<Array(const Array&)>& change) {
-  Binding result(change(x.In(graph)));
-  result.own_rows = x.own_rows;
-  result.has_made_up_rows = x.has_made_up_rows;
-  return result;
+  return change(x.In(graph));
 }
 
 Array DetachedWhere(const Array& condition, const Array& x) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphrun/base/float_mode.h"
+#include "graphrun/graph/rows_apart.h"
 #include "graphrun/onnx/exporters/exporters.h"
 #include "graphrun/onnx/import/converter.h"
 #include "graphrun/onnx/import/initializers.h"
@@ -12,14 +13,11 @@ namespace gr {
 
 using onnx_import::Array;
 using onnx_import::Binding;
-using onnx_import::Dim;
-using onnx_import::Dims;
 using onnx_proto::ValueInfoProto;
 
 struct OnnxModel::Impl {
   OnnxSource source;
   Graph graph;
-  onnx_import::Unknowns unknowns;
   onnx_import::Bindings bindings;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
@@ -106,15 +104,15 @@ class Importer {
     if (const auto& record = model_.source.training) gradients.emplace(model_.graph, *record);
     std::optional<onnx_import::BatchFreer> freer;
     for (const std::string& name : model_.inputs) {
-      const Dims& sizes = model_.bindings.at(name).sizes();
+      const Sizes& sizes = model_.bindings.at(name).sizes();
       if (fixed_batch_ == 0 || sizes.empty() || !sizes[0].is_batch()) continue;
       freer.emplace(model_.graph, fixed_batch_, sizes[0]);
     }
-    onnx_import::Convert(program_, model_.graph, model_.unknowns, model_.bindings,
-                         gradients ? &*gradients : nullptr, freer ? &*freer : nullptr);
+    onnx_import::Convert(program_, model_.graph, model_.bindings, gradients ? &*gradients : nullptr,
+                         freer ? &*freer : nullptr, options_.local_batch_norm);
     for (const ValueInfoProto& output : graph_.output()) {
-      const Dims& sizes = model_.bindings.at(output.name()).sizes();
-      if (!freer || !Product(sizes).has_batch() || sizes[0].is_per_row()) continue;
+      const Sizes& sizes = model_.bindings.at(output.name()).sizes();
+      if (!freer || !ProductOf(sizes).has_batch() || sizes[0].is_per_row()) continue;
       Fail("the rows do not come first in the output '{}'", output.name());
     }
   }
@@ -175,11 +173,23 @@ class Importer {
     } else if (feed != options_.feeds.end()) {
       value = model_.graph.Input(name, dtype, feed->second.shape());
     } else if (input.type().tensor_type().has_shape()) {
-      value = model_.graph.Input(name, dtype, DeclaredShape(input));
+      const Shape shape = DeclaredShape(input);
+      const bool has_rows = !shape.empty() && shape[0] == kBatch;
+      value = model_.graph.Input(name, dtype, shape, has_rows ? WithSameRows(input) : "");
     } else {
       Fail("the input '{}' has no shape in the file, so it must be given at import", name);
     }
     model_.inputs.push_back(name);
+  }
+
+  // The earlier input whose first size has the same name or number in the file, or "".
+  std::string WithSameRows(const ValueInfoProto& input) {
+    const auto& size = DeclaredSizes(input)[0];
+    const std::string key =
+        size.dim_value() > 0 ? std::to_string(size.dim_value()) : NameOfSize(size);
+    if (key.empty()) return "";
+    const auto [first, is_new] = first_with_rows_.try_emplace(key, input.name());
+    return is_new ? "" : first->second;
   }
 
   Shape DeclaredShape(const ValueInfoProto& input) const {
@@ -211,15 +221,18 @@ class Importer {
   }
 
   void BindInputs() {
+    std::map<std::string, Size> named;
     for (const ValueInfoProto* input : declared_) {
       const auto found = model_.values.find(input->name());
       if (found == model_.values.end()) continue;
       const Value& value = found->second;
-      Dims sizes;
+      Sizes sizes;
       for (int axis = 0; axis < value.rank(); ++axis) {
         const bool is_declared = axis < DeclaredSizes(*input).size();
         const std::string name = is_declared ? NameOfSize(DeclaredSizes(*input)[axis]) : "";
-        sizes.push_back(model_.unknowns.OfAxis(value, axis, name));
+        const Size size = SizeAlong(value, axis);
+        const bool is_named = !name.empty() && size.dim() == kAnyDim;
+        sizes.push_back(is_named ? named.try_emplace(name, size).first->second : size);
       }
       model_.bindings.emplace(input->name(), Array(value, sizes));
     }
@@ -262,25 +275,16 @@ class Importer {
   // The names of their free sizes, but for the first axes.
   onnx_import::Names inner_sizes_;
   bool batch_is_inner_ = false;
+  std::map<std::string, std::string> first_with_rows_;
 };
 
-// An output, in the form in which the placer puts the towers' parts together rightly.
-Value ForAllTowers(Binding& binding, const Graph& graph) {
-  const Array array = binding.OverAllTowers(graph);
-  const Dims& sizes = array.sizes();
-  const auto with_rows = std::ranges::count_if(sizes, &Dim::has_batch);
-  if (with_rows == 1 && (std::ranges::any_of(sizes, &Dim::is_batch) ||
-                         (sizes[0].is_per_row() && array.Parts(0)[0].has_batch()))) {
-    return array.Plain();
+// What the file's shapes do not show, such as a softmax along the batch.
+void ExpectRowsApart(const OnnxModel::Impl& model, int64_t fixed_batch) {
+  std::vector<ValueId> outputs;
+  for (const std::string& name : model.outputs) outputs.push_back(model.values.at(name).id());
+  if (const auto node = RowDependenceOf(model.graph.def(), outputs).mixed_by) {
+    Fail("{}: it mixes the rows, or needs {} of them", *node, fixed_batch);
   }
-  // The rows, reshaped to a first size that the graph itself computes.
-  if (with_rows == 1 && sizes[0].has_batch() && !sizes[0].shows_batch() &&
-      !binding.has_made_up_rows) {
-    return array.Plain();
-  }
-  // Otherwise each tower has the whole value, or there must be only one.
-  const Value value = (with_rows > 0 ? OnOneTower(array) : array).Plain();
-  return value.per_tower() ? BroadcastFromTower(value) : value;
 }
 
 const std::string& NameAt(const std::vector<std::string>& names, int index, std::string_view kind) {
@@ -299,8 +303,9 @@ std::shared_ptr<OnnxModel::Impl> Build(const Graph& graph, OnnxSource& source,
   try {
     Importer(*model, options, fixed_batch).Run();
     for (const std::string& name : model->outputs) {
-      model->values.emplace(name, ForAllTowers(model->bindings.at(name), graph));
+      model->values.emplace(name, model->bindings.at(name).In(graph).Plain());
     }
+    if (fixed_batch > 0) ExpectRowsApart(*model, fixed_batch);
   } catch (const Error&) {
     source = std::move(model->source);
     throw;
@@ -400,7 +405,9 @@ Value OnnxModel::output(int index) const { return Get(NameAt(outputs(), index, "
 
 void OnnxModel::ExpectFreeBatch() const {
   const auto sizes = [&](const std::string& name) { return impl_->bindings.at(name).sizes(); };
-  const auto has_batch = [&](const std::string& name) { return Product(sizes(name)).has_batch(); };
+  const auto has_batch = [&](const std::string& name) {
+    return ProductOf(sizes(name)).has_batch();
+  };
   try {
     if (inputs().empty()) Fail("the model has no inputs");
     if (std::ranges::none_of(inputs(), has_batch)) {
@@ -411,8 +418,8 @@ void OnnxModel::ExpectFreeBatch() const {
     }
     // A size that the exporter wrote into a Reshape pushes the batch into another axis.
     for (const std::string& name : outputs()) {
-      const Dims output = sizes(name);
-      if (has_batch(name) && output[0].is_known() && std::ranges::none_of(output, &Dim::is_batch)) {
+      const Sizes output = sizes(name);
+      if (has_batch(name) && output[0].known() && std::ranges::none_of(output, &Size::is_batch)) {
         onnx_import::FailOnFixedBatch(fmt::format("its output '{}' is {}", name, ToString(output)));
       }
     }

@@ -9,56 +9,53 @@ namespace gr::onnx_import {
 namespace {
 
 // `count` places of an axis, from `start` on.
-Array Part(const Array& x, int axis, const Dim& start, const Dim& count, int64_t step = 1) {
+Array Part(const Array& x, int axis, const Size& start, const Size& count, int64_t step = 1) {
   if (start == 0 && step == 1 && count == x.size(axis)) return x;
-  const bool by_rows = start.has_batch() || count.has_batch();
-  const Frame frame({by_rows ? OnOneTower(x) : OnOneTower(x, axis)}, {axis});
+  const Frame frame({x}, {axis});
   const int at = frame.axis(axis);
-  if (!start.is_known() || !count.is_known() || step < 0) {
-    const Size length = count.ToSize();
-    const Size first = start.ToSize();
-    return frame.Result(Strided(frame.value(), at, first, length, step), {count});
+  if (!start.known() || !count.known() || step < 0) {
+    return frame.Result(Strided(frame.value(), at, start, count, step), {count});
   }
   const int64_t stop = (start + count * step).number();
   return frame.Result(Slice(frame.value(), at, start.number(), stop, step), {count});
 }
 
 Array WithoutAxis(const Array& x, int axis) {
-  Dims sizes = x.sizes();
+  Sizes sizes = x.sizes();
   sizes.erase(sizes.begin() + axis);
   return x.Reshaped(sizes);
 }
 
 // Keeps arithmetic on the extremes that stand for "to the end" from overflowing.
-Dim Bounded(const Dim& number) {
-  return number.is_known() ? std::clamp(number.number(), -kMaxElements, kMaxElements) : number;
+Size Bounded(const Size& number) {
+  return number.known() ? std::clamp(number.number(), -kMaxElements, kMaxElements) : number;
 }
 
-Array Sliced(const Array& x, int axis, const Dim& first, const Dim& last, int64_t step) {
+Array Sliced(const Array& x, int axis, const Size& first, const Size& last, int64_t step) {
   if (step == 0) Fail("a step is 0");
-  const Dim& size = x.size(axis);
-  const auto place = [&](const Dim& given, const Dim& low, const Dim& high) {
-    const Dim counted = given.never_negative() ? given : IfNegative(given, given + size, given);
-    return Min(Max(counted, low), high);
+  const Size& size = x.size(axis);
+  const auto place = [&](const Size& given, const Size& low, const Size& high) {
+    const Size counted = given.never_negative() ? given : IfNegative(given, given + size, given);
+    return Smaller(Larger(counted, low), high);
   };
-  const Dim top = step > 0 ? size : size - 1;
-  const Dim start = place(first, 0, top);
-  const Dim stop = place(last, step > 0 ? 0 : -1, top);
-  const Dim span = Max(step > 0 ? stop - start : start - stop, 0);
-  const Dim count = (span + (std::abs(step) - 1)) / std::abs(step);
-  if (size.is_known() || count == size || step < 0 || !first.is_known() || !last.is_known()) {
+  const Size top = step > 0 ? size : size - 1;
+  const Size start = place(first, 0, top);
+  const Size stop = place(last, step > 0 ? 0 : -1, top);
+  const Size span = Larger(step > 0 ? stop - start : start - stop, 0);
+  const Size count = (span + (std::abs(step) - 1)) / std::abs(step);
+  if (size.known() || count == size || step < 0 || !first.known() || !last.known()) {
     return Part(x, axis, start, count, step);
   }
   // A plain slice is faster than the general form, and bounds itself in the same way.
-  const Frame frame({OnOneTower(x, axis)}, {axis});
+  const Frame frame({x}, {axis});
   const Value part = Slice(frame.value(), frame.axis(axis), first.number(), last.number(), step);
   return frame.Result(part, {count});
 }
 
 Binding ConvertSlice(Call& call) {
   Array x = call.input();
-  const std::optional<Dims> starts = call.Setting("starts", 1);
-  const std::optional<Dims> ends = call.Setting("ends", 2);
+  const std::optional<Sizes> starts = call.Setting("starts", 1);
+  const std::optional<Sizes> ends = call.Setting("ends", 2);
   if (!starts || !ends) Fail("it needs starts and ends");
   const size_t count = starts->size();
   const Ints axes =
@@ -75,24 +72,24 @@ Binding ConvertSlice(Call& call) {
 }
 
 // Parts of size `each`, but for a smaller last one.
-Dims EvenLengths(const Dim& size, const Dim& each, int64_t parts) {
-  Dims lengths(parts - 1, each);
+Sizes EvenLengths(const Size& size, const Size& each, int64_t parts) {
+  Sizes lengths(parts - 1, each);
   lengths.push_back(size - each * (parts - 1));
   return lengths;
 }
 
-std::vector<Array> Cut(const Array& x, int axis, const Dims& lengths) {
+std::vector<Array> Cut(const Array& x, int axis, const Sizes& lengths) {
   ShapeOf(lengths);
-  Dims starts = {0};
-  for (const Dim& length : lengths) starts.push_back(starts.back() + length);
-  const Dim& total = starts.back();
-  if (total.is_known() && x.size(axis).is_known() && total != x.size(axis)) {
+  Sizes starts = {0};
+  for (const Size& length : lengths) starts.push_back(starts.back() + length);
+  const Size& total = starts.back();
+  if (total.known() && x.size(axis).known() && total != x.size(axis)) {
     Fail("the parts {} do not add up to axis {} of {}", ToString(lengths), axis,
          ToString(x.sizes()));
   }
   // If the sum is not known yet, this checks it once it is.
-  Dims sizes = x.sizes();
-  if (total.is_known()) sizes[axis] = total;
+  Sizes sizes = x.sizes();
+  if (total.known()) sizes[axis] = total;
   const Array whole = x.Reshaped(sizes);
   std::vector<Array> parts;
   for (size_t i = 0; i < lengths.size(); ++i) {
@@ -105,9 +102,9 @@ Binding ConvertSplit(Call& call) {
   const Array& x = call.input();
   const int axis = x.Axis(call.Int("axis", 0));
   const int64_t count = call.output_count();
-  Dims lengths = call.Setting("split", 1).value_or(Dims());
+  Sizes lengths = call.Setting("split", 1).value_or(Sizes());
   if (lengths.empty()) {
-    const Dim each =
+    const Size each =
         x.size(axis).DividedExactly(count).value_or((x.size(axis) + (count - 1)) / count);
     lengths = EvenLengths(x.size(axis), each, count);
   }
@@ -123,9 +120,9 @@ Binding ConvertSplitToSequence(Call& call) {
   const Array& x = call.input();
   const int axis = x.Axis(call.Int("axis", 0));
   if (call.has_input(1) && !call.binding(1).sizes().empty()) {
-    return Binding(Cut(x, axis, call.DimsIn(1)));
+    return Binding(Cut(x, axis, call.SizesIn(1)));
   }
-  const int64_t each = call.has_input(1) ? Bounded(call.DimIn(1)).number() : 1;
+  const int64_t each = call.has_input(1) ? Bounded(call.SizeIn(1)).number() : 1;
   if (each < 1) Fail("the parts must have a positive size, not {}", each);
   const int64_t count = (x.size(axis).number() + each - 1) / each;
   if (count > kLongestList) Fail("it makes more than {} parts", kLongestList);
@@ -140,42 +137,32 @@ Binding ConvertSplitToSequence(Call& call) {
 Binding ConvertSequenceAt(Call& call) {
   const std::vector<Array>* sequence = call.binding(0).sequence();
   if (sequence == nullptr) Fail("expected a sequence, but got a tensor");
-  const int64_t place = call.DimIn(1).number();
+  const int64_t place = call.SizeIn(1).number();
   const int64_t length = std::ssize(*sequence);
   if (place < -length || place >= length) Fail("a sequence of {} has no place {}", length, place);
   return (*sequence)[place < 0 ? place + length : place];
 }
 
 Binding ConvertConcat(Call& call) {
-  std::vector<Array> parts = call.inputs();
+  const std::vector<Array> parts = call.inputs();
   const int axis = parts[0].Axis(call.Int("axis"));
-  Dim total = 0;
-  for (Array& part : parts) {
+  Size total = 0;
+  for (const Array& part : parts) {
     if (part.rank() != parts[0].rank()) {
       Fail("cannot join {} and {}", ToString(parts[0].sizes()), ToString(part.sizes()));
     }
     total = total + part.size(axis);
-    if (parts.size() > 1) part = OnOneTower(part, axis);
   }
   const Frame frame(parts, {axis});
   return frame.Result(Concat(frame.values(), frame.axis(axis)), {total});
-}
-
-// Whether the indices were made for the tower's own rows. Others would need all rows.
-bool PicksOwnRows(const Call& call) {
-  const Binding& indices = call.binding(1);
-  return indices.own_rows == OwnRows::kAsIndex && Product(indices.sizes()).has_batch();
 }
 
 Binding ConvertGather(Call& call) {
   const Array& x = call.input();
   const int axis = x.Axis(call.Int("axis", 0));
   const Tensor* index = call.binding(1).constant();
-  if (index == nullptr || !index->shape().empty() || !x.size(axis).is_known()) {
-    const bool data_picks_rows = x.size(axis).is_batch() && !call.binding(1).settled;
-    const Array& indices = call.input(1);
-    return Gathered(PicksOwnRows(call) && !data_picks_rows ? x : OnOneTower(x, axis), indices,
-                    axis);
+  if (index == nullptr || !index->shape().empty() || !x.size(axis).known()) {
+    return Gathered(x, call.input(1), axis);
   }
   const int64_t place = IntegersOf(*index)[0];
   const int64_t size = x.size(axis).number();
@@ -188,26 +175,20 @@ Binding ConvertGather(Call& call) {
 Binding ConvertGatherElements(Call& call) {
   const Array& indices = call.input(1);
   const int axis = call.input().Axis(call.Int("axis", 0));
-  Array x = OnOneTower(call.input(), axis);
-  // Along the other axes, the indices may cover just the first places.
-  for (int other = 0; other < std::min(x.rank(), indices.rank()); ++other) {
-    if (indices.size(other).is_known()) x = OnOneTower(x, other);
-  }
+  const Array& x = call.input();
   const Value places = indices.Plain();
   return Array(GatherElements(x.Plain(), places, axis), indices.sizes());
 }
 
 // Gathering from all places checks the indices, and counts the negative ones from the end.
-Array Checked(const Array& indices, const Dim& size) {
-  const Graph graph = indices.graph();
-  const Size count = size.is_known() ? Size(size.number()) : Size(size.In(graph));
-  return indices.With(Gather(Iota(graph, count), indices.stored()));
+Array Checked(const Array& indices, const Size& size) {
+  return indices.With(Gather(Iota(indices.graph(), size), indices.stored()));
 }
 
 // Gathers from the leading axes, joined into one.
 Binding ConvertGatherND(Call& call) {
   const Array& x = call.input();
-  Array indices = call.input(1);
+  const Array& indices = call.input(1);
   const int last = indices.Axis(-1);
   const int64_t shared = call.Int("batch_dims", 0);
   const int64_t depth = indices.size(last).number();
@@ -216,20 +197,17 @@ Binding ConvertGatherND(Call& call) {
          ToString(x.sizes()), shared);
   }
   const auto cut = x.sizes().begin() + shared + depth;
-  if (Product({x.sizes().begin() + shared, cut}).has_batch() && !PicksOwnRows(call)) {
-    indices = OnOneTower(indices);
-  }
-  Array place(call.graph().Scalar(0, kInt64));
+  std::optional<Array> place;
   for (int axis = 0; axis < shared + depth; ++axis) {
     const Array own =
         axis < shared
             ? Along(Places(call.graph(), x.size(axis)), axis, last)
             : Checked(WithoutAxis(Part(indices, last, axis - shared, 1), last), x.size(axis));
-    place = place * Array(x.size(axis).In(call.graph())) + own;
+    place = place ? *place * Array(x.size(axis).In(call.graph())) + own : own;
   }
-  Dims sizes = {Product({x.sizes().begin(), cut})};
+  Sizes sizes = {ProductOf({x.sizes().begin(), cut})};
   sizes.insert(sizes.end(), cut, x.sizes().end());
-  return Gathered(x.Reshaped(sizes), place, 0);
+  return Gathered(x.Reshaped(sizes), place.value(), 0);
 }
 
 Binding ConvertPad(Call& call) {
@@ -239,24 +217,22 @@ Binding ConvertPad(Call& call) {
                        : word == "edge"   ? PadMode::kEdge
                        : word == "wrap"   ? PadMode::kWrap
                                           : PadMode::kReflect;
-  const Dims pads = call.Setting("pads", 1).value_or(Dims());
+  const Sizes pads = call.Setting("pads", 1).value_or(Sizes());
   const Ints axes = AxesOf(call.KnownSetting("axes", 3).value_or(Span(0, x.rank())), x.sizes());
   if (pads.size() != 2 * axes.size()) {
     Fail("expected {} pads, but got {}", 2 * axes.size(), pads.size());
   }
   Value fill;
   if (call.has("value")) fill = call.graph().Scalar(call.Float("value"), x.dtype());
-  if (call.has_input(2) && Product(call.binding(2).sizes()) != 0) {
+  if (call.has_input(2) && ProductOf(call.binding(2).sizes()) != 0) {
     fill = ScalarOf(call.input(2), "the constant");
   }
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim before = Bounded(pads[i]);
-    const Dim after = Bounded(pads[i + axes.size()]);
+    const Size before = Bounded(pads[i]);
+    const Size after = Bounded(pads[i + axes.size()]);
     if (before == 0 && after == 0) continue;
-    const Frame frame({OnOneTower(x, static_cast<int>(axes[i]))}, {axes[i]});
-    const Size back = after.ToSize();
-    const Size front = before.ToSize();
-    const Value padded = Pad(frame.value(), frame.axis(axes[i]), front, back, mode,
+    const Frame frame({x}, {axes[i]});
+    const Value padded = Pad(frame.value(), frame.axis(axes[i]), before, after, mode,
                              mode == PadMode::kConstant ? fill : Value());
     x = frame.Result(padded, {x.size(axes[i]) + (before + after)});
   }
@@ -264,8 +240,7 @@ Binding ConvertPad(Call& call) {
 }
 
 Binding ConvertTrilu(Call& call) {
-  const int rows = call.input().Axis(-2);
-  const Array x = OnOneTower(OnOneTower(call.input(), rows), rows + 1);
+  const Array& x = call.input();
   const Graph graph = call.graph();
   const Array row = Along(Places(graph, x.size(-2)), 0, 2);
   const Array diagonal = Along(Places(graph, x.size(-1)), 1, 2) - row;
@@ -277,8 +252,8 @@ Binding ConvertTrilu(Call& call) {
 Binding ConvertOneHot(Call& call) {
   const Tensor* given = call.binding(1).constant();
   const bool truncates = given != nullptr && IsFloat(given->dtype()) && given->elements() == 1;
-  const Dim depth =
-      truncates ? IntegersOf(Tensor::Scalar(std::trunc(given->At(0)), kInt64))[0] : call.DimIn(1);
+  const Size depth =
+      truncates ? IntegersOf(Tensor::Scalar(std::trunc(given->At(0)), kInt64))[0] : call.SizeIn(1);
   Array indices = CastTo(call.input(), kInt64);
   if (call.opset() >= 11) {
     const Value wrapped = indices.stored() + depth.In(call.graph());
@@ -297,10 +272,10 @@ Binding ConvertOneHot(Call& call) {
 
 Array Gathered(const Array& x, const Array& indices, int axis) {
   const Frame frame({x}, {axis});
-  const Dim count = Product(indices.sizes());
+  const Size count = ProductOf(indices.sizes());
   const Value places = indices.Reshaped({count}).Plain();
   const Value picked = Gather(frame.value(), places, frame.axis(axis));
-  Dims sizes = x.sizes();
+  Sizes sizes = x.sizes();
   sizes.insert(sizes.erase(sizes.begin() + axis), indices.sizes().begin(), indices.sizes().end());
   return frame.Result(picked, {count}).Reshaped(sizes);
 }

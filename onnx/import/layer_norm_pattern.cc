@@ -73,7 +73,7 @@ std::optional<Step> AsLayerNorm(const Step& step,
   }
   const Binding& x = *match.Input(centered, 0);
   const Binding* bias = match.Input(&step.node, 1);
-  const Dims width = {x.sizes().back()};
+  const Sizes width = {x.sizes().back()};
   if (x.dtype() != kFloat32 || bias == nullptr || bias->sizes() != width ||
       match.Input(scaled, 1)->sizes() != width) {
     return std::nullopt;

@@ -8,7 +8,7 @@ namespace {
 // Of log-probabilities [rows, classes, ...]. Input 1 holds the labels, and input 2 class weights.
 Array NegativeLogLikelihood(const Call& call, const Array& scores) {
   const Array& given = call.input(1);
-  Dims sizes = scores.sizes();
+  Sizes sizes = scores.sizes();
   sizes.erase(sizes.begin() + scores.Axis(1));
   if (IsFloat(given.dtype()) || !Compatible(ShapeOf(given.sizes()), ShapeOf(sizes))) {
     Fail("the labels must be integers of shape {}, not {}{}", ToString(sizes),
@@ -17,7 +17,7 @@ Array NegativeLogLikelihood(const Call& call, const Array& scores) {
   Graph graph = call.graph();
   Value labels = Cast(given.Plain(), kInt64);
   Value ignored = graph.Scalar(0, kBool);
-  if (call.has("ignore_index")) ignored = Equal(labels, Dim(call.Int("ignore_index")).In(graph));
+  if (call.has("ignore_index")) ignored = Equal(labels, Size(call.Int("ignore_index")).In(graph));
   labels = Where(ignored, 0, labels);
 
   // Unlike an index, a label does not count from the end.

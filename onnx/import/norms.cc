@@ -29,9 +29,9 @@ struct Moments {
 };
 
 // Input `i`, which has a value for each of `count` channels or groups.
-Array Vector(const Call& call, int i, const Dim& count) {
+Array Vector(const Call& call, int i, const Size& count) {
   const Array& vector = call.input(i);
-  if (vector.rank() != 1 || (count.is_known() && vector.size(0) != count)) {
+  if (vector.rank() != 1 || (count.known() && vector.size(0) != count)) {
     Fail("input {} must have the shape [{}], not {}", i, ToString(count), ToString(vector.sizes()));
   }
   return CastTo(vector, call.input().dtype());
@@ -46,7 +46,7 @@ Array Affine(const Call& call, const Array& x) {
 // Gives the outputs that only training has: the new running statistics, then the batch's own.
 void GiveStatistics(Call& call, const Moments& moments) {
   const double momentum = call.Float("momentum", 0.9F);
-  const Dim channels = moments.mean.size(1);
+  const Size channels = moments.mean.size(1);
   for (const int i : {0, 1}) {
     const Array batch = (i == 0 ? moments.mean : moments.variance).Reshaped({channels});
     const Value kept = Vector(call, 3 + i, channels).Plain() * momentum;
@@ -90,13 +90,13 @@ Binding ConvertBatchNorm(Call& call) {
 Binding ConvertLayerNorm(Call& call) {
   const Array& x = call.input();
   const int axis = x.Axis(call.Int("axis", -1));
-  const Dims inner(x.sizes().begin() + axis, x.sizes().end());
-  const Dim width = Product(inner);
-  bool fits_op = width.is_known() && width != 0;
+  const Sizes inner(x.sizes().begin() + axis, x.sizes().end());
+  const Size width = ProductOf(inner);
+  bool fits_op = width.known() && width != 0;
   for (int i = 1; i < 3 && call.has_input(i); ++i) {
     ExpectBroadcasts(call.input(i), x.sizes(), i == 1 ? "the scale" : "the bias");
-    const Dims sizes = call.input(i).WithRank(x.rank()).sizes();
-    fits_op &= Dims(sizes.begin() + axis, sizes.end()) == inner && Product(sizes) == width;
+    const Sizes sizes = call.input(i).WithRank(x.rank()).sizes();
+    fits_op &= Sizes(sizes.begin() + axis, sizes.end()) == inner && ProductOf(sizes) == width;
   }
   if (!fits_op || call.is_read(1) || call.is_read(2)) {
     const Moments moments(x, Span(axis, x.rank()));
@@ -109,7 +109,7 @@ Binding ConvertLayerNorm(Call& call) {
     }
   }
 
-  Dims sizes(x.sizes().begin(), x.sizes().begin() + axis);
+  Sizes sizes(x.sizes().begin(), x.sizes().begin() + axis);
   sizes.push_back(width);
   const Frame frame({x.Reshaped(sizes)}, {axis}, Frame::Place::kLast);
   const auto vector = [&](int i) {
@@ -130,14 +130,14 @@ Array PerInstance(const Call& call, const Array& x) {
 Binding ConvertGroupNorm(Call& call) {
   const Array& x = call.input();
   const int64_t groups = call.Int("num_groups");
-  const std::optional<Dim> each = groups > 0 ? x.size(1).DividedExactly(groups) : std::nullopt;
+  const std::optional<Size> each = groups > 0 ? x.size(1).DividedExactly(groups) : std::nullopt;
   if (!each) Fail("cannot cut {} channels into {} groups", ToString(x.size(1)), groups);
-  Dims sizes = x.sizes();
+  Sizes sizes = x.sizes();
   sizes[1] = *each;
   sizes.insert(sizes.begin() + 1, groups);
   const Array y = PerInstance(call, x.Reshaped(sizes));
   // Before opset 21 there is a scale and a bias for each group, not for each channel.
-  const bool per_group = call.opset() < 21 && call.binding(1).sizes() == Dims{groups};
+  const bool per_group = call.opset() < 21 && call.binding(1).sizes() == Sizes{groups};
   return per_group ? Affine(call, y).Reshaped(x.sizes()) : Affine(call, y.Reshaped(x.sizes()));
 }
 

@@ -23,12 +23,11 @@ const Operator* FindOperator(std::string_view name) {
   return found == table.end() ? nullptr : &found->second;
 }
 
-Call::Call(const onnx_proto::NodeProto& node, int opset, Graph graph, Unknowns& unknowns,
-           std::vector<Binding*> inputs, std::vector<Output> outputs)
+Call::Call(const onnx_proto::NodeProto& node, int opset, Graph graph, std::vector<Binding*> inputs,
+           std::vector<Output> outputs)
     : node_(node),
       opset_(opset),
       graph_(std::move(graph)),
-      unknowns_(unknowns),
       inputs_(std::move(inputs)),
       outputs_(std::move(outputs)) {}
 
@@ -50,7 +49,7 @@ const Tensor& Call::Constant(int i) const {
   return *constant;
 }
 
-Dims Call::DimsIn(int i) const {
+Sizes Call::SizesIn(int i) const {
   if (const Tensor* constant = binding(i).constant(); constant && !IsFloat(constant->dtype())) {
     if (constant->elements() > std::max<int64_t>(kLongestList, output_count())) {
       Fail("its input '{}' has more than {} values", node_.input(i), kLongestList);
@@ -58,7 +57,7 @@ Dims Call::DimsIn(int i) const {
     const Ints integers = IntegersOf(*constant);
     return {integers.begin(), integers.end()};
   }
-  const std::optional<Dims> dims = binding(i).AsDims(unknowns_);
+  const std::optional<Sizes> dims = binding(i).AsSizes();
   if (!dims) {
     Fail("its input '{}' must be a few integers that follow from constants and shapes",
          node_.input(i));
@@ -66,8 +65,8 @@ Dims Call::DimsIn(int i) const {
   return *dims;
 }
 
-Dim Call::DimIn(int i) const {
-  const Dims dims = DimsIn(i);
+Size Call::SizeIn(int i) const {
+  const Sizes dims = SizesIn(i);
   if (dims.size() != 1) Fail("its input '{}' must be one value", node_.input(i));
   return dims[0];
 }
@@ -122,20 +121,20 @@ std::string Call::Word(std::string_view name, const std::vector<std::string>& wo
   return word;
 }
 
-std::optional<Dims> Call::Setting(std::string_view name, int input) const {
+std::optional<Sizes> Call::Setting(std::string_view name, int input) const {
   if (has(name) && has_input(input)) Fail("'{}' is both an attribute and an input", name);
-  if (has_input(input)) return DimsIn(input);
+  if (has_input(input)) return SizesIn(input);
   if (!has(name)) return std::nullopt;
   const Ints list = IntList(name);
-  return Dims(list.begin(), list.end());
+  return Sizes(list.begin(), list.end());
 }
 
 std::optional<Ints> Call::KnownSetting(std::string_view name, int input) const {
-  const std::optional<Dims> dims = Setting(name, input);
+  const std::optional<Sizes> dims = Setting(name, input);
   if (!dims) return std::nullopt;
   Ints numbers;
-  for (const Dim& dim : *dims) {
-    if (!dim.is_known()) Fail("its {} must be constants", name);
+  for (const Size& dim : *dims) {
+    if (!dim.known()) Fail("its {} must be constants", name);
     numbers.push_back(dim.number());
   }
   return numbers;
@@ -150,7 +149,7 @@ std::vector<Call::Output> Call::Convert(const Operator& op) {
   return std::move(outputs_);
 }
 
-Ints AxesOf(const Ints& axes, const Dims& sizes) {
+Ints AxesOf(const Ints& axes, const Sizes& sizes) {
   const Shape shape = ShapeOf(sizes);
   AxisMask(shape, axes);
   Ints counted;

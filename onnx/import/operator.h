@@ -1,7 +1,7 @@
 // The table of ONNX's operators, and what their converters see of a node.
 //
 // Compilers evaluate the arguments of a call in different orders, and a stored run needs its nodes
-// in the same one. So at most one argument may add nodes, as Call::input() and Dim's sums do too.
+// in the same one. So at most one argument may add nodes, as Call::input() and Size's sums do too.
 #pragma once
 
 #include <functional>
@@ -44,7 +44,7 @@ struct Operator {
   // It only moves the elements of this many leading inputs, as the other inputs say.
   int moves = 0;
   // For an elementwise operator in shape arithmetic: one element of the result, if it can tell.
-  std::function<std::optional<Dim>(DType, const Dims&)> on_dims;
+  std::function<std::optional<Size>(DType, const Sizes&)> on_sizes;
   bool gives_bools = false;
   bool is_elementwise = false;
 };
@@ -74,8 +74,8 @@ class Call {
   };
 
   // An input that the node leaves out is null.
-  Call(const onnx_proto::NodeProto& node, int opset, Graph graph, Unknowns& unknowns,
-       std::vector<Binding*> inputs, std::vector<Output> outputs);
+  Call(const onnx_proto::NodeProto& node, int opset, Graph graph, std::vector<Binding*> inputs,
+       std::vector<Output> outputs);
 
   int opset() const { return opset_; }
   Graph graph() const { return graph_; }
@@ -86,10 +86,10 @@ class Call {
   Binding& binding(int i) const;
   const Array& input(int i = 0) const { return binding(i).In(graph_); }
   std::vector<Array> inputs() const;
-  // For settings. They throw unless the value is known now or, for Dims, once the shapes are.
+  // For settings. They throw unless the value is known now or, for Sizes, once the shapes are.
   const Tensor& Constant(int i) const;
-  Dims DimsIn(int i) const;
-  Dim DimIn(int i) const;
+  Sizes SizesIn(int i) const;
+  Size SizeIn(int i) const;
 
   bool has(std::string_view attribute) const { return Find(attribute) != nullptr; }
   // These throw if the attribute is of another kind, or is absent and has no default.
@@ -102,7 +102,7 @@ class Call {
   // One of `words`; by default the first.
   std::string Word(std::string_view name, const std::vector<std::string>& words) const;
   // Old opsets have as attributes what later ones take as inputs. Empty if there is neither.
-  std::optional<Dims> Setting(std::string_view name, int input) const;
+  std::optional<Sizes> Setting(std::string_view name, int input) const;
   std::optional<Ints> KnownSetting(std::string_view name, int input) const;
 
   int output_count() const { return static_cast<int>(outputs_.size()); }
@@ -120,7 +120,6 @@ class Call {
   const onnx_proto::NodeProto& node_;
   int opset_;
   Graph graph_;
-  Unknowns& unknowns_;
   std::vector<Binding*> inputs_;
   std::vector<Output> outputs_;
 };
@@ -128,17 +127,17 @@ class Call {
 // What the families share.
 
 // The axes counted from 0. Throws if one is out of range or repeats.
-Ints AxesOf(const Ints& axes, const Dims& sizes);
+Ints AxesOf(const Ints& axes, const Sizes& sizes);
 // As ONNX's Expand.
-Array Expanded(const Array& x, const Dims& shape);
+Array Expanded(const Array& x, const Sizes& shape);
 // With a new axis of size 1, which is axis `axis` of the result.
 Array Unsqueezed(const Array& x, int axis);
-// As ONNX's Gather, within each tower.
+// As ONNX's Gather.
 Array Gathered(const Array& x, const Array& indices, int axis);
-// These keep the axes, with size 1. Along the batch they span the towers.
+// These keep the axes, with size 1.
 Array SumOver(const Array& x, const Ints& axes);
 Array MeanOver(const Array& x, const Ints& axes);
-// The number of elements along the axes, over all towers.
+// The number of elements along the axes.
 Value CountOver(const Array& x, const Ints& axes);
 Array LogSoftmaxAlong(const Array& x, int axis);
 // The order [batch, sizes..., channels].

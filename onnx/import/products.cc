@@ -36,23 +36,19 @@ Array Stacked(const Array& a, const Array& b) {
 }
 
 Array OfMatrices(const Array& a, const Array& b) {
-  const Dim& depth = a.size(-1);
-  if (depth.is_known() && b.size(-2).is_known() && depth != b.size(-2)) {
+  const Size& depth = a.size(-1);
+  if (depth.known() && b.size(-2).known() && depth != b.size(-2)) {
     Fail("cannot multiply {} by {}", ToString(a.sizes()), ToString(b.sizes()));
   }
   if (!IsFloat(a.dtype())) {
     const Array right = Unsqueezed(b, b.rank() - 2);
     const Array terms = Unsqueezed(a, a.rank()) * right;
-    Dims sizes = terms.sizes();
+    Sizes sizes = terms.sizes();
     sizes.erase(sizes.end() - 2);
     return SumOver(terms, {terms.rank() - 2}).Reshaped(sizes);
   }
   const bool as_rows = b.rank() == 2 && (a.rank() > 2 || !LiesSwapped(a));
-  Array product = as_rows ? TimesMatrix(a, b) : Stacked(a, b);
-  if (!depth.has_batch()) return product;
-  // Towers cannot add up results that have rows of their own.
-  if (Product(product.sizes()).has_batch()) return OnOneTower(product);
-  return product.With(AllReduce(product.stored()));
+  return as_rows ? TimesMatrix(a, b) : Stacked(a, b);
 }
 
 // As NumPy's matmul.
@@ -60,7 +56,7 @@ Array MatrixProduct(const Array& a, const Array& b) {
   if (a.rank() == 0 || b.rank() == 0) Fail("a scalar is not a matrix");
   const Array right = b.rank() == 1 ? Unsqueezed(b, 1) : b;
   const Array product = OfMatrices(a.WithRank(2), right);
-  Dims sizes = product.sizes();
+  Sizes sizes = product.sizes();
   if (a.rank() == 1) sizes.erase(sizes.end() - 2);
   if (b.rank() == 1) sizes.pop_back();
   return product.Reshaped(sizes);

@@ -9,48 +9,36 @@ namespace {
 
 using Reducer = Value (*)(const Value&, const Ints&, bool);
 
-// Reduces the parts of the axes where they lie. `across` is for the towers, if it can be done.
-Array Reduced(Array x, const Ints& axes, Reducer reduce, std::optional<Reduction> across) {
-  Dims parts;
+// Reduces the parts of the axes where they lie.
+Array Reduced(const Array& x, const Ints& axes, Reducer reduce) {
+  Sizes parts;
   Ints reduced_parts;
-  Dims sizes = x.sizes();
-  bool spans_batch = false;
+  Sizes sizes = x.sizes();
   for (int axis = 0; axis < x.rank(); ++axis) {
     const bool is_reduced = std::ranges::count(axes, axis) > 0;
-    for (const Dim& part : x.Parts(axis)) {
+    for (const Size& part : x.Parts(axis)) {
       if (is_reduced) reduced_parts.push_back(std::ssize(parts));
       parts.push_back(part);
     }
-    if (!is_reduced) continue;
-    spans_batch |= sizes[axis].has_batch();
-    if (!across) x = OnOneTower(x, axis);
-    sizes[axis] = 1;
+    if (is_reduced) sizes[axis] = 1;
   }
   const Frame frame({x.Reshaped(parts)}, reduced_parts);
   Ints value_axes;
   for (const int64_t part : reduced_parts) value_axes.push_back(frame.axis(part));
-  Value y = reduce(frame.value(), value_axes, true);
-  // With the batch in a second axis too, `x` is for one tower already.
-  if (spans_batch && across && !Product(sizes).has_batch()) y = AllReduce(y, *across);
-  return frame.Result(y, Dims(reduced_parts.size(), 1)).Reshaped(sizes);
+  const Value y = reduce(frame.value(), value_axes, true);
+  return frame.Result(y, Sizes(reduced_parts.size(), 1)).Reshaped(sizes);
 }
 
-Array Extreme(const Array& x, const Ints& axes, Reducer reduce, Reduction across) {
+Array Extreme(const Array& x, const Ints& axes, Reducer reduce) {
   const Array numbers = x.dtype() == kBool ? CastTo(x, kUInt8) : x;
-  return CastTo(Reduced(numbers, axes, reduce, across), x.dtype());
+  return CastTo(Reduced(numbers, axes, reduce), x.dtype());
 }
 
-Array MaxOver(const Array& x, const Ints& axes) {
-  return Extreme(x, axes, ReduceMax, Reduction::kMax);
-}
+Array MaxOver(const Array& x, const Ints& axes) { return Extreme(x, axes, ReduceMax); }
 
-Array MinOver(const Array& x, const Ints& axes) {
-  return Extreme(x, axes, ReduceMin, Reduction::kMin);
-}
+Array MinOver(const Array& x, const Ints& axes) { return Extreme(x, axes, ReduceMin); }
 
-Array ProductOver(const Array& x, const Ints& axes) {
-  return Reduced(x, axes, ReduceProd, std::nullopt);
-}
+Array ProductOver(const Array& x, const Ints& axes) { return Reduced(x, axes, ReduceProd); }
 
 Array AsFloats(const Array& x) { return IsFloat(x.dtype()) ? x : CastTo(x, kFloat64); }
 
@@ -77,7 +65,7 @@ Array LogSumExpOver(const Array& x, const Ints& axes) {
 
 Array Kept(const Call& call, const Array& y, const Ints& axes) {
   if (call.Flag("keepdims", true)) return y;
-  Dims sizes;
+  Sizes sizes;
   for (int axis = 0; axis < y.rank(); ++axis) {
     if (std::ranges::count(axes, axis) == 0) sizes.push_back(y.size(axis));
   }
@@ -85,7 +73,7 @@ Array Kept(const Call& call, const Array& y, const Ints& axes) {
 }
 
 Ints ReducedAxes(const Call& call) {
-  const Dims& sizes = call.binding(0).sizes();
+  const Sizes& sizes = call.binding(0).sizes();
   const Ints axes = call.KnownSetting("axes", 1).value_or(Ints());
   const bool all = axes.empty() && !call.Flag("noop_with_empty_axes");
   return all ? Span(0, std::ssize(sizes)) : AxesOf(axes, sizes);
@@ -98,7 +86,7 @@ Operator Reducing(std::string_view name, Array (*over)(const Array&, const Ints&
     // Exporters count elements as the product of a shape.
     if (over == ProductOver && x.elements() != nullptr && axes.size() == x.sizes().size()) {
       const Shape shape(Ints(call.Flag("keepdims", true) ? axes.size() : 0, 1));
-      return {{x.dtype(), shape}, {Product(*x.elements())}};
+      return {{x.dtype(), shape}, {ProductOf(*x.elements())}};
     }
     return Kept(call, over(call.input(), axes), axes);
   };
@@ -115,15 +103,13 @@ Operator GlobalPool(std::string_view name, Array (*over)(const Array&, const Int
 Operator Finding(std::string_view name, Value (*find)(const Value&, int64_t)) {
   const auto convert = [find](Call& call) {
     const int axis = call.input().Axis(call.Int("axis", 0));
-    const Dim size = call.input().size(axis);
-    const Frame frame({OnOneTower(call.input(), axis)}, {axis});
+    const Size size = call.input().size(axis);
+    const Frame frame({call.input()}, {axis});
     const int at = frame.axis(axis);
     Value place;
     if (call.Flag("select_last_index")) {
-      const Dim last = size - 1;
-      const Size count = size.ToSize();
-      const Size start = last.ToSize();
-      place = find(Strided(frame.value(), at, start, count, -1), at);
+      const Size last = size - 1;
+      place = find(Strided(frame.value(), at, last, size, -1), at);
       place = last.In(call.graph()) - place;
     } else {
       place = find(frame.value(), at);
@@ -135,8 +121,8 @@ Operator Finding(std::string_view name, Value (*find)(const Value&, int64_t)) {
 
 Binding ConvertCumSum(Call& call) {
   const Array& x = call.input();
-  const int axis = x.Axis(call.DimIn(1).number());
-  const Frame frame({OnOneTower(x, axis)}, {axis});
+  const int axis = x.Axis(call.SizeIn(1).number());
+  const Frame frame({x}, {axis});
   const CumSumOptions options{call.Flag("exclusive"), call.Flag("reverse")};
   return frame.Result(CumSum(frame.value(), frame.axis(axis), options), {x.size(axis)});
 }
@@ -144,7 +130,7 @@ Binding ConvertCumSum(Call& call) {
 using Normaliser = Value (*)(const Value&, int64_t);
 
 Array NormalisedAlong(const Array& x, int axis, Normaliser normalise) {
-  const Frame frame({OnOneTower(x, axis)}, {axis}, Frame::Place::kLast);
+  const Frame frame({x}, {axis}, Frame::Place::kLast);
   return frame.Result(normalise(frame.value(), -1), {x.size(axis)});
 }
 
@@ -154,8 +140,8 @@ Operator Normalising(std::string_view name, Normaliser normalise) {
     if (call.opset() >= 13) return NormalisedAlong(x, x.Axis(call.Int("axis", -1)), normalise);
     // In these opsets the axis and all after it count as one.
     const int axis = x.Axis(call.Int("axis", 1));
-    Dims sizes(x.sizes().begin(), x.sizes().begin() + axis);
-    sizes.push_back(Product({x.sizes().begin() + axis, x.sizes().end()}));
+    Sizes sizes(x.sizes().begin(), x.sizes().begin() + axis);
+    sizes.push_back(ProductOf({x.sizes().begin() + axis, x.sizes().end()}));
     return NormalisedAlong(x.Reshaped(sizes), axis, normalise).Reshaped(x.sizes());
   };
   return {.name = name, .convert = convert, .attributes = "axis"};
@@ -163,15 +149,12 @@ Operator Normalising(std::string_view name, Normaliser normalise) {
 
 }  // namespace
 
-Array SumOver(const Array& x, const Ints& axes) {
-  return Reduced(x, axes, ReduceSum, Reduction::kSum);
-}
+Array SumOver(const Array& x, const Ints& axes) { return Reduced(x, axes, ReduceSum); }
 
 Value CountOver(const Array& x, const Ints& axes) {
-  Dim count = 1;
+  Size count = 1;
   for (const int64_t axis : axes) count = count * x.size(axis);
-  const Value own = count.In(x.graph());
-  return count.has_batch() ? AllReduce(own) : own;
+  return count.In(x.graph());
 }
 
 Array MeanOver(const Array& x, const Ints& axes) {

@@ -22,8 +22,8 @@ struct Method {
 // What happens to one axis.
 struct Stretch {
   int axis = 0;
-  Dim from;
-  Dim to;
+  Size from;
+  Size to;
   // If it is given, and not just to / from.
   std::optional<double> scale;
   // The region to crop, as shares of the axis.
@@ -45,15 +45,15 @@ Method MethodOf(const Call& call) {
   return method;
 }
 
-Dim Scaled(const Dim& size, double scale) {
+Size Scaled(const Size& size, double scale) {
   if (!(scale > 0 && scale <= kMaxElements)) Fail("the scale {} is out of range", scale);
   if (scale == std::floor(scale)) return size * static_cast<int64_t>(scale);
   // In float32, as the scale is, so that 10 at 0.7 gives 7.
-  if (size.is_known()) {
+  if (size.known()) {
     const float scaled = static_cast<float>(size.number()) * static_cast<float>(scale);
     return static_cast<int64_t>(std::min<double>(scaled, 2.0 * kMaxElements));
   }
-  return Dim::Derived(fmt::format("scaled by {}", scale), {size}, true, [scale](const Values& v) {
+  return Size::Derived(fmt::format("scaled by {}", scale), {size}, true, [scale](const Values& v) {
     return Cast(Cast(v[0], kFloat32) * scale, kInt64);
   });
 }
@@ -80,14 +80,14 @@ std::vector<Stretch> StretchesOf(const Call& call, const Method& method) {
   const Array& x = call.input();
   const Ints axes = AxesOf(call.IntList("axes", Span(0, x.rank())), x.sizes());
   const auto is_given = [&](int i) {
-    return call.has_input(i) && Product(call.binding(i).sizes()) != 0;
+    return call.has_input(i) && ProductOf(call.binding(i).sizes()) != 0;
   };
   const int scales_at = call.opset() < 11 ? 1 : 2;
   if (is_given(scales_at) == is_given(3)) Fail("it needs either scales or sizes");
   if (method.crops() && !is_given(3)) Fail("cropping is supported with sizes, not with scales");
   const std::vector<double> scales =
       is_given(scales_at) ? call.Constant(scales_at).ToDoubles() : std::vector<double>();
-  const Dims sizes = is_given(3) ? call.DimsIn(3) : Dims();
+  const Sizes sizes = is_given(3) ? call.SizesIn(3) : Sizes();
   ShapeOf(sizes).elements();
   if (scales.size() + sizes.size() != axes.size()) {
     Fail("it needs a scale or a size for each of {} axes", axes.size());
@@ -111,7 +111,7 @@ std::vector<Stretch> StretchesOf(const Call& call, const Method& method) {
 Value Coordinates(const Graph& graph, const Method& method, const Stretch& stretch) {
   // A given scale is only as exact as float32; rounding to that hits the cells that it means.
   const DType dtype = stretch.scale && !method.linear ? kFloat32 : kFloat64;
-  const Value place = Cast(Iota(graph, stretch.to.ToSize()), dtype);
+  const Value place = Cast(Iota(graph, stretch.to), dtype);
   const Value from = Cast(stretch.from.In(graph), dtype);
   const Value to = Cast(stretch.to.In(graph), dtype);
   const auto unscaled = [&](const Value& x) {
@@ -145,8 +145,8 @@ Value Rounded(const Value& place, const Method& method, const Stretch& stretch) 
 
 // How many times each cell is repeated, if that is all that happens.
 std::optional<int64_t> Repeats(const Method& method, const Stretch& stretch) {
-  const std::optional<Dim> times = stretch.to.DividedExactly(stretch.from);
-  if (!times || !times->is_known() || *times == 0) return std::nullopt;
+  const std::optional<Size> times = stretch.to.DividedExactly(stretch.from);
+  if (!times || !times->known() || *times == 0) return std::nullopt;
   const auto factor = static_cast<double>(times->number());
   if (stretch.scale.value_or(factor) != factor) return std::nullopt;
   if (*times == 1) {
@@ -162,9 +162,9 @@ std::optional<int64_t> Repeats(const Method& method, const Stretch& stretch) {
 Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
   const int axis = stretch.axis;
   if (const std::optional<int64_t> times = Repeats(method, stretch)) {
-    Dims copies(x.rank() + 1, 1);
+    Sizes copies(x.rank() + 1, 1);
     copies[axis + 1] = *times;
-    Dims sizes = x.sizes();
+    Sizes sizes = x.sizes();
     sizes[axis] = stretch.to;
     return Expanded(Unsqueezed(x, axis + 1), copies).Reshaped(sizes);
   }
@@ -179,7 +179,7 @@ Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
   const Value place = Clip(wanted, 0, last);
   const auto cells = [&](const Value& places) {
     const Array indices(Cast(places, kInt64), {stretch.to});
-    return Gathered(OnOneTower(x, axis), indices, axis);
+    return Gathered(x, indices, axis);
   };
   const Value low = method.linear ? Floor(place) : Rounded(place, method, stretch);
   Array y = cells(low);

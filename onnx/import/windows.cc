@@ -46,15 +46,12 @@ Padding PaddingOf(const Call& call) {
   return std::ranges::max(pads) == 0 ? Padding::Valid() : Padding::Explicit(pads);
 }
 
-Value Images(const Array& x) {
-  const bool mixes_rows = Product({x.sizes().begin() + 1, x.sizes().end()}).has_batch();
-  return (mixes_rows ? OnOneTower(x) : x).InOrder(ChannelsLast(x.rank()));
-}
+Value Images(const Array& x) { return x.InOrder(ChannelsLast(x.rank())); }
 
 // The array for `y`, which windows over `x` gave.
-Array Windowed(const Array& x, const Value& y, const Dim& channels) {
-  Dims sizes = {x.size(0), channels};
-  for (int axis = 2; axis < x.rank(); ++axis) sizes.push_back(x.size(axis).Measure(y, axis - 1));
+Array Windowed(const Array& x, const Value& y, const Size& channels) {
+  Sizes sizes = {x.size(0), channels};
+  for (int axis = 2; axis < x.rank(); ++axis) sizes.push_back(SizeAlong(y, axis - 1));
   return WithPartsOf({y, sizes, ChannelsLast(x.rank())}, x, 0);
 }
 
@@ -106,7 +103,7 @@ Padding PaddingForOutput(const Call& call, const Shape& kernel, const ConvOption
   Ints pads(2 * rank);
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t stride = options.strides[axis];
-    Dim surplus = Dim(kernel[axis] - 1) * options.dilations[axis] + (1 + extra[axis] - stride);
+    Size surplus = Size(kernel[axis] - 1) * options.dilations[axis] + (1 + extra[axis] - stride);
     if (!wanted.empty()) surplus = surplus + call.input().size(axis + 2) * stride - wanted[axis];
     const int64_t total = surplus.number();
     // Cells that are missing are added at the end.
@@ -143,7 +140,7 @@ Binding ConvertAveragePool(Call& call) {
 Array FlatPlaces(const Call& call, const Array& within) {
   const Array& x = call.input();
   const Graph graph = call.graph();
-  const Dim cells = Product({x.sizes().begin() + 2, x.sizes().end()});
+  const Size cells = ProductOf({x.sizes().begin() + 2, x.sizes().end()});
   Value place = within.stored();
   if (call.Flag("storage_order")) {
     Value rest = place;
@@ -155,10 +152,10 @@ Array FlatPlaces(const Call& call, const Array& within) {
       rest = rest / size;
     }
   }
-  Dims sizes(x.rank(), 1);
+  Sizes sizes(x.rank(), 1);
   std::copy_n(x.sizes().begin(), 2, sizes.begin());
-  const Array images = Places(graph, Product(sizes)).Reshaped(sizes);
-  return OnOneTower(within.With(place) + images.With(images.stored() * cells.In(graph)), 0);
+  const Array images = Places(graph, ProductOf(sizes)).Reshaped(sizes);
+  return within.With(place) + images.With(images.stored() * cells.In(graph));
 }
 
 Binding ConvertMaxPool(Call& call) {

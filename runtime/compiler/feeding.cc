@@ -40,21 +40,37 @@ TensorType Fitted(const InputTypes& inputs, const std::string& name, const Tenso
 
 }  // namespace
 
-int64_t FitBatch(const InputTypes& inputs, FeedTypes& batch) {
-  const FeedTypes::value_type* first_with_rows = nullptr;
+int RowGroupOf(const Placement& placement, std::string_view input) {
+  for (int group = 0; group < std::ssize(placement.separate_rows); ++group) {
+    if (std::ranges::count(placement.separate_rows[group], input) > 0) return group + 1;
+  }
+  return 0;
+}
+
+std::vector<int64_t> FitBatch(const InputTypes& inputs, const Placement& placement,
+                              FeedTypes& batch) {
+  std::vector<const FeedTypes::value_type*> firsts(placement.separate_rows.size() + 1);
+  std::optional<int64_t> any_rows;
   std::set<std::string_view> given;
   for (auto& feed : batch) {
     const std::string& name = feed.first;
     feed.second = Fitted(inputs, name, feed.second);
     if (!given.insert(name).second) Fail("the input '{}' was given twice", name);
     if (!HasRows(inputs.at(name).shape)) continue;
-    if (first_with_rows == nullptr) first_with_rows = &feed;
-    if (feed.second.shape[0] != first_with_rows->second.shape[0]) {
-      Fail("'{}' has {} rows, but '{}' has {}", first_with_rows->first,
-           first_with_rows->second.shape[0], name, feed.second.shape[0]);
+    const FeedTypes::value_type*& first = firsts[RowGroupOf(placement, name)];
+    if (first == nullptr) first = &feed;
+    if (feed.second.shape[0] != first->second.shape[0]) {
+      Fail("'{}' has {} rows, but '{}' has {}", first->first, first->second.shape[0], name,
+           feed.second.shape[0]);
     }
+    any_rows = any_rows.value_or(feed.second.shape[0]);
   }
-  return first_with_rows == nullptr ? 0 : first_with_rows->second.shape[0];
+  std::vector<int64_t> rows;
+  rows.reserve(firsts.size());
+  for (const FeedTypes::value_type* first : firsts) {
+    rows.push_back(first != nullptr ? first->second.shape[0] : any_rows.value_or(0));
+  }
+  return rows;
 }
 
 std::vector<Range> Share::Ranges(const Placement& placement) const {
@@ -85,26 +101,33 @@ InputTypes InputsOf(const GraphDef& graph) {
 Feeding::Feeding(const InputTypes& inputs, const Placement& placement,
                  std::vector<FeedTypes> batches, bool per_tower, bool training,
                  const std::optional<Share>& share)
-    : towers_(placement.towers),
-      micro_batches_(placement.micro_batches),
+    : placement_{.towers = placement.towers,
+                 .micro_batches = placement.micro_batches,
+                 .separate_rows = placement.separate_rows},
       per_tower_(per_tower),
       training_(training),
       batches_(std::move(batches)) {
-  if (per_tower && std::ssize(batches_) != towers_) {
-    Fail("expected one batch for each of the {} towers, but got {}", towers_, batches_.size());
+  if (per_tower && std::ssize(batches_) != placement_.towers) {
+    Fail("expected one batch for each of the {} towers, but got {}", placement_.towers,
+         batches_.size());
   }
-  int64_t first = 0;
+  all_rows_.resize(placement.separate_rows.size() + 1);
   for (FeedTypes& batch : batches_) {
     for (int feed = 0; feed < std::ssize(batch); ++feed) {
       feeds_[{batch[feed].first, static_cast<int>(rows_.size())}] = feed;
     }
     try {
-      rows_.push_back({first, FitBatch(inputs, batch)});
+      std::vector<Range> groups;
+      for (const int64_t count : FitBatch(inputs, placement, batch)) {
+        int64_t& so_far = all_rows_[groups.size()];
+        groups.push_back({so_far, count});
+        so_far += count;
+      }
+      rows_.push_back(std::move(groups));
     } catch (const InputError&) {
       if (!per_tower) throw;
       RethrowAt(fmt::format("the batch of tower {}", rows_.size()), std::current_exception());
     }
-    first += rows_.back().count;
   }
   if (!share || std::ranges::none_of(batches_[0], [&](const auto& feed) {
         return HasRows(inputs.at(feed.first).shape);
@@ -115,20 +138,27 @@ Feeding::Feeding(const InputTypes& inputs, const Placement& placement,
   share_ = share->Ranges(placement);
   int64_t expected = 0;
   for (const Range& range : share_) expected += range.count;
-  if (first != expected) {
-    Fail("this worker's share of a batch of {} rows is {} rows, but it was given {}", share->rows,
-         expected, first);
+  for (size_t group = 0; group < all_rows_.size(); ++group) {
+    if (all_rows_[group] != expected) {
+      Fail("this worker's share of a batch of {} rows is {} rows, but it was given {}", share->rows,
+           expected, all_rows_[group]);
+    }
+    all_rows_[group] = rows_[0][group].count = share->rows;
   }
-  rows_[0].count = share->rows;
 }
 
 int Feeding::BatchOf(const Node& input) const { return per_tower_ ? std::max(input.tower, 0) : 0; }
 
+int Feeding::GroupOf(const Node& input) const {
+  const std::string& name = PublicName(input);
+  return RowGroupOf(placement_, IsReservedInput(input) ? reserved::InputOf(name) : name);
+}
+
 Range Feeding::RowsOf(const Node& input) const {
-  const int64_t rows = rows_[BatchOf(input)].count;
-  const Range micro_batch = EvenPiece(rows, micro_batches_, input.micro_batch);
+  const int64_t rows = rows_[BatchOf(input)][GroupOf(input)].count;
+  const Range micro_batch = EvenPiece(rows, placement_.micro_batches, input.micro_batch);
   if (per_tower_ || input.tower < 0) return micro_batch;
-  const Range tower = EvenPiece(micro_batch.count, towers_, input.tower);
+  const Range tower = EvenPiece(micro_batch.count, placement_.towers, input.tower);
   return {micro_batch.first + tower.first, tower.count};
 }
 
@@ -171,14 +201,17 @@ InputBinding Feeding::Bind(const Node& input) const {
 }
 
 InputBinding Feeding::BindReserved(const Node& input) const {
-  const std::string& name = PublicName(input);
+  const std::string_view name = reserved::BaseName(PublicName(input));
   InputBinding binding{input.types[0]};
   if (name == reserved::kTraining) {
     binding.constant = Tensor::Of<bool>({}, {training_});
   } else if (name == reserved::kRows) {
     binding.constant = Tensor::Of<int64_t>({}, {RowsOf(input).count});
   } else if (name == reserved::kFirstRow) {
-    binding.constant = Tensor::Of<int64_t>({}, {rows_[BatchOf(input)].first + RowsOf(input).first});
+    const int64_t of_batch = rows_[BatchOf(input)][GroupOf(input)].first;
+    binding.constant = Tensor::Of<int64_t>({}, {of_batch + RowsOf(input).first});
+  } else if (name == reserved::kAllRows) {
+    binding.constant = Tensor::Of<int64_t>({}, {all_rows_[GroupOf(input)]});
   }
   return binding;
 }

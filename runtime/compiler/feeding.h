@@ -21,9 +21,14 @@ using FeedTypes = std::vector<std::pair<std::string, TensorType>>;
 // Whether an input of this shape is cut among the towers.
 inline bool HasRows(const Shape& declared) { return !declared.empty() && declared[0] == kBatch; }
 
+// 0, or 1 + the place of the input's group in Placement::separate_rows.
+int RowGroupOf(const Placement& placement, std::string_view input);
+
 // Gives each feed its input's element type, and its shape in place of a flat one. Returns the
-// number of rows. Throws if they do not fit.
-int64_t FitBatch(const InputTypes& inputs, FeedTypes& batch);
+// number of rows of each group; one without feeds has that of the first feed. Throws if they do not
+// fit.
+std::vector<int64_t> FitBatch(const InputTypes& inputs, const Placement& placement,
+                              FeedTypes& batch);
 
 // The rows that some of the towers take of a global batch.
 struct Share {
@@ -60,20 +65,23 @@ class Feeding {
   // Where they start among the rows that were given.
   int64_t FirstGivenRow(const Node& input) const;
   int BatchOf(const Node& input) const;
+  int GroupOf(const Node& input) const;
   // In the first batch that has the input, from `first_batch` on.
   std::optional<Source> FindFeed(const Node& input, int first_batch) const;
   InputBinding BindReserved(const Node& input) const;
 
-  int towers_;
-  int micro_batches_;
+  // Without its devices.
+  Placement placement_;
   bool per_tower_;
   bool training_;
   // With the inputs' element types, and their shapes in place of flat ones.
   std::vector<FeedTypes> batches_;
   // By name and batch: the place among its feeds.
   std::map<std::pair<std::string, int>, int> feeds_;
-  // Each batch's rows within the global batch.
-  std::vector<Range> rows_;
+  // By batch and group: its rows within the global batch.
+  std::vector<std::vector<Range>> rows_;
+  // By group.
+  std::vector<int64_t> all_rows_;
   // Empty if the whole batch was given.
   std::vector<Range> share_;
 };

@@ -209,7 +209,6 @@ void ExpectOneAnswer(const Graph& graph, const std::vector<Feeds>& batches,
         }
         if (expected.empty()) expected = seen;
         EXPECT_THAT(seen, Near(expected, 2e-5));
-        EXPECT_THAT(PlacementWarnings(session.placed()), ::testing::IsEmpty());
       },
       micro_batches);
   EXPECT_LT(expected[batches.size() - 1], expected[0]);

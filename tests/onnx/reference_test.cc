@@ -44,7 +44,6 @@ TEST_P(ReferenceModel, FollowsItsLosses) {
   const Value labels = graph.Input("labels", kInt64, {kBatch});
   nn::Sgd({.rate = 0.05}).Minimize(graph.Metric("loss", nn::CrossEntropy(model_.output(), labels)));
   Session session(graph, OnCpu(towers_));
-  EXPECT_EQ(PlacementWarnings(session.placed()), std::vector<std::string>());
 
   const std::vector<double> losses = ReferenceLosses(name_);
   ASSERT_EQ(losses.size(), 6);

@@ -98,6 +98,7 @@ TEST(OpCases, EveryRegisteredOpHasOne) {
                                            "SumOverBatch",
                                            "ReduceScatter",
                                            "BroadcastFromTower",
+                                           "FirstCopy",
                                            "KeepOnTower",
                                            "AllGather",
                                            "OwnRows",

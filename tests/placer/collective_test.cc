@@ -41,7 +41,10 @@ TEST(Collectives, ReduceAndBroadcast) {
   g.Output("max", AllReduce(own, Reduction::kMax));
   g.Output("min", AllReduce(Cast(own, kInt32), Reduction::kMin));
   g.Output("at_1", ReduceToTower(own, 1));
-  g.Output("from_2", own * 0 + BroadcastFromTower(own, 2));
+  {
+    const PerTower scope(g);
+    g.Output("from_2", own * 0 + BroadcastFromTower(own, 2));
+  }
   g.Output("index", TowerIndex(g));
   g.Output("count", TowerCount(g));
   g.Output("shared", AllReduce(g.Scalar(5)));
@@ -228,6 +231,7 @@ TEST(FixedTree, EveryRoutingFollowsItForAnyCounts) {
 
 TEST(Metrics, AreWeightedMeansOverTheTowers) {
   Graph g;
+  const PerTower scope(g);
   const Value value = ReduceSum(g.Input("value", kFloat32, {kBatch}));
   g.Metric("mean", nn::Weighted(value, ReduceSum(g.Input("weight", kFloat32, {kBatch}))));
   const auto expect = [&](const std::vector<float>& values, const std::vector<float>& weights,
@@ -263,7 +267,7 @@ TEST(Outputs, AreJoinedInTheOrderOfTheBatch) {
   const Value x = g.Input("x", kFloat32, {kBatch, 2});
   g.Output("rows", -x);
   g.Output("columns", Transpose(x));
-  g.Output("first_rows", g.Reserved(reserved::kFirstRow));
+  g.Output("first_rows", g.Reserved(reserved::kFirstRow) + 0 * TowerIndex(g));
   for (SessionOptions layout : Layouts(2)) {
     layout.micro_batches = 2;
     const TensorMap results =

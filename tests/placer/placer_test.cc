@@ -107,6 +107,7 @@ TEST(Place, RefusesBadRequests) {
   const Value w = unreduced.Variable("w", {});
   Graph per_micro_batch(unreduced.def());
   unreduced.Update(Assign(w, own));
+  unreduced.Output("tower", TowerIndex(unreduced));
   EXPECT_TRUE(refuses(unreduced, {}, {"'Assign'", "shared variable 'w'", "'ReduceSum'"}));
 
   per_micro_batch.Update(
@@ -302,52 +303,6 @@ TEST(Routings, OneTowerNeedsNoWork) {
   for (const char* op : {"TreeReduce", "Concat", "Piece", "Carve"}) {
     EXPECT_THAT(NodesOf(lowered, op), IsEmpty());
   }
-}
-
-std::vector<std::string> WarningsFor(const std::function<Value(const Value&)>& layer,
-                                     int towers = 2) {
-  Graph g;
-  const Value y = layer(nn::Dense("dense", g.Input("x", kFloat32, {kBatch, 4}), 4));
-  const Value rows = Cast(g.Reserved(reserved::kRows), kFloat32);
-  nn::Sgd().Minimize(y.rank() > 0 ? nn::MeanOverRows(y) : nn::Weighted(y, rows));
-  return PlacementWarnings(PlacedAndVerified(g, {.towers = towers}));
-}
-
-TEST(Warnings, NameOpsThatMixATowersRows) {
-  const auto names = [](const char* op) { return ElementsAre(HasSubstr(op)); };
-  const auto centered = [](const Value& x) { return x - ReduceMax(x, {0}); };
-  EXPECT_THAT(WarningsFor(centered), names("'ReduceMax'"));
-  EXPECT_THAT(WarningsFor(centered, 1), IsEmpty());
-  EXPECT_THAT(WarningsFor([](const Value& x) { return Square(ReduceSum(x)); }), names("ReduceSum"));
-  EXPECT_THAT(WarningsFor([](const Value& x) { return Softmax(x, 0); }), names("Softmax"));
-  EXPECT_THAT(WarningsFor([](const Value& x) { return Slice(x, 0, 1); }), names("Slice"));
-  EXPECT_THAT(WarningsFor([](const Value& x) { return MatMul(x, x, {.transpose_b = true}); }),
-              names("MatMul"));
-  EXPECT_THAT(
-      WarningsFor([](const Value& x) { return nn::BatchNorm("bn", x, {.per_tower = true}); }),
-      names("bn/"));
-  EXPECT_THAT(WarningsFor([](const Value& x) {
-                return Dropout(Reshape(x, {kAnyDim, 2}), 0.5);
-              }),
-              names("batch axis"));
-}
-
-TEST(Warnings, JoiningAlongTheRowsMattersOnlyToOutputs) {
-  EXPECT_THAT(WarningsFor([](const Value& x) { return Concat({x, -x}, 0); }), IsEmpty());
-  for (const int axis : {0, 1}) {
-    EXPECT_THAT(WarningsFor([&](const Value& x) {
-                  return x.graph().Output("y", Concat({x, -x}, axis));
-                }),
-                SizeIs(axis == 0 ? 1 : 0));
-  }
-}
-
-TEST(Warnings, SpareWhatIsRight) {
-  EXPECT_THAT(WarningsFor([](const Value& x) { return ReduceMean(Square(x)); }), IsEmpty());
-  EXPECT_THAT(WarningsFor([](const Value& x) { return nn::BatchNorm("bn", x); }), IsEmpty());
-  EXPECT_THAT(WarningsFor([](const Value& x) { return Dropout(Softmax(x), 0.5); }), IsEmpty());
-  EXPECT_THAT(WarningsFor([](const Value& x) { return x - AllReduce(ReduceSum(x, {0})); }),
-              IsEmpty());
 }
 
 TEST(Report, CountsFlopsAndBytes) {

@@ -4,10 +4,10 @@
 
 #include <cmath>
 
-#include "graphrun/placer/report.h"
 #include "tests/placer/support.h"
 #include "tests/properties/generators/generators.h"
 #include "tests/runtime/distributed/workers.h"
+#include "tests/support/errors.h"
 
 namespace gr::testing {
 namespace {
@@ -16,8 +16,8 @@ constexpr int64_t kWidth = 6;
 
 struct Model {
   Graph graph;
-  // Batch norm and the like see one micro-batch at a time.
-  bool sees_micro_batches = false;
+  // That would see one micro-batch at a time.
+  bool gathers_by_hand = false;
   // Whether the author, and not the placer, chooses the stages.
   bool marked = false;
 };
@@ -41,10 +41,9 @@ Value RandomLayer(Model& model, const std::string& name, const Value& tied,
     case 2:
       return Dropout(x, 0.3);
     case 3:
-      model.sees_micro_batches = true;
       return nn::BatchNorm(name, Tanh(x), {.epsilon = 0.1});
     case 4:
-      model.sees_micro_batches = true;
+      model.gathers_by_hand = true;
       return x + Tanh(ReduceSum(Square(AllGather(x)), {0}) * 0.1);
     case 5:
       return Tanh(MatMul(x, Transpose(tied))) + RandomNormalLike(x) * 0.1;
@@ -124,8 +123,6 @@ TensorMap Outcome(const Graph& graph, const SessionOptions& options,
                   const std::vector<Feeds>& batches) {
   Session session(graph, options);
   VerifyPlaced(session.placed());
-  EXPECT_THAT(PlacementWarnings(session.placed()),
-              ::testing::Each(::testing::HasSubstr("one micro-batch at a time")));
   TensorMap outcome;
   for (const Feeds& batch : batches) {
     for (const auto& [name, metric] :
@@ -151,11 +148,12 @@ void ExpectOneAnswerAndTheSameBits() {
     const SessionOptions plain{
         .towers = towers, .devices = "cpu:0", .threads = 1, .micro_batches = micro_batches};
     SCOPED_TRACE(Describe(plain));
-    EXPECT_EQ(PlacementWarnings(PlaceFor(model.graph, plain)).size(),
-              micro_batches > 1 && model.sees_micro_batches ? 1 : 0);
+    if (micro_batches > 1 && model.gathers_by_hand) {
+      EXPECT_TRUE(Refuses([&] { PlaceFor(model.graph, plain); }, {"AllGather", "mixes rows"}));
+      continue;
+    }
     const TensorMap expected = Outcome(model.graph, plain, batches);
     for (const auto& [name, value] : alone) {
-      if (micro_batches > 1 && model.sees_micro_batches) break;
       const auto near = ::testing::DoubleNear(dtype == kFloat32 ? 1e-4 : 1e-11);
       EXPECT_THAT(expected.at(name).ToDoubles(), ::testing::Pointwise(near, value.ToDoubles()))
           << name;

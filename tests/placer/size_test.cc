@@ -22,7 +22,6 @@ size_t LoweredNodes(int length) {
   layout.micro_batches = 2;
   layout.options = {.shard_optimizer = true, .recompute = true};
   const GraphDef placed = PlacedAndVerified(graph, layout);
-  EXPECT_TRUE(PlacementWarnings(placed).empty());
   const size_t nodes = LowerCollectives(placed).nodes.size();
   EXPECT_GT(nodes, 4 * graph.def().nodes.size());
   return nodes;

@@ -7,7 +7,9 @@
 #include "graphrun/data/elements.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/graph/tensor_bytes.h"
+#include "graphrun/graph/tower_view.h"
 #include "graphrun/runtime/compiler/checksum.h"
+#include "graphrun/train/checkpoint/older_outline.h"
 
 namespace gr {
 namespace {
@@ -64,6 +66,7 @@ std::string LineFor(const GraphDef& graph, const Node& node) {
   if (!node.after.empty()) line += " after " + NamesOf(graph, node.after);
   // The mark limits fusion, and so may change the rounding.
   if (node.stage != 0) line += fmt::format(" on split {}", node.stage);
+  if (node.local && !node.built_in) line += " per tower";
   return line;
 }
 
@@ -153,18 +156,28 @@ Recipe OutlineOf(const GraphDef& graph) {
     outline.emplace(fmt::format("output '{}'", output.name), graph.NameOf(output.value));
   }
   outline.emplace("list of updates", Digest(NamesOf(graph, graph.updates)));
+  outline.emplace(kViewLine, HasTowerView(graph) ? "the tower's" : "global");
   return outline;
+}
+
+std::string GraphDifferences(Recipe saved, const GraphDef& graph) {
+  RenameFormerOps(saved);
+  Recipe now = OutlineOf(graph);
+  Comparison graphs;
+  graphs.AddAll(TakeVariables(saved), TakeVariables(now));
+  if (saved.contains(kViewLine)) {
+    graphs.AddAll(saved, now);
+  } else {
+    graphs.AddAll(EssentialsOf(saved), EssentialsOf(now));
+  }
+  return graphs.Text();
 }
 
 std::string RecipeDifferences(const Checkpoint& saved, const Session& session,
                               const Recipe& recipe) {
-  Comparison graphs;
-  Recipe before = saved.graph;
-  RenameFormerOps(before);
-  Recipe now = OutlineOf(session.graph());
-  graphs.AddAll(TakeVariables(before), TakeVariables(now));
-  graphs.AddAll(before, now);
-  if (const std::string text = graphs.Text(); !text.empty()) return "another graph: " + text;
+  if (const std::string text = GraphDifferences(saved.graph, session.graph()); !text.empty()) {
+    return "another graph: " + text;
+  }
 
   Comparison settings;
   settings.Add("number of towers", std::to_string(saved.towers),

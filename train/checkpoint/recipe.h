@@ -13,6 +13,9 @@ Recipe SettingsOf(const SessionOptions& options);
 // they say where to stop, or count as the settings that they become.
 Recipe OutlineOf(const GraphDef& graph);
 
+// What sets the graph apart from the one that was `saved` as an outline, or "".
+std::string GraphDifferences(Recipe saved, const GraphDef& graph);
+
 // What sets a run with `session` and the loop's `recipe` apart from the saved one, or "".
 std::string RecipeDifferences(const Checkpoint& saved, const Session& session,
                               const Recipe& recipe);

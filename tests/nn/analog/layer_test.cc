@@ -177,7 +177,6 @@ TEST(AnalogDense, GivesOneAnswerOnEveryLayout) {
   Session one(graph, Towers(1));
   const Doubles y = one.Run(FiveRows()).at("y").ToDoubles();
   OnEachLayout(graph, [&](Session& session) {
-    EXPECT_THAT(PlacementWarnings(session.placed()), ::testing::IsEmpty());
     EXPECT_THAT(session.Run(FiveRows()).at("y").ToDoubles(), Near(y));
   });
   // Once the weights differ in their last bits, so might a level.
