@@ -1,10 +1,11 @@
 // The passes of passes.h that remove work.
+#include "graphrun/graph/simplify.h"
+
 #include <algorithm>
 #include <unordered_set>
 
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/kernel.h"
-#include "graphrun/graph/passes.h"
 
 namespace gr {
 namespace {
@@ -146,7 +147,16 @@ bool SameWork(const Node& a, const Node& b) {
 
 }  // namespace
 
-void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
+Simplification Simplify(const OpContext& context, const Evaluator& evaluate) {
+  const OpDef& op = *context.node().op;
+  if (const auto kept = op.forwards ? op.forwards(context) : std::nullopt) return {kept};
+  std::optional<Tensor> value = op.folds ? op.folds(context) : std::nullopt;
+  return {.value = value ? std::move(value) : Evaluate(context, evaluate)};
+}
+
+void FoldConstants(GraphDef& graph, const Evaluator& evaluate) { FoldConstants(graph, evaluate, {}); }
+
+void FoldConstants(GraphDef& graph, const Evaluator& evaluate, const FoldWatcher& watch) {
   const Evaluator on_cpu = [](const OpContext& context, std::vector<Tensor>& inputs) {
     return RunKernel(CpuKernels(), context, inputs);
   };
@@ -157,20 +167,20 @@ void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
     Node& node = graph.nodes[n];
     Redirect(node, replacements);
     InferNode(graph, node);
-    const OpContext context(graph, node);
-    if (const auto kept = node.op->forwards ? node.op->forwards(context) : std::nullopt) {
-      const ValueId result = node.inputs[*kept];
+    const Evaluator& evaluator = !evaluate && settles_shapes[n] ? on_cpu : evaluate;
+    const Simplification how = Simplify({graph, node}, evaluator);
+    if (watch) watch(n, evaluator, how);
+    if (how.value) {
+      constants.Fold(node, *how.value);
+    } else if (how.forwarded) {
+      const ValueId result = node.inputs[*how.forwarded];
       Become(graph, node, "Identity", {result}, {});
       // A user that comes after a write would see another value in the variable itself.
       if (node.after.empty() && !graph.producer(result).is_variable()) {
         replacements[{n, 0}] = result;
         constants.MoveUses(n, result.node);
       }
-      continue;
     }
-    std::optional<Tensor> value = node.op->folds ? node.op->folds(context) : std::nullopt;
-    if (!value) value = Evaluate(context, !evaluate && settles_shapes[n] ? on_cpu : evaluate);
-    if (value) constants.Fold(node, *value);
   }
   ReplaceUses(graph, replacements);
   Prune(graph);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <unordered_map>
 
 #include "graphrun/runtime/prepared_call.h"
 
@@ -21,28 +22,60 @@ struct Call {
   bool fetches_metrics() const { return kind == CallKind::kTrain || kind == CallKind::kEvaluate; }
 };
 
-struct CachedPlan {
+// What all calls of one kind and with the same fetches share.
+struct CachedCall {
   CallKind kind;
-  bool per_tower;
   std::vector<std::string> fetches;
+  std::unique_ptr<SymbolicCall> symbolic;
+};
+
+struct CachedPlan {
+  CachedCall* call;
+  bool per_tower;
   std::optional<int64_t> rows;
   std::vector<FeedTypes> batches;
   std::unique_ptr<PreparedCall> prepared;
   // Reused from step to step.
   std::vector<Tensor> metric_totals;
+  // The cache's own.
+  size_t hash = 0;
+  size_t counted_bytes = 0;
 };
 
+// Drops what was used longest ago, and so never a plan in flight.
 class PlanCache {
  public:
+  // What the plans may hold together. None counts as more than a share of kFewestPlans, so that a
+  // training loop's full and short batches stay planned however large the graph is.
+  static constexpr size_t kMostBytes = 128 << 20;
+  static constexpr size_t kFewestPlans = 16;
+  static constexpr size_t kMostCalls = 16;
+
+  using MakeCall = std::function<std::unique_ptr<SymbolicCall>(const CachedCall&)>;
+
   // Null if none serves the call.
   CachedPlan* Find(const Call& call);
-  // `prepare` gets the plan with all but its `prepared` and `metric_totals`, and fills those in.
-  // Drops the plan that was used longest ago if there are too many, so never one in flight.
-  CachedPlan& Add(const Call& call, const std::function<void(CachedPlan&)>& prepare);
+  // `make_call` is used if the call is the first of its kind. `prepare` gets the plan with all but
+  // its `prepared` and `metric_totals`, and fills those in.
+  CachedPlan& Add(const Call& call, const MakeCall& make_call,
+                  const std::function<void(CachedPlan&)>& prepare);
+  // For a plan whose run has failed, as it then keeps all that it can be explained or retried with.
+  void CountAsLargest(CachedPlan& plan);
 
  private:
-  // The most recently used first.
-  std::list<CachedPlan> plans_;
+  using Plans = std::list<CachedPlan>;
+
+  CachedCall* FindCall(const Call& call);
+  CachedCall& AddCall(const Call& call, const MakeCall& make_call);
+  Plans::iterator Drop(Plans::iterator plan);
+  void Count(CachedPlan& plan, size_t bytes);
+  void MakeRoom(size_t bytes);
+
+  // In both, the most recently used first.
+  std::list<CachedCall> calls_;
+  Plans plans_;
+  std::unordered_multimap<size_t, Plans::iterator> by_hash_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace gr

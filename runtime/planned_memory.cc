@@ -73,7 +73,7 @@ std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
 
   std::vector<size_t> bytes = plan.device_bytes;
   for (const Plan::Slot& feed : plan.feeds) {
-    const Node& input = plan.graph.nodes[feed.node];
+    const Node& input = plan.graph->nodes[feed.node];
     bytes[input.device] += input.types[0].bytes();
   }
   for (const Node& node : placed.nodes) {

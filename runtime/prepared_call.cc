@@ -1,13 +1,12 @@
 #include "graphrun/runtime/prepared_call.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/memory.h"
 #include "graphrun/base/messages.h"
-#include "graphrun/graph/passes.h"
-#include "graphrun/runtime/compiler/careful_step.h"
 #include "graphrun/runtime/compiler/memory_checks.h"
 #include "graphrun/runtime/compiler/round.h"
 #include "graphrun/runtime/failures.h"
@@ -15,12 +14,12 @@
 namespace gr {
 namespace {
 
-const void* ScalarAddress(const RunScalars& scalars, std::string_view name) {
-  if (name == reserved::kStep) return &scalars.step;
-  if (name == reserved::kEpoch) return &scalars.epoch;
-  if (name == reserved::kRate) return &scalars.rate;
-  if (name == Note::kInput) return &scalars.note;
-  return scalars.random.data();
+size_t ScalarOffset(std::string_view name) {
+  if (name == reserved::kStep) return offsetof(RunScalars, step);
+  if (name == reserved::kEpoch) return offsetof(RunScalars, epoch);
+  if (name == reserved::kRate) return offsetof(RunScalars, rate);
+  if (name == Note::kInput) return offsetof(RunScalars, note);
+  return offsetof(RunScalars, random);
 }
 
 template <typename E>
@@ -44,11 +43,6 @@ std::string MessageOf(const std::exception_ptr& error) {
   }
 }
 
-GraphDef Pruned(GraphDef graph) {
-  Prune(graph);
-  return graph;
-}
-
 // The feed's elements as `dtype`. Each feed is converted once, however many towers share it.
 const char* Elements(const Feed& feed, DType dtype, Tensor& converted, bool in_job) {
   if (feed.value.dtype() == dtype) return static_cast<const char*>(feed.value.raw());
@@ -64,29 +58,44 @@ const char* Elements(const Feed& feed, DType dtype, Tensor& converted, bool in_j
 
 }  // namespace
 
-PreparedCall::PreparedCall(GraphDef call, Feeding feeding, const CallSite& site)
-    : call_(Pruned(std::move(call))), feeding_(std::move(feeding)), site_(site) {
-  Specialization how{[&](const Node& input) { return feeding_.Bind(input); }, &site.backend,
-                     site.disabled_passes};
-  if (site.workers != nullptr) {
-    how.keep_own_part = [&](GraphDef& graph) { checksum_ = KeepOwnPart(graph, site.worker_map); };
+PreparedCall::PreparedCall(SymbolicCall& call, Feeding feeding, const CallSite& site)
+    : call_(call), feeding_(std::move(feeding)), site_(site) {
+  NeedPlan();
+  const GraphDef& graph = *plan_->graph;
+  for (const Plan::Slot& feed : plan_->feeds) {
+    const Node& input = graph.nodes[feed.node];
+    origins_.push_back(
+        {feeding_.SourceOf(input), ScalarOffset(PublicName(input)), input.types[0].dtype});
   }
-  GraphDef specialized = Specialize(call_, how);
-  if (site.backend.SharesHostMemory()) ExpectValuesToFitHost(specialized);
-  plan_ = MakePlan(std::move(specialized), site.backend);
-  for (const Plan::Slot& feed : plan_.feeds) {
-    sources_.push_back(feeding_.SourceOf(plan_.graph.nodes[feed.node]));
-  }
+  for (const Plan::Fetch& fetch : plan_->fetches) result_types_.push_back(fetch.type);
   std::vector<void*> addresses;
-  for (const Plan::Slot& variable : plan_.variables) {
-    addresses.push_back(site.variables.Address(plan_.graph.nodes[variable.node], variable.memory,
-                                               site.first_tower));
+  for (const auto [node, memory] : plan_->variables) {
+    addresses.push_back(site.variables.Address(graph.nodes[node], memory, site.first_tower));
   }
   try {
-    runner_ = site.backend.Prepare(plan_, std::move(addresses));
+    runner_ = site.backend.Prepare(*plan_, std::move(addresses));
   } catch (const OutOfMemory&) {
-    RethrowAt(DescribePlanBySize(plan_.graph), std::current_exception());
+    RethrowAt(DescribePlanBySize(graph), std::current_exception());
   }
+  if (runner_->BytesWithoutPlan()) plan_.reset();
+}
+
+void PreparedCall::NeedPlan() {
+  if (plan_) return;
+  const DefaultFloatMode float_mode;
+  auto [graph, checksum] = call_.For([&](const Node& input) { return feeding_.Bind(input); });
+  checksum_ = checksum;
+  if (site_.backend.SharesHostMemory()) ExpectValuesToFitHost(*graph);
+  plan_ = MakePlan(std::move(graph), site_.backend);
+}
+
+size_t PreparedCall::bytes() const {
+  // For itself, its feeding and its place in a cache.
+  constexpr size_t kOwnBytes = 2048;
+  constexpr size_t kBytesPerEnd = 256;
+  if (plan_) return SIZE_MAX;
+  return kOwnBytes + kBytesPerEnd * (origins_.size() + result_types_.size()) +
+         *runner_->BytesWithoutPlan();
 }
 
 void PreparedCall::Start(std::span<const Feeds> batches, RunInputs& inputs) {
@@ -96,15 +105,14 @@ void PreparedCall::Start(std::span<const Feeds> batches, RunInputs& inputs) {
   inputs.converted.assign(batches.size() * most_feeds, kNotConverted);
   inputs.addresses.clear();
   inputs.scalars.note.call = checksum_;
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    const Node& input = plan_.graph.nodes[plan_.feeds[i].node];
-    if (const std::optional<Feeding::Source>& source = sources_[i]) {
-      const char* elements = Elements(batches[source->batch][source->feed], input.types[0].dtype,
+  for (const auto& [source, scalar_offset, dtype] : origins_) {
+    if (source) {
+      const char* elements = Elements(batches[source->batch][source->feed], dtype,
                                       inputs.converted[source->batch * most_feeds + source->feed],
                                       site_.workers != nullptr);
       inputs.addresses.push_back(elements + source->offset);
     } else {
-      inputs.addresses.push_back(ScalarAddress(inputs.scalars, PublicName(input)));
+      inputs.addresses.push_back(reinterpret_cast<const char*>(&inputs.scalars) + scalar_offset);
     }
   }
   runner_->Start(inputs.addresses);
@@ -118,12 +126,9 @@ std::optional<InstructionFailure> PreparedCall::Finish(std::vector<Tensor>& resu
 
 std::vector<Tensor> PreparedCall::NewResults() const {
   double bytes = 0;
-  for (const Plan::Fetch& fetch : plan_.fetches) bytes += static_cast<double>(fetch.type.bytes());
+  for (const TensorType& type : result_types_) bytes += static_cast<double>(type.bytes());
   ExpectMemory(bytes, "the results");
-  std::vector<Tensor> results;
-  results.reserve(plan_.fetches.size());
-  for (const Plan::Fetch& fetch : plan_.fetches) results.emplace_back(fetch.type);
-  return results;
+  return {result_types_.begin(), result_types_.end()};
 }
 
 bool PreparedCall::ReadNotes(const std::vector<Tensor>& results, const RunInputs& inputs) const {
@@ -147,8 +152,8 @@ bool PreparedCall::ReadNotes(const std::vector<Tensor>& results, const RunInputs
 }
 
 bool PreparedCall::IsPastCommit(const InstructionFailure& failure) const {
-  const auto failed = plan_.instructions.begin() + failure.instruction;
-  return std::ranges::count(plan_.instructions.begin(), failed, Instruction::Kind::kCommit,
+  const auto failed = plan_->instructions.begin() + failure.instruction;
+  return std::ranges::count(plan_->instructions.begin(), failed, Instruction::Kind::kCommit,
                             &Instruction::kind) > 0;
 }
 
@@ -156,26 +161,30 @@ bool PreparedCall::IsPastCommit(const InstructionFailure& failure) const {
 bool PreparedCall::MayRetry(const InstructionFailure& failure) const {
   if (site_.workers == nullptr) return Is<NumericsError>(failure.error);
   return Is<PeerFailure>(failure.error) ||
-         (plan_.instructions[failure.instruction].kind != Instruction::Kind::kExchange &&
+         (plan_->instructions[failure.instruction].kind != Instruction::Kind::kExchange &&
           !IsPastCommit(failure));
 }
 
 std::map<std::string, const void*> PreparedCall::Addresses(const RunInputs& inputs) const {
   std::map<std::string, const void*> addresses;
-  for (size_t i = 0; i < plan_.feeds.size(); ++i) {
-    addresses[plan_.graph.nodes[plan_.feeds[i].node].name] = inputs.addresses[i];
+  for (size_t i = 0; i < plan_->feeds.size(); ++i) {
+    addresses[plan_->graph->nodes[plan_->feeds[i].node].name] = inputs.addresses[i];
   }
   return addresses;
 }
 
 void PreparedCall::Retry(const InstructionFailure& failure, const RunInputs& inputs,
                          std::vector<Tensor>& results) {
+  OrEndJob(site_.workers, [&] { NeedPlan(); });
   if (!MayRetry(failure)) Explain(failure, inputs);
   OrEndJob(site_.workers, [&] {
     const DefaultFloatMode float_mode;
-    std::optional<GraphDef> graph = careful_ ? std::nullopt : CarefulStep(call_);
+    SymbolicCall* const call = careful_ ? nullptr : call_.Careful();
+    if (call == nullptr) return;
     try {
-      if (graph) careful_ = std::make_unique<PreparedCall>(std::move(*graph), feeding_, site_);
+      auto careful = std::make_unique<PreparedCall>(*call, feeding_, site_);
+      careful->NeedPlan();
+      careful_ = std::move(careful);
     } catch (const OutOfMemory&) {
       // The first failure says more, but the other workers may have had the memory.
       if (site_.workers != nullptr) throw;
@@ -185,8 +194,8 @@ void PreparedCall::Retry(const InstructionFailure& failure, const RunInputs& inp
 
   const std::map<std::string, const void*> addresses = Addresses(inputs);
   RunInputs same = {inputs.scalars};
-  for (const Plan::Slot& feed : careful_->plan_.feeds) {
-    same.addresses.push_back(addresses.at(careful_->plan_.graph.nodes[feed.node].name));
+  for (const Plan::Slot& feed : careful_->plan_->feeds) {
+    same.addresses.push_back(addresses.at(careful_->plan_->graph->nodes[feed.node].name));
   }
   const std::optional<InstructionFailure> again = OrEndJob(site_.workers, [&] {
     careful_->Restart(same);
@@ -195,8 +204,9 @@ void PreparedCall::Retry(const InstructionFailure& failure, const RunInputs& inp
   if (again) careful_->Explain(*again, same);
 }
 
-void PreparedCall::Explain(const InstructionFailure& failure, const RunInputs& inputs) const {
+void PreparedCall::Explain(const InstructionFailure& failure, const RunInputs& inputs) {
   const DefaultFloatMode float_mode;
+  OrEndJob(site_.workers, [&] { NeedPlan(); });
   if (site_.workers != nullptr) ExplainInJob(failure, inputs);
   if (Is<NumericsError>(failure.error)) {
     if (const std::string cause = TraceNonFinite(inputs).words; !cause.empty()) {
@@ -209,23 +219,23 @@ void PreparedCall::Explain(const InstructionFailure& failure, const RunInputs& i
 void PreparedCall::ExplainInJob(const InstructionFailure& failure, const RunInputs& inputs) const {
   std::optional<KernelFailure> own;
   if (!Is<PeerFailure>(failure.error)) {
-    const auto failed = plan_.instructions.begin() + failure.instruction;
+    const auto failed = plan_->instructions.begin() + failure.instruction;
     // The communicator has failed, and said why.
     if (failed->kind == Instruction::Kind::kExchange) std::rethrow_exception(failure.error);
     // The others have not heard of it, and wait for what will not come.
     if (IsPastCommit(failure)) OrEndJob(site_.workers, [&] { ThrowAtNode(failure); });
-    own = {RoundsBefore(plan_.graph, failed->node), Is<NumericsError>(failure.error),
+    own = {RoundsBefore(*plan_->graph, failed->node), Is<NumericsError>(failure.error),
            MessageOf(failure.error)};
     if (!own->is_numeric) {
-      own->message = fmt::format("{}: {}", Describe(plan_.graph.nodes[failed->node]), own->message);
+      own->message = fmt::format("{}: {}", Describe(plan_->graph->nodes[failed->node]), own->message);
     }
   }
   ThrowFirstFailure(*site_.workers, own, [&] { return TraceNonFinite(inputs); });
 }
 
 void PreparedCall::ThrowAtNode(const InstructionFailure& failure) const {
-  const int node = plan_.instructions[failure.instruction].node;
-  RethrowAt(node < 0 ? "the step" : Describe(plan_.graph.nodes[node]), failure.error);
+  const int node = plan_->instructions[failure.instruction].node;
+  RethrowAt(node < 0 ? "the step" : Describe(plan_->graph->nodes[node]), failure.error);
 }
 
 // A failed run has written nothing, so it can be repeated node by node.
@@ -237,7 +247,7 @@ NonFiniteCause PreparedCall::TraceNonFinite(const RunInputs& inputs) const {
     how.keep_own_part = [&](GraphDef& graph) { KeepOwnPart(graph, site_.worker_map); };
   }
   try {
-    const GraphDef plain = Specialize(call_, how);
+    const GraphDef plain = Specialize(call_.graph(), how);
     const auto value_of = [&](const Node& node) {
       if (node.types[0].bytes() == 0) return Tensor(node.types[0]);
       if (!node.is_variable()) return Tensor::View(node.types[0], fed[node.name]);

@@ -9,7 +9,7 @@
 
 #include "graphrun/runtime/compiler/backend.h"
 #include "graphrun/runtime/compiler/feeding.h"
-#include "graphrun/runtime/compiler/own_part.h"
+#include "graphrun/runtime/compiler/symbolic_call.h"
 #include "graphrun/runtime/interpreter.h"
 #include "graphrun/runtime/session.h"
 #include "graphrun/runtime/variables.h"
@@ -36,7 +36,6 @@ struct RunInputs {
 
 // Where a call runs. What it refers to must outlive the call.
 struct CallSite {
-  const std::vector<std::string>& disabled_passes;
   Backend& backend;
   const Variables& variables;
   const WorkerMap& worker_map;
@@ -48,8 +47,8 @@ struct CallSite {
 
 class PreparedCall {
  public:
-  // `call` is as Specialize() takes it.
-  PreparedCall(GraphDef call, Feeding feeding, const CallSite& site);
+  // `call` must outlive it.
+  PreparedCall(SymbolicCall& call, Feeding feeding, const CallSite& site);
 
   // `batches` have the types that the feeding was made for; `inputs` has its scalars.
   void Start(std::span<const Feeds> batches, RunInputs& inputs);
@@ -62,14 +61,27 @@ class PreparedCall {
   void Retry(const InstructionFailure& failure, const RunInputs& inputs,
              std::vector<Tensor>& results);
   // Throws the error of a failed run, with its node. No run may be in flight.
-  [[noreturn]] void Explain(const InstructionFailure& failure, const RunInputs& inputs) const;
+  [[noreturn]] void Explain(const InstructionFailure& failure, const RunInputs& inputs);
   // Of a run that went well: whether any worker wanted to stop. Throws if one made another call.
   bool ReadNotes(const std::vector<Tensor>& results, const RunInputs& inputs) const;
 
   // The call's outputs, and then the other workers' notes.
   std::vector<Tensor> NewResults() const;
 
+  // Roughly what it holds. SIZE_MAX if its runner does not tell, as that may hold a device's memory.
+  size_t bytes() const;
+
  private:
+  // Where the values of one of Plan::feeds come from.
+  struct Origin {
+    // None for a reserved input, which lies at this offset in RunScalars.
+    std::optional<Feeding::Source> source;
+    size_t scalar_offset = 0;
+    DType dtype = kFloat32;
+  };
+
+  // Makes `plan_`, unless it is there. All that deals with a failure needs it.
+  void NeedPlan();
   bool MayRetry(const InstructionFailure& failure) const;
   bool IsPastCommit(const InstructionFailure& failure) const;
   // By the names of the inputs.
@@ -78,14 +90,14 @@ class PreparedCall {
   [[noreturn]] void ThrowAtNode(const InstructionFailure& failure) const;
   NonFiniteCause TraceNonFinite(const RunInputs& inputs) const;
 
-  // Kept so that a failure can be traced through the nodes that the user wrote.
-  const GraphDef call_;
+  SymbolicCall& call_;
   const Feeding feeding_;
   const CallSite site_;
   uint32_t checksum_ = 0;
-  Plan plan_;
-  // One per Plan::feeds; none for a reserved input.
-  std::vector<std::optional<Feeding::Source>> sources_;
+  // Kept only if the runner needs it, or a run has failed.
+  std::optional<Plan> plan_;
+  std::vector<Origin> origins_;
+  std::vector<TensorType> result_types_;
   std::unique_ptr<Runner> runner_;
   std::vector<void*> result_addresses_;
   // Made when it is first needed.

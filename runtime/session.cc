@@ -229,16 +229,20 @@ class Session::Impl {
   bool Finish(std::vector<Tensor>& results) {
     const Flight& flight = Oldest();
     PreparedCall& prepared = *flight.plan->prepared;
+    const CallKind kind = flight.plan->call->kind;
     ++finished_;
     const int64_t later = started_ - finished_;
-    Communicator* const job = WorkersIn(flight.plan->kind);
+    Communicator* const job = WorkersIn(kind);
     const std::optional<InstructionFailure> failure = OrEndJob(job, [&] {
       std::optional<InstructionFailure> own = prepared.Finish(results);
       if (own) DropUnfinished();
       return own;
     });
-    if (failure && flight.plan->kind != CallKind::kTrain) prepared.Explain(*failure, flight.inputs);
-    if (failure) prepared.Retry(*failure, flight.inputs, results);
+    if (failure) {
+      plans_.CountAsLargest(*flight.plan);
+      if (kind != CallKind::kTrain) prepared.Explain(*failure, flight.inputs);
+      prepared.Retry(*failure, flight.inputs, results);
+    }
     return OrEndJob(job, [&] {
       const bool stop = prepared.ReadNotes(results, flight.inputs);
       if (failure && later > 0) {
@@ -274,31 +278,29 @@ class Session::Impl {
   CachedPlan& PlanFor(const Call& call) {
     if (CachedPlan* known = plans_.Find(call)) return *known;
     const DefaultFloatMode float_mode;
-    return plans_.Add(call, [&](CachedPlan& plan) {
-      ExpectMemoryToPlan(placed);
-      plan.prepared = call.kind == CallKind::kRunAlone ? PrepareAlone(plan) : Prepare(call, plan);
-      if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
-    });
+    return plans_.Add(
+        call, [&](const CachedCall& first) { return NewCall(call, first.fetches); },
+        [&](CachedPlan& plan) {
+          plan.prepared = Prepare(call, plan);
+          if (call.fetches_metrics()) plan.metric_totals = plan.prepared->NewResults();
+        });
   }
 
-  std::unique_ptr<PreparedCall> Prepare(const Call& call, const CachedPlan& plan) {
-    const bool training = call.kind == CallKind::kTrain || call.kind == CallKind::kRunTraining;
-    std::optional<Share> share;
-    if (call.rows) share = {*call.rows, worker_map.TowersOf(worker_map.rank())};
-    Feeding feeding(inputs, *placed.placement, plan.batches, call.per_tower, training, share);
-    GraphDef graph = call.fetches_metrics()
-                         ? MetricsCall(lowered_, training)
-                         : FetchCall(Lowered(PlacedWith(plan.fetches, options)), true);
-    return std::make_unique<PreparedCall>(
-        std::move(graph), std::move(feeding),
-        CallSite{options.disabled_passes, *backend_, variables_, worker_map, workers});
+  std::unique_ptr<SymbolicCall> NewCall(const Call& call, const std::vector<std::string>& fetches) {
+    ExpectMemoryToPlan(placed);
+    GraphDef graph = call.fetches_metrics() ? MetricsCall(lowered_, call.kind == CallKind::kTrain)
+                     : call.kind == CallKind::kRunAlone
+                         ? CallAlone(fetches)
+                         : FetchCall(Lowered(PlacedWith(fetches, options)), true);
+    return std::make_unique<SymbolicCall>(std::move(graph), *backend_, options.disabled_passes,
+                                          WorkersIn(call.kind) != nullptr ? &worker_map : nullptr);
   }
 
   // One tower in one process has its variables on the same devices as a worker's first tower.
-  std::unique_ptr<PreparedCall> PrepareAlone(const CachedPlan& plan) {
-    const Range own = worker_map.TowersOf(worker_map.rank());
-    if (own.count == 0)
+  GraphDef CallAlone(const std::vector<std::string>& fetches) const {
+    if (worker_map.TowersOf(worker_map.rank()).count == 0) {
       Fail("worker {} has no tower, and so no weights to run on", worker_map.rank());
+    }
     if (!tower_ && options.towers > 1) {
       Fail("the graph is already placed, with {} towers, so one cannot run alone", options.towers);
     }
@@ -306,13 +308,24 @@ class Session::Impl {
     alone.towers = 1;
     alone.communicator = nullptr;
     if (workers != nullptr) alone.placer.cluster.reset();
-    GraphDef graph = FetchCall(LowerCollectives(PlacedWith(plan.fetches, alone)), false);
+    GraphDef graph = FetchCall(LowerCollectives(PlacedWith(fetches, alone)), false);
     graph.placement->devices = worker_map.own_placement().devices;
-    Feeding feeding(inputs, *graph.placement, plan.batches, false, false);
+    return graph;
+  }
+
+  std::unique_ptr<PreparedCall> Prepare(const Call& call, const CachedPlan& plan) {
+    SymbolicCall& symbolic = *plan.call->symbolic;
+    const bool alone = call.kind == CallKind::kRunAlone;
+    const bool training = call.kind == CallKind::kTrain || call.kind == CallKind::kRunTraining;
+    const Range own = worker_map.TowersOf(worker_map.rank());
+    std::optional<Share> share;
+    if (call.rows) share = {*call.rows, own};
+    Feeding feeding(inputs, alone ? *symbolic.graph().placement : *placed.placement, plan.batches,
+                    call.per_tower, training, share);
     return std::make_unique<PreparedCall>(
-        std::move(graph), std::move(feeding),
-        CallSite{options.disabled_passes, *backend_, variables_, worker_map, nullptr,
-                 static_cast<int>(own.first)});
+        symbolic, std::move(feeding),
+        CallSite{*backend_, variables_, worker_map, WorkersIn(call.kind),
+                 alone ? static_cast<int>(own.first) : 0});
   }
 
   GraphDef PlacedWith(const std::vector<std::string>& fetches, const SessionOptions& layout) const {

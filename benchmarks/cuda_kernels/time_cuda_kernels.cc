@@ -76,7 +76,7 @@ class Step {
       memory_[kind].push_back(machine::Allocate(value.bytes()));
       machine::Copy(memory_[kind].back().get(), value.raw(), value.bytes());
     };
-    const auto& nodes = plan.graph.nodes;
+    const auto& nodes = plan.graph->nodes;
     for (const Plan::Arena& arena : plan.arenas) {
       memory_[Buffer::Kind::kArena].push_back(machine::Allocate(arena.bytes));
     }
@@ -84,7 +84,7 @@ class Step {
       add(Buffer::Kind::kVariable, InitialValue(nodes[slot.node], 0, -1));
     }
     for (const Plan::Slot& slot : plan.constants) {
-      add(Buffer::Kind::kConstant, *plan.graph.constant({slot.node}));
+      add(Buffer::Kind::kConstant, *plan.graph->constant({slot.node}));
     }
     for (const Plan::Slot& slot : plan.feeds) {
       add(Buffer::Kind::kFeed, RandomFeed(nodes[slot.node].types[0]));
@@ -207,7 +207,7 @@ void TimeStep(const Plan& plan, bool variants) {
   for (size_t i = 0; i < plan.instructions.size(); ++i) {
     const Instruction& instruction = plan.instructions[i];
     if (instruction.kind != Instruction::Kind::kKernel) continue;
-    const OpContext context(plan.graph, plan.graph.nodes[instruction.node]);
+    const OpContext context(*plan.graph, plan.graph->nodes[instruction.node]);
     std::string line =
         timed ? fmt::format("{:8.1f}", Microseconds([&] { launch(instruction); })) : "";
     line += fmt::format(" {:2} {} after", i, Signature(context));

@@ -1,2 +1,5 @@
 add_executable(engine_benchmark engine_benchmark.cc)
 target_link_libraries(engine_benchmark PRIVATE graphrun graphrun_helpers TBB::tbb)
+
+add_executable(lengths_benchmark lengths_benchmark.cc)
+target_link_libraries(lengths_benchmark PRIVATE graphrun graphrun_helpers)

@@ -7,16 +7,16 @@ std::vector<Activity> ActivitiesOf(const Plan& plan) {
   for (const Instruction& instruction : plan.instructions) {
     Activity& activity = activities.emplace_back();
     if (instruction.node < 0) continue;
-    const Node& node = plan.graph.nodes[instruction.node];
+    const Node& node = plan.graph->nodes[instruction.node];
     activity.node = &node;
     if (instruction.kind == Instruction::Kind::kExchange) {
       activity.kind = Activity::Kind::kExchange;
     } else if (node.device >= 0) {
-      activity.device = plan.graph.placement->devices[node.device].name;
+      activity.device = plan.graph->placement->devices[node.device].name;
     }
     if (instruction.kind == Instruction::Kind::kCopy) activity.kind = Activity::Kind::kCopy;
     if (activity.kind == Activity::Kind::kKernel) {
-      activity.amount = Flops({plan.graph, node});
+      activity.amount = Flops({*plan.graph, node});
       continue;
     }
     for (const Buffer& input : instruction.inputs) {

@@ -118,7 +118,7 @@ class ArenaAssigner {
     double total = 0;
     for (const Block& block : blocks_) total += static_cast<double>(AlignedSize(block.bytes));
     if (total > kMostPlannedBytes) {
-      Fail<RunError>("out of memory: {}, computes {} in all", DescribePlanBySize(plan_.graph),
+      Fail<RunError>("out of memory: {}, computes {} in all", DescribePlanBySize(*plan_.graph),
                      HumanBytes(total));
     }
     const bool reuse = total > static_cast<double>(reuse_threshold);
@@ -137,7 +137,7 @@ class ArenaAssigner {
     for (int i = 0; i < std::ssize(plan_.instructions); ++i) {
       Instruction& instruction = plan_.instructions[i];
       if (instruction.node < 0) continue;
-      const Node& node = plan_.graph.nodes[instruction.node];
+      const Node& node = plan_.graph->nodes[instruction.node];
       Lane* lane = &lanes_[{instruction.memory, node.device, node.tower}];
       ForEachArenaBuffer(instruction, [&](const Buffer& buffer) {
         if (buffer.index == std::ssize(blocks_)) {
@@ -159,7 +159,7 @@ class ArenaAssigner {
   // The block of an input that instruction `i` may overwrite with its first output, or null.
   Block* Donor(int i) {
     const Instruction& instruction = plan_.instructions[i];
-    const Node& node = plan_.graph.nodes[instruction.node];
+    const Node& node = plan_.graph->nodes[instruction.node];
     if (instruction.kind != Instruction::Kind::kKernel || !node.op->in_place) return nullptr;
     for (size_t k = 0; k < instruction.inputs.size(); ++k) {
       const Buffer& input = instruction.inputs[k];
@@ -170,7 +170,7 @@ class ArenaAssigner {
         const Buffer& buffer = instruction.inputs[other];
         if (buffer.kind != Buffer::Kind::kArena || buffer.index != input.index) continue;
         whole &= buffer.bytes == blocks_[input.index].bytes &&
-                 plan_.graph.type(node.inputs[other]) == node.types[0];
+                 plan_.graph->type(node.inputs[other]) == node.types[0];
       }
       if (whole) return &blocks_[input.index];
     }
@@ -202,7 +202,7 @@ class ArenaAssigner {
 
   // Lanes are sorted by memory, so those of one arena follow each other.
   void JoinLanes() {
-    plan_.device_bytes.resize(plan_.graph.placement ? plan_.graph.placement->devices.size() : 0);
+    plan_.device_bytes.resize(plan_.graph->placement ? plan_.graph->placement->devices.size() : 0);
     for (auto& [key, lane] : lanes_) {
       const size_t bytes = lane.small.end() + lane.large.end();
       if (bytes == 0) continue;

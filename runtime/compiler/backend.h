@@ -27,6 +27,10 @@ class Runner {
   // run nor any other in flight has passed kCommit, and the others return a failure too. Once they
   // are finished, the back end works again.
   virtual std::optional<InstructionFailure> Finish(std::span<void* const> results) = 0;
+
+  // If it has no more use for its plan: roughly the bytes that it holds itself, without the memory
+  // that it shares with other runners.
+  virtual std::optional<size_t> BytesWithoutPlan() const { return std::nullopt; }
 };
 
 inline constexpr int kRunsInFlight = 2;
@@ -50,8 +54,8 @@ class Backend : public KernelSource {
   virtual void Upload(int memory, void* to, const void* from, size_t bytes) = 0;
   virtual void Download(int memory, void* to, const void* from, size_t bytes) = 0;
 
-  // `variables` has one address per Plan::variables. The plan and the back end outlive the runner.
-  // May be called while a run of another runner is in flight.
+  // `variables` has one address per Plan::variables. The back end outlives the runner, and so does
+  // the plan unless the runner has BytesWithoutPlan(). May be called while a run of another runner is in flight.
   virtual std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) = 0;
 };
 

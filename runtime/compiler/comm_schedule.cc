@@ -81,14 +81,21 @@ class Guide {
       if (late_[n] != late) continue;
       NoteVariables(n);
       const bool is_tower_work = node.tower >= 0 && !node.is_recv();
-      while (is_tower_work && node.role == Role::kBackward && !node.op->view &&
-             ready_bytes_ >= kWorthARound * worker_map_.workers()) {
+      while (is_tower_work && node.role == Role::kBackward && !node.op->view && MuchIsReady()) {
         AddRound();
       }
       Visit(n);
       while (is_tower_work && !visited_[n]) AddRound();
     }
     while (!ready_.empty()) AddRound();
+  }
+
+  bool MuchIsReady() {
+    for (const ValueId value : std::exchange(unweighed_, {})) {
+      ready_bytes_ += call_.type(value).bytes();
+      schedule_.weighed.push_back(value);
+    }
+    return ready_bytes_ >= kWorthARound * worker_map_.workers();
   }
 
   // Late nodes that touch one variable must keep their order, even with no edge between them.
@@ -123,8 +130,7 @@ class Guide {
     schedule_.turns.push_back({n, call_.nodes[n].Is("NcclSum") ? NewRound(Round::Kind::kSum) : -1});
     for (const Crossing& crossing : crossings_[n]) {
       ready_.push_back(crossing);
-      if (crossing.value.output == CommSchedule::kDone) continue;
-      ready_bytes_ += call_.type(crossing.value).bytes();
+      if (crossing.value.output != CommSchedule::kDone) unweighed_.push_back(crossing.value);
     }
   }
 
@@ -141,6 +147,7 @@ class Guide {
     }
     schedule_.rounds.back().crossings = std::exchange(ready_, {});
     ready_bytes_ = 0;
+    unweighed_.clear();
     held_.clear();
     for (const int n : std::exchange(put_off_, {})) Visit(n);
   }
@@ -178,7 +185,9 @@ class Guide {
   std::vector<bool> visited_;
   std::vector<int> put_off_;
   std::vector<Crossing> ready_;
+  // The bytes of those values, but for these.
   size_t ready_bytes_ = 0;
+  std::vector<ValueId> unweighed_;
 
   // The variable that a value lies in, those that a late node touches, and those of put_off_.
   std::map<ValueId, int> under_;

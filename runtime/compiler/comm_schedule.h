@@ -29,6 +29,8 @@ struct CommSchedule {
 
   std::vector<Turn> turns;
   std::vector<RoundPlan> rounds;
+  // The values whose bytes had a say in when a round starts.
+  std::vector<ValueId> weighed;
 };
 
 // `call` is lowered and has static shapes. Its outputs are those of each worker in turn.

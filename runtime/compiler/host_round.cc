@@ -39,6 +39,13 @@ std::vector<HostRound::Parcel> HostRound::Parcels(const std::vector<int>& peers,
   return parcels;
 }
 
+size_t HostRound::bytes() const {
+  size_t bytes = 0;
+  for (const Parcel& parcel : out_) bytes += parcel.pack.capacity();
+  for (const Parcel& parcel : in_) bytes += parcel.pack.capacity();
+  return bytes;
+}
+
 bool HostRound::Run(void* const* inputs, void* const* outputs, bool failed) {
   sends_.clear();
   for (auto& [peer, packed, loose, pack] : out_) {

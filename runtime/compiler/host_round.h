@@ -18,6 +18,9 @@ class HostRound {
   // throws, the job has ended.
   bool Run(void* const* inputs, void* const* outputs, bool failed);
 
+  // Of the messages that it keeps.
+  size_t bytes() const;
+
  private:
   struct Value {
     // Among the node's inputs, or its outputs.

@@ -13,14 +13,25 @@ const TensorType& NoteType() {
   return type;
 }
 
-uint32_t ChecksumOf(const GraphDef& call) {
-  RunningChecksum checksum;
+WholeCall WholeCallOf(const GraphDef& call, const CommSchedule& schedule) {
+  WholeCall whole{.sizes_relied_on = NoteType().shape};
+  RunningChecksum outline;
+  std::map<std::pair<DType, Ints>, int64_t> numbers;
   for (const Node& node : call.nodes) {
-    checksum.Add(node.name);
-    for (const TensorType& type : node.types) checksum.Add(type);
+    outline.Add(node.name);
+    for (const TensorType& type : node.types) {
+      const auto [number, is_new] = numbers.try_emplace({type.dtype, type.shape}, numbers.size());
+      if (is_new) whole.types.push_back(type);
+      outline.Add(number->second);
+    }
   }
-  for (const OutputDef& output : call.outputs) checksum.Add(output.name);
-  return checksum.value();
+  for (const OutputDef& output : call.outputs) outline.Add(output.name);
+  whole.outline = outline.value();
+  for (const ValueId value : schedule.weighed) {
+    const Shape& shape = call.type(value).shape;
+    whole.sizes_relied_on.insert(whole.sizes_relied_on.end(), shape.begin(), shape.end());
+  }
+  return whole;
 }
 
 class PartWriter {
@@ -31,8 +42,7 @@ class PartWriter {
         part_{.defaults = call.defaults, .placement = worker_map.own_placement()},
         copies_(call.nodes.size(), -1) {}
 
-  GraphDef Run() && {
-    const CommSchedule schedule = MakeCommSchedule(call_, worker_map_);
+  GraphDef Run(const CommSchedule& schedule) && {
     for (const auto& [node, round] : schedule.turns) {
       if (round >= 0 && node >= 0) {
         AddSum(round, node);
@@ -202,10 +212,11 @@ class PartWriter {
 
 }  // namespace
 
-uint32_t KeepOwnPart(GraphDef& call, const WorkerMap& worker_map) {
-  const uint32_t checksum = ChecksumOf(call);
-  call = PartWriter(call, worker_map).Run();
-  return checksum;
+WholeCall KeepOwnPart(GraphDef& call, const WorkerMap& worker_map) {
+  const CommSchedule schedule = MakeCommSchedule(call, worker_map);
+  WholeCall whole = WholeCallOf(call, schedule);
+  call = PartWriter(call, worker_map).Run(schedule);
+  return whole;
 }
 
 }  // namespace gr

@@ -25,9 +25,18 @@ struct Note {
 // all devices, and only if `nccl_sums`.
 GraphDef ForEveryWorker(GraphDef placed, const WorkerMap& worker_map, bool nccl_sums);
 
+// What remains to be known of a call once the other workers' nodes are gone.
+struct WholeCall {
+  // A checksum of all but its types, and those, each once. Together they give Note::call.
+  uint32_t outline = 0;
+  std::vector<TensorType> types;
+  // With others in place of these, the rounds might be others too.
+  Ints sizes_relied_on;
+};
+
 // `call` is lowered and has static shapes. It keeps this worker's nodes, on this worker's devices,
 // and gets exchanges (round.h) for the edges to the rest. Its outputs become this worker's,
-// followed by the other workers' notes. Returns a checksum of the whole call, for Note::call.
-uint32_t KeepOwnPart(GraphDef& call, const WorkerMap& worker_map);
+// followed by the other workers' notes.
+WholeCall KeepOwnPart(GraphDef& call, const WorkerMap& worker_map);
 
 }  // namespace gr

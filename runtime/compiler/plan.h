@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -87,7 +88,7 @@ struct Plan {
   };
 
   // Specialised, simplified and fused.
-  GraphDef graph;
+  std::shared_ptr<const GraphDef> graph;
   // Running them in this order is right, and so is any order that respects `after`.
   std::vector<Instruction> instructions;
   // One per memory in use.

@@ -35,7 +35,7 @@ class InstructionWriter {
  public:
   InstructionWriter(Plan& plan, KernelSource& kernels)
       : plan_(plan),
-        graph_(plan.graph),
+        graph_(*plan.graph),
         kernels_(kernels),
         buffers_(graph_.nodes.size()),
         done_after_(graph_.nodes.size()) {}
@@ -272,7 +272,7 @@ class InstructionWriter {
 
 }  // namespace
 
-Plan MakePlan(GraphDef graph, KernelSource& kernels) {
+Plan MakePlan(std::shared_ptr<const GraphDef> graph, KernelSource& kernels) {
   Plan plan{.graph = std::move(graph)};
   InstructionWriter(plan, kernels).Run();
   AssignArenas(plan, kernels.ReuseThreshold());

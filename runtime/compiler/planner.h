@@ -22,6 +22,9 @@ class KernelSource {
 };
 
 // `graph` comes from Specialize().
-Plan MakePlan(GraphDef graph, KernelSource& kernels);
+Plan MakePlan(std::shared_ptr<const GraphDef> graph, KernelSource& kernels);
+inline Plan MakePlan(GraphDef graph, KernelSource& kernels) {
+  return MakePlan(std::make_shared<const GraphDef>(std::move(graph)), kernels);
+}
 
 }  // namespace gr

@@ -6,9 +6,10 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/kernel.h"
-#include "graphrun/graph/passes.h"
+#include "graphrun/graph/simplify.h"
 #include "graphrun/runtime/compiler/fusion/fusion.h"
 #include "graphrun/runtime/compiler/missing_kernels.h"
+#include "graphrun/runtime/compiler/size_rules.h"
 #include "graphrun/runtime/compiler/stale_reads.h"
 #include "graphrun/runtime/compiler/step_float_mode.h"
 
@@ -21,9 +22,11 @@ constexpr const char* kMerge = "merge-subexpressions";
 // Returns the names of the nodes that are not fed.
 std::set<std::string> BindInputs(GraphDef& graph, const Specialization& how) {
   std::set<std::string> unfed;
-  for (Node& node : graph.nodes) {
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+    Node& node = graph.nodes[n];
     if (!node.is_input()) continue;
     const InputBinding binding = how.bind(node);
+    if (how.rules != nullptr) how.rules->NoteInput(n, node, binding);
     if (binding.constant) {
       node.op = &FindOp("Constant");
       node.attrs = {{"value", *binding.constant}};
@@ -44,7 +47,7 @@ void BlankShapeOnlyInputs(GraphDef& graph) {
       const TensorType type = graph.type(graph.nodes[n].inputs[i]);
       const auto [blank, is_new] = blanks.try_emplace(ToString(type));
       if (is_new) {
-        blank->second = graph.Add({.name = "$blank/" + blank->first,
+        blank->second = graph.Add({.name = fmt::format("$blank/{}", blanks.size()),
                                    .op = &FindOp("Blank"),
                                    .attrs = {{"type", type}},
                                    .device = graph.nodes[n].device});
@@ -80,6 +83,18 @@ void CheckChecksComeFirst(const GraphDef& graph) {
   }
 }
 
+// What the steps after folding ask about a node's sizes.
+SizeRules::Facts FactsFor(const std::vector<FusionPass>& passes, const fusion::HasKernel& has_kernel) {
+  return [passes, has_kernel](const OpContext& context, Ints& facts) {
+    const OpDef& op = *context.node().op;
+    facts.push_back(op.view && op.view(context));
+    facts.push_back(has_kernel(context));
+    for (const FusionPass& pass : passes) {
+      if (pass.facts != nullptr) pass.facts(context, facts);
+    }
+  };
+}
+
 }  // namespace
 
 std::vector<std::string> OptionalPassNames(const std::vector<FusionPass>& own) {
@@ -96,25 +111,32 @@ GraphDef Specialize(GraphDef call, const Specialization& how) {
     const StepFloatMode mode;
     return RunKernel(CpuKernels(), context, inputs);
   };
-  const fusion::HasKernel has_kernel = [&](const OpContext& context) {
-    return how.backend != nullptr ? how.backend->HasKernel(context)
-                                  : CpuKernels().Has(context.node().op->name);
+  const fusion::HasKernel has_kernel = [backend = how.backend](const OpContext& context) {
+    return backend != nullptr ? backend->HasKernel(context)
+                              : CpuKernels().Has(context.node().op->name);
+  };
+  std::vector<FusionPass> fusions;
+  if (how.backend != nullptr) fusions = FusionPasses(how.backend->OwnFusions());
+  std::erase_if(fusions, [&](const FusionPass& pass) { return !enabled(pass.name); });
+  SizeRules* const rules = how.rules;
+  const FoldWatcher watch = [&](int n, const Evaluator& evaluate, const Simplification& result) {
+    if (rules != nullptr) rules->NoteNode(call, n, evaluate, result);
   };
 
   Prune(call);
   DecomposeWhereKernelsLack(call, has_kernel);
+  if (rules != nullptr) rules->Start(call, FactsFor(fusions, has_kernel));
   const std::set<std::string> unfed = BindInputs(call, how);
-  FoldConstants(call, enabled(kFold) ? on_cpu : Evaluator());
+  FoldConstants(call, enabled(kFold) ? on_cpu : Evaluator(), watch);
   BlankShapeOnlyInputs(call);
+  if (rules != nullptr) rules->NoteConstants(call);
   CheckComplete(call, unfed);
   CheckChecksComeFirst(call);
   if (enabled(kMerge)) MergeCommonSubexpressions(call);
   if (how.keep_own_part) how.keep_own_part(call);
   CopyStaleReads(call);
-  if (how.backend == nullptr) return call;
-  for (const FusionPass& pass : FusionPasses(how.backend->OwnFusions())) {
-    if (enabled(pass.name)) pass.run(call, has_kernel);
-  }
+  for (const FusionPass& pass : fusions) pass.run(call, has_kernel);
+  if (rules != nullptr) rules->Finish(call);
   return call;
 }
 

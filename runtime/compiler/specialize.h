@@ -9,6 +9,8 @@
 
 namespace gr {
 
+class SizeRules;
+
 struct InputBinding {
   // The real type.
   TensorType type;
@@ -18,14 +20,18 @@ struct InputBinding {
   std::optional<Tensor> constant;
 };
 
+using Binder = std::function<InputBinding(const Node& input)>;
+
 struct Specialization {
-  std::function<InputBinding(const Node& input)> bind;
+  Binder bind;
   // What the graph will run on. If null, it is the CPU's kernels, and nothing is fused.
   const KernelSource* backend = nullptr;
   // Names from OptionalPassNames().
   std::vector<std::string> disabled_passes;
   // In a job of several workers: drops the others' nodes, once all shapes are known.
   std::function<void(GraphDef&)> keep_own_part;
+  // If given, it learns how the result depends on the sizes. It refers to `backend` from then on.
+  SizeRules* rules = nullptr;
 };
 
 // Those of the compiler and of a back end's `own` passes, in the order in which they run.

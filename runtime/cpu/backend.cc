@@ -6,9 +6,13 @@
 #include "graphrun/runtime/compiler/backend.h"
 #include "graphrun/runtime/cpu/executor.h"
 #include "graphrun/runtime/cpu/fusions.h"
+#include "graphrun/runtime/cpu/growth.h"
 
 namespace gr {
 namespace {
+
+// Beside its elements.
+constexpr size_t kBytesPerTensor = 512;
 
 // What the runners of one back end share. Only one of them works at a time.
 struct Shared {
@@ -16,6 +20,7 @@ struct Shared {
 
   void GrowArena(size_t bytes) {
     if (bytes <= arena_bytes) return;
+    bytes = GrownSize(arena_bytes, bytes);
     // The two may not fit side by side. But a run in flight needs the old one if this fails.
     if (in_flight == 0) {
       arena.reset();
@@ -41,8 +46,7 @@ struct Shared {
 class CpuRunner final : public Runner {
  public:
   CpuRunner(const Plan& plan, std::vector<void*> variables, Shared& shared)
-      : plan_(plan),
-        shared_(shared),
+      : shared_(shared),
         variables_(std::move(variables)),
         executor_(plan, shared.pool, shared.surroundings),
         started_(kRunsInFlight, std::vector<const void*>(plan.feeds.size())) {
@@ -50,7 +54,20 @@ class CpuRunner final : public Runner {
       arena_starts_.push_back(arena_bytes_);
       arena_bytes_ += arena.bytes;
     }
+    constants_.reserve(plan.constants.size());
+    for (const Plan::Slot& slot : plan.constants) {
+      constants_.push_back(*plan.graph->constant({slot.node}));
+    }
+    for (const Plan::Fetch& fetch : plan.fetches) fetches_.push_back(fetch.buffer);
     shared.GrowArena(arena_bytes_);
+  }
+
+  std::optional<size_t> BytesWithoutPlan() const override {
+    // Activities refer to the plan's nodes.
+    if (shared_.surroundings.observer != nullptr) return std::nullopt;
+    size_t bytes = executor_.bytes() + variables_.size() * sizeof(void*);
+    for (const Tensor& constant : constants_) bytes += kBytesPerTensor + constant.bytes();
+    return bytes;
   }
 
   void Start(std::span<const void* const> feeds) override {
@@ -80,7 +97,7 @@ class CpuRunner final : public Runner {
 
     if (std::optional<InstructionFailure> failure = executor_.Run()) return failure;
     for (size_t i = 0; i < results.size(); ++i) {
-      const Buffer& buffer = plan_.fetches[i].buffer;
+      const Buffer& buffer = fetches_[i];
       if (buffer.bytes > 0) std::memcpy(results[i], Address(buffer), buffer.bytes);
     }
     return std::nullopt;
@@ -98,7 +115,7 @@ class CpuRunner final : public Runner {
         base = variables_[buffer.index];
         break;
       case Buffer::Kind::kConstant:
-        base = plan_.graph.constant({plan_.constants[buffer.index].node, 0})->raw();
+        base = constants_[buffer.index].raw();
         break;
       case Buffer::Kind::kFeed:
         base = feeds_[buffer.index];
@@ -107,9 +124,10 @@ class CpuRunner final : public Runner {
     return const_cast<char*>(static_cast<const char*>(base)) + buffer.offset;
   }
 
-  const Plan& plan_;
   Shared& shared_;
   const std::vector<void*> variables_;
+  std::vector<Tensor> constants_;
+  std::vector<Buffer> fetches_;
   std::vector<size_t> arena_starts_;
   size_t arena_bytes_ = 0;
   Executor executor_;

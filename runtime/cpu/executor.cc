@@ -6,6 +6,8 @@
 #include <climits>
 #include <cstring>
 #include <mutex>
+#include <numeric>
+#include <span>
 #include <utility>
 
 #include "graphrun/base/memory.h"
@@ -16,6 +18,7 @@
 #include "graphrun/runtime/compiler/host_round.h"
 #include "graphrun/runtime/compiler/step_float_mode.h"
 #include "graphrun/runtime/cpu/comm_thread.h"
+#include "graphrun/runtime/cpu/growth.h"
 
 namespace gr {
 namespace {
@@ -26,6 +29,11 @@ constexpr double kCostlyNanoseconds = 4000;
 // thread.
 constexpr double kOverlapNanoseconds = 200000;
 constexpr int kNone = -1;
+
+// A kernel does not tell what it holds. That of a window op may have code that oneDNN has made.
+size_t BytesOfKernel(const Node& node) {
+  return node.op->window == OpDef::Window::kNo ? 256 : 128 << 10;
+}
 
 bool HasWorkBeside(const std::vector<Instruction>& instructions, int exchange) {
   // A plan may have as many exchanges as it has other instructions.
@@ -72,6 +80,7 @@ class ThreadPool::Impl final : public Workers {
   void ReserveScratch(size_t bytes) {
     bytes = AlignedSize(bytes);
     if (bytes <= scratch_bytes_) return;
+    bytes = GrownSize(scratch_bytes_ * threads(), bytes * threads()) / threads();
     ExpectMemory(static_cast<double>(bytes) * threads(), "the threads' scratch space");
     scratch_ = AllocateHost(bytes * threads());
     scratch_bytes_ = bytes;
@@ -131,54 +140,33 @@ ThreadPool::~ThreadPool() = default;
 class Executor::Impl {
  public:
   Impl(const Plan& plan, ThreadPool::Impl& pool, const Surroundings& surroundings)
-      : plan_(plan),
-        pool_(pool),
-        observer_(surroundings.observer),
-        tasks_(plan.instructions.size()) {
+      : pool_(pool), observer_(surroundings.observer), tasks_(plan.instructions.size()) {
     if (observer_ != nullptr) activities_ = ActivitiesOf(plan);
     size_t operands = 0;
-    for (int i = 0; i < std::ssize(tasks_); ++i) {
-      const Instruction& instruction = plan.instructions[i];
-      pool.ReserveScratch(instruction.kernel.piece_scratch_bytes);
+    for (const Instruction& instruction : plan.instructions) {
       operands += instruction.inputs.size() + instruction.outputs.size();
-      tasks_[i].waits_for = static_cast<int>(instruction.after.size());
-      tasks_[i].waiting = tasks_[i].waits_for;
-      tasks_[i].costly = instruction.nanoseconds >= kCostlyNanoseconds;
-      parallel_ |= tasks_[i].costly && pool.threads() > 1;
-      for (const int earlier : instruction.after) tasks_[earlier].successors.push_back(i);
-      if (instruction.after.empty()) roots_.push_back(i);
-      if (instruction.kind == Instruction::Kind::kCommit) commit_ = i;
-      if (instruction.kind != Instruction::Kind::kExchange) continue;
-      has_exchanges_ = true;
-      tasks_[i].round = std::make_unique<HostRound>(
-          OpContext(plan.graph, plan.graph.nodes[instruction.node]), *surroundings.workers);
-      tasks_[i].overlaps =
-          surroundings.workers->any_thread() && HasWorkBeside(plan.instructions, i);
     }
-    addresses_.reserve(operands);
+    operands_.reserve(operands);
+    addresses_.resize(operands);
+    for (int i = 0; i < std::ssize(tasks_); ++i) {
+      TakeWork(plan, i, surroundings.workers);
+      TakeOperands(plan.instructions[i], tasks_[i]);
+    }
+    TakeEdges(plan.instructions);
     in_line_.reserve(has_exchanges_ ? tasks_.size() : 0);
+    bytes_ += tasks_.size() * sizeof(Task) + operands * (sizeof(Operand) + sizeof(void*)) +
+              successors_.size() * sizeof(int);
   }
 
+  size_t bytes() const { return bytes_; }
+
   void BindAll(const Addresses& address_of) {
-    addresses_.clear();
-    feeds_.clear();
-    const auto bind = [&](const std::vector<Buffer>& buffers) {
-      void** first = addresses_.data() + addresses_.size();
-      for (const Buffer& buffer : buffers) {
-        addresses_.push_back(address_of(buffer));
-        if (buffer.kind == Buffer::Kind::kFeed) feeds_.emplace_back(&buffer, &addresses_.back());
-      }
-      return first;
-    };
-    for (size_t i = 0; i < tasks_.size(); ++i) {
-      const Instruction& instruction = plan_.instructions[i];
-      tasks_[i].args = {bind(instruction.inputs), bind(instruction.outputs),
-                        address_of(instruction.scratch), &pool_};
-    }
+    for (size_t i = 0; i < operands_.size(); ++i) addresses_[i] = address_of(operands_[i].buffer());
+    for (const auto& [scratch, task] : scratches_) task->args.scratch = address_of(scratch);
   }
 
   void BindFeeds(const Addresses& address_of) {
-    for (const auto& [buffer, address] : feeds_) *address = address_of(*buffer);
+    for (const size_t i : feeds_) addresses_[i] = address_of(operands_[i].buffer());
   }
 
   std::optional<InstructionFailure> Run() {
@@ -195,8 +183,10 @@ class Executor::Impl {
  private:
   // A cache line or two each, so that counters of different tasks do not share one.
   struct alignas(64) Task {
+    // Empty for the commit and for an exchange.
+    std::function<void(const KernelArgs&)> run;
     KernelArgs args;
-    std::vector<int> successors;
+    std::span<int> successors;
     std::atomic<int> waiting = 0;
     int waits_for = 0;
     // The next in a thread's list of ready tasks.
@@ -207,11 +197,75 @@ class Executor::Impl {
     std::unique_ptr<HostRound> round;
   };
 
+  // What a buffer's address follows from.
+  struct Operand {
+    Buffer::Kind kind;
+    int index;
+    size_t offset;
+
+    Buffer buffer() const { return {.kind = kind, .index = index, .offset = offset}; }
+  };
+
   // What one thread has unlocked and not yet run.
   struct Ready {
     int cheap = kNone;  // The head of a list.
     int costly = kNone;
   };
+
+  void TakeWork(const Plan& plan, int i, Communicator* workers) {
+    const Instruction& instruction = plan.instructions[i];
+    Task& task = tasks_[i];
+    task.costly = instruction.nanoseconds >= kCostlyNanoseconds;
+    parallel_ |= task.costly && pool_.threads() > 1;
+    if (instruction.kind == Instruction::Kind::kCommit) {
+      commit_ = i;
+    } else if (instruction.kind == Instruction::Kind::kKernel) {
+      pool_.ReserveScratch(instruction.kernel.piece_scratch_bytes);
+      task.run = instruction.kernel.run;
+      bytes_ += BytesOfKernel(plan.graph->nodes[instruction.node]);
+    } else if (instruction.kind == Instruction::Kind::kCopy) {
+      task.run = [bytes = instruction.inputs[0].bytes](const KernelArgs& args) {
+        std::memcpy(args.outputs[0], args.inputs[0], bytes);
+      };
+    } else if (instruction.kind == Instruction::Kind::kExchange) {
+      has_exchanges_ = true;
+      task.round = std::make_unique<HostRound>(
+          OpContext(*plan.graph, plan.graph->nodes[instruction.node]), *workers);
+      task.overlaps = workers->any_thread() && HasWorkBeside(plan.instructions, i);
+      bytes_ += task.round->bytes();
+    }
+  }
+
+  void TakeOperands(const Instruction& instruction, Task& task) {
+    const auto take = [&](const std::vector<Buffer>& buffers) {
+      void** first = addresses_.data() + operands_.size();
+      for (const Buffer& buffer : buffers) {
+        if (buffer.kind == Buffer::Kind::kFeed) feeds_.push_back(operands_.size());
+        operands_.push_back({buffer.kind, buffer.index, buffer.offset});
+      }
+      return first;
+    };
+    task.args = {take(instruction.inputs), take(instruction.outputs), nullptr, &pool_};
+    if (instruction.scratch.bytes > 0) scratches_.emplace_back(instruction.scratch, &task);
+  }
+
+  void TakeEdges(const std::vector<Instruction>& instructions) {
+    // By task: how many successors it has, and later how many of them are still to be noted.
+    std::vector<size_t> counts(tasks_.size());
+    for (const Instruction& instruction : instructions) {
+      for (const int earlier : instruction.after) ++counts[earlier];
+    }
+    successors_.resize(std::accumulate(counts.begin(), counts.end(), size_t{0}));
+    int* free = successors_.data();
+    for (int i = 0; i < std::ssize(tasks_); ++i) {
+      const std::vector<int>& after = instructions[i].after;
+      tasks_[i].successors = {std::exchange(free, free + counts[i]), counts[i]};
+      tasks_[i].waits_for = static_cast<int>(after.size());
+      tasks_[i].waiting.store(tasks_[i].waits_for, std::memory_order_relaxed);
+      if (after.empty()) roots_.push_back(i);
+      for (const int earlier : after) tasks_[earlier].successors.last(counts[earlier]--)[0] = i;
+    }
+  }
 
   void RunInOrder() {
     const StepFloatMode mode;
@@ -298,15 +352,12 @@ class Executor::Impl {
   void Execute(int i) {
     const bool failed = i > first_failure_.load(std::memory_order_relaxed);
     if (failed && (!tasks_[i].round || i > commit_)) return;
-    const Instruction& instruction = plan_.instructions[i];
     const KernelArgs& args = tasks_[i].args;
     const auto start =
         observer_ != nullptr ? Activity::Clock::now() : Activity::Clock::time_point();
     try {
-      if (instruction.kind == Instruction::Kind::kKernel) {
-        instruction.kernel.run(args);
-      } else if (instruction.kind == Instruction::Kind::kCopy) {
-        std::memcpy(args.outputs[0], args.inputs[0], instruction.inputs[0].bytes);
+      if (tasks_[i].run) {
+        tasks_[i].run(args);
       } else if (tasks_[i].round && tasks_[i].round->Run(args.inputs, args.outputs, failed)) {
         throw PeerFailure();
       }
@@ -319,7 +370,6 @@ class Executor::Impl {
     }
   }
 
-  const Plan& plan_;
   ThreadPool::Impl& pool_;
   Observer* const observer_;
   std::vector<Activity> activities_;
@@ -336,9 +386,14 @@ class Executor::Impl {
   const std::function<void(void*)> take_over_ = [this](void* task) {
     Drain({.costly = static_cast<int>(static_cast<Task*>(task) - tasks_.data())});
   };
-  // What the tasks' args point into. It never grows past its reserve.
+  // What the tasks point into.
+  std::vector<int> successors_;
   std::vector<void*> addresses_;
-  std::vector<std::pair<const Buffer*, void**>> feeds_;
+  // One per address, and which of them are feeds.
+  std::vector<Operand> operands_;
+  std::vector<size_t> feeds_;
+  std::vector<std::pair<Buffer, Task*>> scratches_;
+  size_t bytes_ = 0;
 
   std::atomic<int> first_failure_ = INT_MAX;
   std::mutex failure_mutex_;
@@ -351,5 +406,6 @@ Executor::~Executor() = default;
 void Executor::BindAll(const Addresses& address_of) { impl_->BindAll(address_of); }
 void Executor::BindFeeds(const Addresses& address_of) { impl_->BindFeeds(address_of); }
 std::optional<InstructionFailure> Executor::Run() { return impl_->Run(); }
+size_t Executor::bytes() const { return impl_->bytes(); }
 
 }  // namespace gr

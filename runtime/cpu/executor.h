@@ -30,7 +30,7 @@ class Executor {
  public:
   using Addresses = std::function<void*(const Buffer&)>;
 
-  // All must outlive it.
+  // `pool` must outlive it, and so must `plan` if there is an observer.
   Executor(const Plan& plan, ThreadPool& pool, const Surroundings& surroundings);
   ~Executor();
 
@@ -42,6 +42,9 @@ class Executor {
   // failure returned is the one that a serial run would meet. Exchanges before the commit run all
   // the same, and tell the other workers, whose runs then end in a PeerFailure.
   std::optional<InstructionFailure> Run();
+
+  // Roughly what it holds, with its kernels.
+  size_t bytes() const;
 
  private:
   class Impl;

@@ -22,11 +22,14 @@ const std::vector<ValueId>* InputsOf(const Rewriter& r, ValueId value, std::stri
   return node.Is(op) && node.after.empty() ? &node.inputs : nullptr;
 }
 
+bool IsOne(const Tensor* constant) {
+  return constant != nullptr && constant->elements() == 1 && constant->At(0) == 1;
+}
+
 // The x of 1 - x.
 std::optional<ValueId> TakenFromOne(const Rewriter& r, ValueId value) {
   const std::vector<ValueId>* inputs = InputsOf(r, value, "Sub");
-  const Tensor* one = inputs != nullptr ? r.graph().constant((*inputs)[0]) : nullptr;
-  if (one == nullptr || one->elements() != 1 || one->At(0) != 1) return std::nullopt;
+  if (inputs == nullptr || !IsOne(r.graph().constant((*inputs)[0]))) return std::nullopt;
   return (*inputs)[1];
 }
 
@@ -107,8 +110,12 @@ void SaveLaunches(GraphDef& graph, const HasKernel& has_kernel) {
   });
 }
 
+void LaunchFacts(const OpContext& context, Ints& facts) {
+  if (context.node().Is("Sub")) facts.push_back(IsOne(context.constant(0)));
+}
+
 }  // namespace
 
-std::vector<FusionPass> GpuFusions() { return {{"save-launches", SaveLaunches}}; }
+std::vector<FusionPass> GpuFusions() { return {{"save-launches", SaveLaunches, LaunchFacts}}; }
 
 }  // namespace gr

@@ -20,7 +20,7 @@ QueueBuffers::QueueBuffers(QueueBackend& backend, const Plan& plan, std::vector<
       variables_(std::move(variables)),
       blocks_(backend.device().memories() - kHostMemory) {
   const auto block_of = [&](int memory) -> Block& { return blocks_[memory - kHostMemory]; };
-  const auto bytes_of = [&](Plan::Slot slot) { return plan.graph.type({slot.node}).bytes(); };
+  const auto bytes_of = [&](Plan::Slot slot) { return plan.graph->type({slot.node}).bytes(); };
   for (const Plan::Arena& arena : plan.arenas) {
     block_of(arena.memory).arena = backend.Arena(arena.memory, arena.bytes);
   }
@@ -53,7 +53,7 @@ QueueBuffers::QueueBuffers(QueueBackend& backend, const Plan& plan, std::vector<
 
   for (size_t i = 0; i < plan.constants.size(); ++i) {
     const Plan::Slot slot = plan.constants[i];
-    const Tensor& value = *plan.graph.constant({slot.node});
+    const Tensor& value = *plan.graph->constant({slot.node});
     backend.Upload(slot.memory, block(slot.memory).at(constants_[i]), value.raw(), value.bytes());
   }
 }
@@ -88,7 +88,7 @@ Piece QueueBuffers::FeedUpload(int feed, int slot) const {
   void* staged = StagedFeed(feed, slot);
   return {
       memory == kHostMemory ? staged : to.at(to.first_feed + slot * to.feed_bytes + feeds_[feed]),
-      staged, plan_.graph.type({node}).bytes()};
+      staged, plan_.graph->type({node}).bytes()};
 }
 
 char* QueueBuffers::Pinned(int slot, size_t offset) const {

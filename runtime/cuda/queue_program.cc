@@ -61,7 +61,7 @@ class ProgramBuilder {
         plan_(plan),
         buffers_(buffers),
         host_failures_(host_failures),
-        collective_(CollectiveNodes(plan.graph)),
+        collective_(CollectiveNodes(*plan.graph)),
         task_of_(plan.instructions.size()) {}
 
   QueueProgram Build() {
@@ -240,7 +240,7 @@ class ProgramBuilder {
       nccl_spans_cards_ |=
           device_->CardOf(instruction.inputs[i].memory) != device_->CardOf(instruction.memory);
     }
-    const DType dtype = plan_.graph.type({instruction.node}).dtype;
+    const DType dtype = plan_.graph->type({instruction.node}).dtype;
     return AddTask(0, kCommunication, after,
                    [device = device_, summands, dtype](Stream stream, int slot) {
                      device->Sum(stream, summands[slot], dtype);

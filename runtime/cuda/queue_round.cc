@@ -13,7 +13,7 @@ class RoundWriter {
   RoundWriter(QueueBackend& backend, const Plan& plan, const Instruction& exchange,
               QueueBuffers& buffers)
       : backend_(backend),
-        context_(plan.graph, plan.graph.nodes[exchange.node]),
+        context_(*plan.graph, plan.graph->nodes[exchange.node]),
         exchange_(exchange),
         buffers_(buffers),
         round_(RoundOf(context_.node())),

@@ -100,7 +100,7 @@ std::vector<Tensor> Execute(const Plan& plan, Backend& backend, TensorMap& sourc
     std::vector<void*> found;
     found.reserve(slots.size());
     for (const Plan::Slot& slot : slots) {
-      found.push_back(sources.at(plan.graph.nodes[slot.node].name).raw());
+      found.push_back(sources.at(plan.graph->nodes[slot.node].name).raw());
     }
     return found;
   };
@@ -181,7 +181,7 @@ TEST(Planner, ReuseNeverMakesOneTowerWaitForAnother) {
   GraphDef graph = g.def();
   for (Node& node : graph.nodes) node.tower = node.name[0] - '0';
   const Plan plan = MakePlan(Specialized(graph), *MakeCpuBackend(1));
-  const auto tower = [&](const Instruction& i) { return plan.graph.nodes[i.node].tower; };
+  const auto tower = [&](const Instruction& i) { return plan.graph->nodes[i.node].tower; };
   ASSERT_EQ(plan.instructions.size(), 12);
   for (const Instruction& instruction : plan.instructions) {
     for (const int earlier : instruction.after) {

@@ -7,9 +7,9 @@ namespace gr {
 std::vector<FusionPass> FusionPasses(const std::vector<FusionPass>& own) {
   std::vector<FusionPass> passes = {
       {"move-across-pools", fusion::MoveAcrossPools},
-      {"conv-pool", fusion::FuseConvPool},
+      {"conv-pool", fusion::FuseConvPool, fusion::ConvPoolFacts},
       {"bias-activation", fusion::FuseBiasActivation},
-      {"join-slices", fusion::JoinSlices},
+      {"join-slices", fusion::JoinSlices, fusion::SliceFacts},
   };
   passes.insert(passes.end(), own.begin(), own.end());
   passes.push_back({"elementwise", fusion::FuseElementwise});

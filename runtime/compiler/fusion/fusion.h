@@ -19,6 +19,10 @@ struct FusionPass {
   // By which users switch it off.
   std::string name;
   std::function<void(GraphDef&, const fusion::HasKernel&)> run;
+  // What a pass makes also serves other sizes (see size_rules.h). So it may ask which sizes or
+  // constants are equal, and which sizes are 0 or 1. Whatever else it asks about a node, this must
+  // append, as a further size or as 0 or 1. It sees the nodes before any fusion.
+  void (*facts)(const OpContext&, Ints&) = nullptr;
 };
 
 // The general passes and a back end's `own`, in the order in which they run. Its own see the fused

@@ -13,12 +13,14 @@ void MoveAcrossPools(GraphDef& graph, const HasKernel& has_kernel);
 // Joins a convolution with the max pool behind it, and each of its gradients with the pool's. Their
 // sums are taken in another order.
 void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel);
+void ConvPoolFacts(const OpContext& context, Ints& facts);
 
 // Joins a matrix product or a convolution with its bias and activation.
 void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel);
 
 // Makes one Concat of the gradient of a value that was cut into slices.
 void JoinSlices(GraphDef& graph, const HasKernel& has_kernel);
+void SliceFacts(const OpContext& context, Ints& facts);
 
 // Joins connected elementwise nodes of one shape.
 void FuseElementwise(GraphDef& graph, const HasKernel& has_kernel);

@@ -110,6 +110,12 @@ void FuseConvPool(GraphDef& graph, const HasKernel& has_kernel) {
   Sweep(graph, has_kernel, JoinConvAndPool);
 }
 
+void ConvPoolFacts(const OpContext& context, Ints& facts) {
+  const OpDef::Window window = context.node().op->window;
+  if (window == OpDef::Window::kNo || window == OpDef::Window::kPool) return;
+  facts.push_back(IsMostlyPadding(ConvGeometryOf(context)));
+}
+
 void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel) {
   Sweep(graph, has_kernel, JoinBias);
 }

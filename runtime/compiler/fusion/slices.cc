@@ -57,4 +57,11 @@ void JoinSum(Rewriter& r, int root) {
 
 void JoinSlices(GraphDef& graph, const HasKernel& has_kernel) { Sweep(graph, has_kernel, JoinSum); }
 
+void SliceFacts(const OpContext& context, Ints& facts) {
+  if (!context.node().Is("SliceGrad")) return;
+  const SliceGeometry slice = SliceGeometryOf(context);
+  facts.push_back(slice.step == 1);
+  if (slice.step == 1) facts.insert(facts.end(), {slice.start, slice.start + slice.count});
+}
+
 }  // namespace gr::fusion

@@ -114,8 +114,8 @@ class CudaDevice final : public QueueDevice {
     std::memcpy(&status, &staged, sizeof(status));
     const int instruction = FailedInstruction(status);
     if (instruction < 0) return std::nullopt;
-    const Node& node = plan.graph.nodes.at(plan.instructions.at(instruction).node);
-    return InstructionFailure{instruction, ErrorOf(status, OpContext(plan.graph, node))};
+    const Node& node = plan.graph->nodes.at(plan.instructions.at(instruction).node);
+    return InstructionFailure{instruction, ErrorOf(status, OpContext(*plan.graph, node))};
   }
 
   void HaltIfAny(Stream stream, DeviceStatus* status,

@@ -35,7 +35,7 @@ class RandomPlan {
     Graph graph;
     const int feed = graph.Input("feed", kInt64, {}).id().node;
     const int constant = graph.Scalar(kConstant, kInt64).id().node;
-    plan.graph = graph.def();
+    plan.graph = std::make_shared<GraphDef>(graph.def());
     for (int memory = first_memory_; memory < memories; ++memory) {
       plan.arenas.push_back({memory, kCells * kBufferAlignment});
       plan.feeds.push_back({feed, memory});
