@@ -2,7 +2,8 @@
 //
 //   lengths_benchmark [transformer|no-attention train|run TOWERS]
 //
-// It counts the process's CPU time on one thread. Each tower gets one sequence.
+// It counts the process's CPU time on one thread, and gives each ratio for the first pass through
+// the lengths and for the second. Each tower gets one sequence.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -92,33 +93,44 @@ class Stepper {
   std::vector<int64_t> text_;
 };
 
-void PrintRow(const Workload& workload) {
+// Mean milliseconds per step.
+struct Pass {
+  double rotating = 0;
+  // At the same lengths, if each step has the length of the one before.
+  double repeated = 0;
+  double one_length = 0;
+};
+
+// The three take turns, so that a change in the machine's speed meets them all.
+Pass TimePass(Stepper& stepper, Stepper& steady, int64_t mean_length) {
+  constexpr int kTurn = 20;
+  constexpr int kSteadySteps = 4;
   std::vector<int64_t> lengths(kLengths);
   std::iota(lengths.begin(), lengths.end(), 1);
   std::ranges::shuffle(lengths, std::mt19937());
-  const int64_t mean = LengthOfMeanWork(workload.attends);
-  Stepper rotating(workload);
-  Stepper steady(workload);
-  steady.Milliseconds(mean);
-
-  // The two take turns, so that a change in the machine's speed meets both.
-  constexpr int kTurn = 50;
-  double steady_total = 0;
-  const auto ratio_of_a_pass = [&] {
-    double many = 0;
-    double one = 0;
-    for (int first = 0; first < kLengths; first += kTurn) {
-      for (int i = 0; i < kTurn; ++i) many += rotating.Milliseconds(lengths[first + i]);
-      for (int i = 0; i < kTurn; ++i) one += steady.Milliseconds(mean);
+  Pass pass;
+  for (int i = 0; i < kLengths; ++i) {
+    pass.rotating += stepper.Milliseconds(lengths[i]) / kLengths;
+    pass.repeated += stepper.Milliseconds(lengths[i]) / kLengths;
+    if (i % kTurn != 0) continue;
+    steady.Milliseconds(mean_length);
+    for (int step = 0; step < kSteadySteps; ++step) {
+      pass.one_length += steady.Milliseconds(mean_length) * kTurn / (kLengths * kSteadySteps);
     }
-    steady_total += one;
-    return many / one;
-  };
-  const double first = ratio_of_a_pass();
-  const double second = ratio_of_a_pass();
-  fmt::print("| {} | {} | {} | {:.3g} | {:.2f}× | {:.2f}× |\n",
+  }
+  return pass;
+}
+
+void PrintRow(const Workload& workload) {
+  Stepper stepper(workload);
+  Stepper steady(workload);
+  const Pass first = TimePass(stepper, steady, LengthOfMeanWork(workload.attends));
+  const Pass second = TimePass(stepper, steady, LengthOfMeanWork(workload.attends));
+  fmt::print("| {} | {} | {} | {:.3g} | {:.2f}×, {:.2f}× | {:.2f}×, {:.2f}× |\n",
              workload.attends ? "transformer" : "no-attention", workload.trains ? "train" : "run",
-             workload.towers, steady_total / (2 * kLengths), first, second);
+             workload.towers, second.one_length, first.rotating / first.one_length,
+             second.rotating / second.one_length, first.rotating / first.repeated,
+             second.rotating / second.repeated);
   std::fflush(stdout);
 }
 
@@ -129,18 +141,16 @@ int main(int argc, char** argv) try {
     fmt::print(stderr, "usage: lengths_benchmark [transformer|no-attention train|run TOWERS]\n");
     return 2;
   }
-  fmt::print("| model | call | towers | one length, ms | first pass | second pass |\n");
+  fmt::print("| model | call | towers | one length, ms | against one length | against repeats |\n");
   fmt::print("|---|---|--:|--:|--:|--:|\n");
   if (argc == 4) {
     PrintRow({std::string_view(argv[1]) == "transformer", std::string_view(argv[2]) == "train",
               std::stoi(argv[3])});
     return 0;
   }
-  for (const bool attends : {true, false}) {
-    for (const Workload& workload :
-         {Workload{attends, true, 1}, {attends, true, 4}, {attends, false, 1}}) {
-      PrintRow(workload);
-    }
+  for (const bool trains : {true, false}) {
+    PrintRow({.attends = true, .trains = trains, .towers = 1});
+    for (const int towers : {1, 4}) PrintRow({.attends = false, .trains = trains, .towers = towers});
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "lengths_benchmark: %s\n", error.what());

@@ -2,73 +2,99 @@
 
 #include <algorithm>
 #include <map>
+#include <memory_resource>
 
 namespace gr {
 namespace {
 
-// Who last wrote each range of one arena or variable, and who has read it since.
+// Who last wrote each range of the arenas and the variables, and who has read it since.
 class AccessLog {
  public:
   void Read(const Buffer& buffer, int instruction, std::vector<int>& after) {
-    const auto last = CutAt(buffer.offset + buffer.bytes);
-    for (auto range = CutAt(buffer.offset); range != last; ++range) {
-      after.push_back(range->second.writer);
-      range->second.readers.push_back(instruction);
+    const auto [first, last] = Cut(buffer);
+    for (auto range = first; range != last; ++range) {
+      Access& access = range->second;
+      after.push_back(access.writer);
+      reads_.push_back({instruction, access.last_read});
+      access.last_read = static_cast<int>(reads_.size()) - 1;
     }
   }
 
   void Write(const Buffer& buffer, int instruction, std::vector<int>& after) {
-    const auto last = CutAt(buffer.offset + buffer.bytes);
-    const auto first = CutAt(buffer.offset);
+    const auto [first, last] = Cut(buffer);
     for (auto range = first; range != last; ++range) {
-      const auto& [writer, readers] = range->second;
+      const auto [writer, last_read] = range->second;
       // The readers have waited for the writer.
-      if (readers.empty()) after.push_back(writer);
-      after.insert(after.end(), readers.begin(), readers.end());
+      if (last_read < 0) after.push_back(writer);
+      for (int read = last_read; read >= 0; read = reads_[read].before) {
+        after.push_back(reads_[read].reader);
+      }
     }
-    ranges_.erase(std::next(first), last);
+    RangesOf(buffer).erase(std::next(first), last);
     first->second = {instruction};
   }
 
  private:
+  // The reads of a range form a list, whose tail the parts of the range share once it is cut.
+  struct Reading {
+    int reader;
+    int before;
+  };
   struct Access {
     int writer = -1;
-    std::vector<int> readers;
+    int last_read = -1;
   };
   // By start; each ends where the next starts.
-  using Ranges = std::map<size_t, Access>;
+  using Ranges = std::pmr::map<size_t, Access>;
 
-  Ranges::iterator CutAt(size_t offset) {
-    const auto around = std::prev(ranges_.upper_bound(offset));
-    return ranges_.try_emplace(offset, around->second).first;
+  Ranges& RangesOf(const Buffer& buffer) {
+    std::pmr::vector<Ranges>& all = buffer.kind == Buffer::Kind::kArena ? arenas_ : variables_;
+    if (buffer.index >= std::ssize(all)) all.resize(buffer.index + 1);
+    if (all[buffer.index].empty()) all[buffer.index].emplace(0, Access());
+    return all[buffer.index];
   }
 
-  Ranges ranges_ = {{0, {}}};
+  // Makes ranges start at both ends of the buffer.
+  std::pair<Ranges::iterator, Ranges::iterator> Cut(const Buffer& buffer) {
+    Ranges& ranges = RangesOf(buffer);
+    auto next = ranges.upper_bound(buffer.offset);
+    const auto cut_at = [&](size_t offset) {
+      while (next != ranges.end() && next->first <= offset) ++next;
+      const auto around = std::prev(next);
+      return around->first == offset ? around : ranges.emplace_hint(next, offset, around->second);
+    };
+    const auto first = cut_at(buffer.offset);
+    return {first, cut_at(buffer.offset + buffer.bytes)};
+  }
+
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::vector<Ranges> arenas_{&memory_};
+  std::pmr::vector<Ranges> variables_{&memory_};
+  std::vector<Reading> reads_;
 };
 
-void AddMemoryEdges(std::vector<Instruction>& instructions) {
-  std::map<std::pair<Buffer::Kind, int>, AccessLog> logs;
-  const auto changes = [](const Buffer& buffer) {
-    return buffer.bytes > 0 &&
-           (buffer.kind == Buffer::Kind::kArena || buffer.kind == Buffer::Kind::kVariable);
-  };
+void AddMemoryEdges(std::vector<Instruction>& instructions, int commit) {
+  AccessLog log;
+  std::vector<int> after;
   for (int i = 0; i < std::ssize(instructions); ++i) {
     Instruction& instruction = instructions[i];
-    std::vector<int>& after = instruction.after;
-    for (const Buffer& input : instruction.inputs) {
-      if (changes(input)) logs[{input.kind, input.index}].Read(input, i, after);
-    }
-    const auto write = [&](const Buffer& buffer) {
-      if (changes(buffer)) logs[{buffer.kind, buffer.index}].Write(buffer, i, after);
+    const auto changes = [&](const Buffer& buffer) {
+      return buffer.bytes > 0 && (buffer.kind == Buffer::Kind::kArena ||
+                                  (buffer.kind == Buffer::Kind::kVariable && i > commit));
     };
-    if (!instruction.only_reads) {
-      std::for_each(instruction.outputs.begin(), instruction.outputs.end(), write);
+    const auto write = [&](const Buffer& buffer) {
+      if (changes(buffer)) log.Write(buffer, i, after);
+    };
+    after = instruction.after;
+    for (const Buffer& input : instruction.inputs) {
+      if (changes(input)) log.Read(input, i, after);
     }
+    if (!instruction.only_reads) std::ranges::for_each(instruction.outputs, write);
     write(instruction.scratch);
 
     std::erase_if(after, [&](int earlier) { return earlier < 0 || earlier == i; });
     std::sort(after.begin(), after.end());
-    after.erase(std::unique(after.begin(), after.end()), after.end());
+    instruction.after.assign(after.begin(), std::unique(after.begin(), after.end()));
   }
 }
 
@@ -91,10 +117,11 @@ void AddCommitEdges(std::vector<Instruction>& instructions, int commit) {
 }  // namespace
 
 void DeriveEdges(std::vector<Instruction>& instructions) {
-  AddMemoryEdges(instructions);
-  for (int i = 0; i < std::ssize(instructions); ++i) {
-    if (instructions[i].kind == Instruction::Kind::kCommit) AddCommitEdges(instructions, i);
-  }
+  const auto found =
+      std::ranges::find(instructions, Instruction::Kind::kCommit, &Instruction::kind);
+  const auto commit = static_cast<int>(found - instructions.begin());
+  AddMemoryEdges(instructions, commit);
+  if (found != instructions.end()) AddCommitEdges(instructions, commit);
 }
 
 }  // namespace gr

@@ -1,7 +1,9 @@
 #include "graphrun/runtime/compiler/planner.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <numeric>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -37,8 +39,11 @@ class InstructionWriter {
       : plan_(plan),
         graph_(*plan.graph),
         kernels_(kernels),
-        buffers_(graph_.nodes.size()),
-        done_after_(graph_.nodes.size()) {}
+        buffers_(graph_.nodes.size(), &memory_),
+        done_after_(graph_.nodes.size(), &memory_) {
+    plan.instructions.reserve(
+        std::ranges::count_if(graph_.nodes, [](const Node& node) { return !node.is_leaf(); }) + 1);
+  }
 
   void Run() {
     const std::vector<bool> late = LateNodes(graph_);
@@ -70,11 +75,11 @@ class InstructionWriter {
 
   void WriteNode(int n) {
     const Node& node = graph_.nodes[n];
-    std::vector<int>& waits = done_after_[n];
-    for (const ValueId input : node.inputs) Append(waits, done_after_[input.node]);
-    for (const int earlier : node.after) Append(waits, done_after_[earlier]);
-    std::sort(waits.begin(), waits.end());
-    waits.erase(std::unique(waits.begin(), waits.end()), waits.end());
+    waits_.clear();
+    for (const ValueId input : node.inputs) Append(waits_, done_after_[input.node]);
+    for (const int earlier : node.after) Append(waits_, done_after_[earlier]);
+    std::sort(waits_.begin(), waits_.end());
+    done_after_[n].assign(waits_.begin(), std::unique(waits_.begin(), waits_.end()));
 
     if (const std::optional<Buffer> source = SourceBuffer(n)) {
       buffers_[n] = {*source};
@@ -93,16 +98,16 @@ class InstructionWriter {
     } else {
       buffers_[n].resize(node.types.size());
     }
-    if (waits.size() > kMostHandedOn) WriteJunction(n);
+    if (done_after_[n].size() > kMostHandedOn) WriteJunction(n);
   }
 
   // An instruction that only waits. Without it, a barrier of N towers would make N² edges.
   void WriteJunction(int n) {
-    const int index = static_cast<int>(plan_.instructions.size());
     plan_.instructions.push_back({.node = n,
                                   .memory = graph_.memory(graph_.nodes[n]),
                                   .kernel = {[](const KernelArgs&) {}},
-                                  .after = std::exchange(done_after_[n], {index})});
+                                  .after = DoneAfter(n)});
+    done_after_[n] = {static_cast<int>(plan_.instructions.size()) - 1};
   }
 
   // The buffer of a node whose value is there before the run.
@@ -130,7 +135,9 @@ class InstructionWriter {
     if (!native && !written.empty()) Fail("it writes a variable, but has no kernel on its device");
 
     Instruction instruction{.node = n, .memory = native ? graph_.memory(node) : kHostMemory};
-    instruction.after = done_after_[n];
+    instruction.after = DoneAfter(n);
+    instruction.inputs.reserve(node.inputs.size());
+    instruction.outputs.reserve(node.types.size());
     for (int i = 0; i < context.input_count(); ++i) {
       instruction.inputs.push_back(
           i < node.op->shape_only_from ? Reach(node.inputs[i], n, instruction.memory) : Buffer{});
@@ -153,12 +160,10 @@ class InstructionWriter {
     instruction.scratch = NewBlock(instruction.memory, instruction.kernel.scratch_bytes);
     instruction.nanoseconds = EstimateNanoseconds(instruction, Flops(context));
 
-    buffers_[n] = instruction.outputs;
-    if (instruction.only_reads && buffers_[n][0].kind == Buffer::Kind::kConstant) {
+    Append(std::move(instruction));
+    if (plan_.instructions.back().only_reads && buffers_[n][0].kind == Buffer::Kind::kConstant) {
       buffers_[n][0].index = plan_.constants[buffers_[n][0].index].node;
     }
-    done_after_[n] = {static_cast<int>(plan_.instructions.size())};
-    plan_.instructions.push_back(std::move(instruction));
     if (!written.empty()) variable_copies_.clear();
   }
 
@@ -167,7 +172,7 @@ class InstructionWriter {
     Instruction instruction{.kind = Instruction::Kind::kSum,
                             .node = n,
                             .memory = graph_.memory(node),
-                            .after = done_after_[n]};
+                            .after = DoneAfter(n)};
     for (const ValueId input : node.inputs) {
       instruction.inputs.push_back(Reach(input, n, graph_.memory(graph_.producer(input))));
     }
@@ -181,7 +186,7 @@ class InstructionWriter {
     const Node& node = graph_.nodes[n];
     const Round round = RoundOf(node);
     Instruction instruction{
-        .kind = Instruction::Kind::kExchange, .node = n, .after = done_after_[n]};
+        .kind = Instruction::Kind::kExchange, .node = n, .after = DoneAfter(n)};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       instruction.inputs.push_back(Reach(node.inputs[i], n, round.sends[i].own_memory));
     }
@@ -197,7 +202,7 @@ class InstructionWriter {
   }
 
   void Append(Instruction instruction) {
-    buffers_[instruction.node] = instruction.outputs;
+    buffers_[instruction.node].assign(instruction.outputs.begin(), instruction.outputs.end());
     done_after_[instruction.node] = {static_cast<int>(plan_.instructions.size())};
     plan_.instructions.push_back(std::move(instruction));
   }
@@ -217,7 +222,7 @@ class InstructionWriter {
                               .memory = memory,
                               .inputs = {from},
                               .outputs = {copy->second},
-                              .after = done_after_[value.node]};
+                              .after = DoneAfter(value.node)};
       instruction.nanoseconds = EstimateNanoseconds(instruction, 0);
       plan_.instructions.push_back(std::move(instruction));
     }
@@ -246,7 +251,7 @@ class InstructionWriter {
     return buffer;
   }
 
-  static void Append(std::vector<int>& to, const std::vector<int>& more) {
+  static void Append(std::vector<int>& to, std::span<const int> more) {
     to.insert(to.end(), more.begin(), more.end());
   }
 
@@ -254,19 +259,25 @@ class InstructionWriter {
     return bytes == 0 ? Buffer{} : Buffer{Buffer::Kind::kArena, memory, blocks_++, 0, bytes};
   }
 
+  std::vector<int> DoneAfter(int n) const { return {done_after_[n].begin(), done_after_[n].end()}; }
+
   const Buffer& BufferOf(ValueId value) const { return buffers_[value.node][value.output]; }
 
   Plan& plan_;
   const GraphDef& graph_;
   KernelSource& kernels_;
+  // Each new shape is planned, so the many short lists here should cost no allocation each.
+  std::pmr::monotonic_buffer_resource memory_;
   // By node.
-  std::vector<std::vector<Buffer>> buffers_;
+  std::pmr::vector<std::pmr::vector<Buffer>> buffers_;
   // By node: its instruction, or for a node without one, those that it waits for.
-  std::vector<std::vector<int>> done_after_;
+  std::pmr::vector<std::pmr::vector<int>> done_after_;
+  // Kept for its memory.
+  std::vector<int> waits_;
   Copies copies_;
   // These hold only until the next write.
   Copies variable_copies_;
-  std::map<std::pair<int, int>, int> constant_slots_;
+  std::pmr::map<std::pair<int, int>, int> constant_slots_{&memory_};
   int blocks_ = 0;
 };
 

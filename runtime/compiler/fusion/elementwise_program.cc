@@ -10,36 +10,32 @@
 namespace gr {
 namespace {
 
-// Checks a FusedElementwise node, and fills in its steps and outputs.
-void ReadFusedSteps(const OpContext& context, ElementwiseProgram& program) {
-  constexpr int kWidth = 5;
+constexpr int kStepWidth = 5;
+
+void CheckFusedSteps(const OpContext& context) {
   const Ints& steps = context.attrs().GetInts("steps");
-  if (steps.empty() || steps.size() % kWidth != 0 ||
-      steps.size() > kWidth * ElementwiseProgram::kMaxSteps) {
-    Fail("'steps' must hold 1 to {} steps of {} numbers", ElementwiseProgram::kMaxSteps, kWidth);
+  if (steps.empty() || steps.size() % kStepWidth != 0 ||
+      steps.size() > kStepWidth * ElementwiseProgram::kMaxSteps) {
+    Fail("'steps' must hold 1 to {} steps of {} numbers", ElementwiseProgram::kMaxSteps, kStepWidth);
   }
   std::vector<DType> values;
   values.reserve(context.input_count());
   for (int i = 0; i < context.input_count(); ++i) values.push_back(context.input(i).dtype);
   const auto below = [](int64_t number, size_t limit) {
     if (number < 0 || number >= limit) Fail("the number {} in its program is out of range", number);
-    return static_cast<uint8_t>(number);
+    return number;
   };
-  for (size_t at = 0; at < steps.size(); at += kWidth) {
-    ElementwiseStep& step = program.steps[program.step_count++];
-    step.op = static_cast<ScalarOp>(below(steps[at], kScalarOpCount));
-    step.to = static_cast<DType>(below(steps[at + 1], std::size(kDTypes)));
+  for (size_t at = 0; at < steps.size(); at += kStepWidth) {
+    const auto op = static_cast<ScalarOp>(below(steps[at], kScalarOpCount));
+    const auto to = static_cast<DType>(below(steps[at + 1], std::size(kDTypes)));
     Types operands;
-    for (int i = 0; i < 3; ++i) {
-      const bool used = i < OperandCount(step.op);
-      step.operands[i] = below(steps[at + 2 + (used ? i : 0)], values.size());
-      if (used) operands.push_back({values[step.operands[i]], {}});
+    for (int i = 0; i < OperandCount(op); ++i) {
+      operands.push_back({values[below(steps[at + 2 + i], values.size())], {}});
     }
-    step.from = operands.back().dtype;
-    if (step.op != ScalarOp::kCast && ResultDType(step.op, operands) != step.to) {
-      Fail("step {} does not give {}", at / kWidth, ToString(step.to));
+    if (op != ScalarOp::kCast && ResultDType(op, operands) != to) {
+      Fail("step {} does not give {}", at / kStepWidth, ToString(to));
     }
-    values.push_back(step.to);
+    values.push_back(to);
   }
 
   const Ints& outputs = context.attrs().GetInts("outputs");
@@ -52,7 +48,25 @@ void ReadFusedSteps(const OpContext& context, ElementwiseProgram& program) {
     if (output < context.input_count() || std::count(outputs.begin(), outputs.end(), output) > 1) {
       Fail("the outputs {} must be the results of different steps", Listed(outputs));
     }
-    program.outputs[program.output_count++] = below(output, values.size());
+    below(output, values.size());
+  }
+}
+
+// Fills in the steps and outputs of a FusedElementwise node that has been checked.
+void ReadFusedSteps(const OpContext& context, ElementwiseProgram& program) {
+  const Ints& steps = context.attrs().GetInts("steps");
+  const int inputs = context.input_count();
+  for (size_t at = 0; at < steps.size(); at += kStepWidth) {
+    ElementwiseStep& step = program.steps[program.step_count++];
+    step.op = static_cast<ScalarOp>(steps[at]);
+    step.to = static_cast<DType>(steps[at + 1]);
+    const int count = OperandCount(step.op);
+    for (int i = 0; i < 3; ++i) step.operands[i] = steps[at + 2 + (i < count ? i : 0)];
+    const int last = step.operands[count - 1];
+    step.from = last < inputs ? context.input(last).dtype : program.steps[last - inputs].to;
+  }
+  for (const int64_t output : context.attrs().GetInts("outputs")) {
+    program.outputs[program.output_count++] = output;
   }
 }
 
@@ -60,6 +74,7 @@ Types InferFused(const OpContext& context) {
   const Shape& shape = context.attrs().GetShape("shape");
   if (!shape.is_static()) Fail("the shape {} must be static", ToString(shape));
   for (int i = 0; i < context.input_count(); ++i) ExpectBroadcastsTo(context.input(i).shape, shape);
+  CheckFusedSteps(context);
   ElementwiseProgram program{};
   ReadFusedSteps(context, program);
   Types types;
@@ -113,8 +128,8 @@ const OpFamily kFusedElementwise({{
     .infer = InferFused,
     .flops =
         [](const OpContext& context) {
-          return static_cast<double>(context.output().shape.elements()) *
-                 ProgramOf(context).step_count;
+          const size_t steps = context.attrs().GetInts("steps").size() / kStepWidth;
+          return static_cast<double>(context.output().shape.elements()) * static_cast<double>(steps);
         },
     .in_place = true,
     .belongs_in = OpDef::BelongsIn::kPlans,
@@ -132,23 +147,23 @@ std::vector<std::string> ElementwiseOps() {
 
 ElementwiseProgram ProgramOf(const OpContext& context) {
   ElementwiseProgram program{};
-  if (const std::optional<ScalarOp> op = ScalarOpNamed(context.node().op->name)) {
+  if (context.node().Is("FusedElementwise")) {
+    program.input_count = context.input_count();
+    ReadFusedSteps(context, program);
+  } else if (const std::optional<ScalarOp> op = ScalarOpNamed(context.node().op->name)) {
     const int count = OperandCount(*op);
     program.input_count = count;
     ElementwiseStep& step = program.steps[program.step_count++];
     step = {*op, context.input(count - 1).dtype, context.output().dtype, {}};
     for (int i = 0; i < count; ++i) step.operands[i] = i;
     program.outputs[program.output_count++] = count;
-  } else if (context.node().Is("Rescale")) {
+  } else {  // Rescale.
     const DType dtype = context.output().dtype;
     program.input_count = 4;
     program.steps[program.step_count++] = {ScalarOp::kSub, dtype, dtype, {0, 1, 0}};
     program.steps[program.step_count++] = {ScalarOp::kMul, dtype, dtype, {4, 2, 4}};
     program.steps[program.step_count++] = {ScalarOp::kAdd, dtype, dtype, {5, 3, 5}};
     program.outputs[program.output_count++] = 6;
-  } else {
-    program.input_count = context.input_count();
-    ReadFusedSteps(context, program);
   }
   for (int i = 0; i < program.input_count; ++i) program.input_types[i] = context.input(i).dtype;
   LayOut(context, program);

@@ -1,5 +1,6 @@
 // Runs an elementwise program a block at a time, so that the values between steps stay in cache.
 #include <array>
+#include <span>
 #include <utility>
 
 #include "graphrun/runtime/compiler/fusion/elementwise_program.h"
@@ -52,19 +53,18 @@ StepLoop LoopOfStep(const ElementwiseStep& step) {
 
 // Copies what elements [first, first + count) of the result read from a broadcast input.
 template <typename Word>
-void Gather(const ElementwiseProgram& program, int input, void* from, int64_t first, int64_t count,
-            std::byte* to) {
-  const int64_t* strides = program.strides[input];
-  const int last = program.rank - 1;
+void Gather(std::span<const int64_t> sizes, const int64_t* strides, void* from, int64_t first,
+            int64_t count, std::byte* to) {
+  const int last = static_cast<int>(sizes.size()) - 1;
   int64_t place[kMaxRank];
   for (int axis = last; axis >= 0; --axis) {
-    place[axis] = first % program.sizes[axis];
-    first /= program.sizes[axis];
+    place[axis] = first % sizes[axis];
+    first /= sizes[axis];
   }
   while (count > 0) {
     int64_t offset = 0;
     for (int axis = 0; axis <= last; ++axis) offset += place[axis] * strides[axis];
-    const int64_t run = std::min(count, program.sizes[last] - place[last]);
+    const int64_t run = std::min(count, sizes[last] - place[last]);
     const std::byte* source = At(from, offset * sizeof(Word));
     if (strides[last] == 1) {
       std::memcpy(to, source, run * sizeof(Word));
@@ -76,7 +76,7 @@ void Gather(const ElementwiseProgram& program, int input, void* from, int64_t fi
     to += run * sizeof(Word);
     count -= run;
     place[last] = 0;
-    for (int axis = last - 1; axis >= 0 && ++place[axis] == program.sizes[axis]; --axis) {
+    for (int axis = last - 1; axis >= 0 && ++place[axis] == sizes[axis]; --axis) {
       place[axis] = 0;
     }
   }
@@ -90,26 +90,36 @@ bool RepeatsByRow(const ElementwiseProgram& program, int input) {
          std::all_of(strides, strides + program.rank - 1, [](int64_t step) { return step == 0; });
 }
 
+// It keeps only as much of the program as is used, since a session may hold many plans.
 class ProgramRunner {
  public:
-  explicit ProgramRunner(const OpContext& context)
-      : program_(ProgramOf(context)), block_(std::min(kBlock, program_.elements)) {
-    for (int i = 0; i < program_.input_count; ++i) {
+  ProgramRunner(const OpContext& context, const ElementwiseProgram& program)
+      : elements_(program.elements),
+        block_(std::min(kBlock, elements_)),
+        rank_(program.rank),
+        inputs_(program.input_count) {
+    values_.reserve(inputs_ + program.step_count);
+    layout_.reserve(rank_ * (size_t{1} + inputs_));
+    layout_.assign(program.sizes, program.sizes + rank_);
+    for (int i = 0; i < inputs_; ++i) {
       const int64_t elements = context.input(i).shape.elements();
-      Place place = elements == program_.elements ? Place::kInput : Place::kGathered;
-      if (place == Place::kGathered && (elements == 1 || RepeatsByRow(program_, i))) {
+      Place place = elements == elements_ ? Place::kInput : Place::kGathered;
+      if (place == Place::kGathered && (elements == 1 || RepeatsByRow(program, i))) {
         place = Place::kRepeated;
         block_ = block_ / elements * elements;
       }
-      values_.push_back({place, i, program_.input_types[i]});
+      values_.push_back({.place = place, .dtype = program.input_types[i], .index = i});
+      layout_.insert(layout_.end(), program.strides[i], program.strides[i] + rank_);
     }
-    for (int i = 0; i < program_.step_count; ++i) {
-      values_.push_back({Place::kScratch, 0, program_.steps[i].to});
-      loops_.push_back(LoopOfStep(program_.steps[i]));
+    for (const ElementwiseStep& step : std::span(program.steps, program.step_count)) {
+      values_.push_back({.place = Place::kScratch,
+                         .dtype = step.to,
+                         .operands = std::to_array(step.operands),
+                         .loop = LoopOfStep(step)});
     }
-    for (int i = 0; i < program_.output_count; ++i) {
-      values_[program_.outputs[i]].place = Place::kOutput;
-      values_[program_.outputs[i]].index = i;
+    for (int i = 0; i < program.output_count; ++i) {
+      values_[program.outputs[i]].place = Place::kOutput;
+      values_[program.outputs[i]].index = i;
     }
     for (Slot& value : values_) {
       if (value.place == Place::kInput || value.place == Place::kOutput) continue;
@@ -121,7 +131,7 @@ class ProgramRunner {
 
   void operator()(const KernelArgs& args) const {
     const int64_t grain = kGrain / kBlock * block_;
-    ForRanges(args, program_.elements, grain, [&](int64_t first, int64_t count, void* scratch) {
+    ForRanges(args, elements_, grain, [&](int64_t first, int64_t count, void* scratch) {
       for (int64_t done = 0; done < count; done += block_) {
         RunBlock(args, first + done, std::min(block_, count - done), scratch, done == 0);
       }
@@ -132,9 +142,12 @@ class ProgramRunner {
   enum class Place : uint8_t { kInput, kRepeated, kGathered, kScratch, kOutput };
   struct Slot {
     Place place;
-    int index;  // Of the input or output.
     DType dtype;
-    size_t scratch = 0;
+    // Of a step's result: what it is computed from, and by which loop.
+    std::array<uint8_t, 3> operands = {};
+    StepLoop loop = nullptr;
+    int index = 0;  // Of the input or output.
+    uint32_t scratch = 0;
   };
 
   void RunBlock(const KernelArgs& args, int64_t first, int64_t count, void* scratch,
@@ -150,28 +163,30 @@ class ProgramRunner {
       at[i] = At(scratch, value.scratch);
       if (value.place == Place::kGathered || (value.place == Place::kRepeated && starts_piece)) {
         VisitWidth(value.dtype, [&]<typename Word>(Word) {
-          Gather<Word>(program_, value.index, args.inputs[value.index], first, count, at[i]);
+          Gather<Word>(std::span(layout_).first(rank_), &layout_[rank_ * (i + 1)], args.inputs[value.index], first, count, at[i]);
         });
       }
     }
-    for (int i = 0; i < program_.step_count; ++i) {
-      const uint8_t* from = program_.steps[i].operands;
+    for (size_t i = inputs_; i < values_.size(); ++i) {
+      const std::array<uint8_t, 3>& from = values_[i].operands;
       const void* operands[] = {at[from[0]], at[from[1]], at[from[2]]};
-      loops_[i](operands, at[program_.input_count + i], count);
+      values_[i].loop(operands, at[i], count);
     }
   }
 
-  ElementwiseProgram program_;
+  int64_t elements_;
   int64_t block_;
+  int rank_;
+  int inputs_;
+  // The sizes, and then each input's strides.
+  Ints layout_;
   std::vector<Slot> values_;
-  std::vector<StepLoop> loops_;
   ScratchLayout scratch_;
 };
 
 // One small step on whole inputs needs none of the runner, whose tables take longer to fetch than
 // the step takes. What it does need fits inside a std::function.
-std::optional<Kernel> MakeSingleStep(const OpContext& context) {
-  const ElementwiseProgram program = ProgramOf(context);
+std::optional<Kernel> MakeSingleStep(const OpContext& context, const ElementwiseProgram& program) {
   if (program.step_count != 1 || program.elements > kGrain) return std::nullopt;
   for (int i = 0; i < program.input_count; ++i) {
     if (context.input(i).shape.elements() != program.elements) return std::nullopt;
@@ -184,8 +199,9 @@ std::optional<Kernel> MakeSingleStep(const OpContext& context) {
 }
 
 Kernel MakeElementwise(const OpContext& context) {
-  if (std::optional<Kernel> single = MakeSingleStep(context)) return std::move(*single);
-  ProgramRunner runner(context);
+  const ElementwiseProgram program = ProgramOf(context);
+  if (std::optional<Kernel> single = MakeSingleStep(context, program)) return std::move(*single);
+  ProgramRunner runner(context, program);
   const size_t scratch = runner.piece_scratch_bytes();
   return {.run = std::move(runner), .piece_scratch_bytes = scratch};
 }
