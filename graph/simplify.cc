@@ -154,7 +154,9 @@ Simplification Simplify(const OpContext& context, const Evaluator& evaluate) {
   return {.value = value ? std::move(value) : Evaluate(context, evaluate)};
 }
 
-void FoldConstants(GraphDef& graph, const Evaluator& evaluate) { FoldConstants(graph, evaluate, {}); }
+void FoldConstants(GraphDef& graph, const Evaluator& evaluate) {
+  FoldConstants(graph, evaluate, {});
+}
 
 void FoldConstants(GraphDef& graph, const Evaluator& evaluate, const FoldWatcher& watch) {
   const Evaluator on_cpu = [](const OpContext& context, std::vector<Tensor>& inputs) {

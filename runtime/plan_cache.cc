@@ -48,6 +48,7 @@ CachedPlan& PlanCache::Add(const Call& call, const MakeCall& make_call,
   if (known == nullptr) known = &AddCall(call, make_call);
   // First, as the new plan may need the memory.
   MakeRoom(kLargestShare);
+  if (plans_.size() == kMostPlans) Drop(std::prev(plans_.end()));
   CachedPlan plan{known, call.per_tower, call.rows};
   plan.hash = HashOfShapes(call);
   for (const Feeds& batch : call.batches) {

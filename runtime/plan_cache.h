@@ -49,6 +49,8 @@ class PlanCache {
   // training loop's full and short batches stay planned however large the graph is.
   static constexpr size_t kMostBytes = 128 << 20;
   static constexpr size_t kFewestPlans = 16;
+  // Their bytes are only estimated, as a kernel does not tell what it holds.
+  static constexpr size_t kMostPlans = 2000;
   static constexpr size_t kMostCalls = 16;
 
   using MakeCall = std::function<std::unique_ptr<SymbolicCall>(const CachedCall&)>;

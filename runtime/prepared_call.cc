@@ -227,7 +227,8 @@ void PreparedCall::ExplainInJob(const InstructionFailure& failure, const RunInpu
     own = {RoundsBefore(*plan_->graph, failed->node), Is<NumericsError>(failure.error),
            MessageOf(failure.error)};
     if (!own->is_numeric) {
-      own->message = fmt::format("{}: {}", Describe(plan_->graph->nodes[failed->node]), own->message);
+      own->message =
+          fmt::format("{}: {}", Describe(plan_->graph->nodes[failed->node]), own->message);
     }
   }
   ThrowFirstFailure(*site_.workers, own, [&] { return TraceNonFinite(inputs); });

@@ -68,7 +68,8 @@ class PreparedCall {
   // The call's outputs, and then the other workers' notes.
   std::vector<Tensor> NewResults() const;
 
-  // Roughly what it holds. SIZE_MAX if its runner does not tell, as that may hold a device's memory.
+  // Roughly what it holds. SIZE_MAX if its runner does not tell, as that may hold a device's
+  // memory.
   size_t bytes() const;
 
  private:

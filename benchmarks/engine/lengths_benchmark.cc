@@ -150,7 +150,8 @@ int main(int argc, char** argv) try {
   }
   for (const bool trains : {true, false}) {
     PrintRow({.attends = true, .trains = trains, .towers = 1});
-    for (const int towers : {1, 4}) PrintRow({.attends = false, .trains = trains, .towers = towers});
+    for (const int towers : {1, 4})
+      PrintRow({.attends = false, .trains = trains, .towers = towers});
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "lengths_benchmark: %s\n", error.what());

@@ -55,7 +55,8 @@ class Backend : public KernelSource {
   virtual void Download(int memory, void* to, const void* from, size_t bytes) = 0;
 
   // `variables` has one address per Plan::variables. The back end outlives the runner, and so does
-  // the plan unless the runner has BytesWithoutPlan(). May be called while a run of another runner is in flight.
+  // the plan unless the runner has BytesWithoutPlan(). May be called while a run of another runner
+  // is in flight.
   virtual std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) = 0;
 };
 

@@ -1,5 +1,5 @@
-// How the sizes of a specialised graph follow from what is fed, and for which feeds the passes would
-// make the same graph again. Not part of the public API.
+// How the sizes of a specialised graph follow from what is fed, and for which feeds the passes
+// would make the same graph again. Not part of the public API.
 #pragma once
 
 #include <unordered_map>

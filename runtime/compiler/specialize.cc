@@ -84,7 +84,8 @@ void CheckChecksComeFirst(const GraphDef& graph) {
 }
 
 // What the steps after folding ask about a node's sizes.
-SizeRules::Facts FactsFor(const std::vector<FusionPass>& passes, const fusion::HasKernel& has_kernel) {
+SizeRules::Facts FactsFor(const std::vector<FusionPass>& passes,
+                          const fusion::HasKernel& has_kernel) {
   return [passes, has_kernel](const OpContext& context, Ints& facts) {
     const OpDef& op = *context.node().op;
     facts.push_back(op.view && op.view(context));

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "graphrun/graphrun.h"
+#include "tests/runtime/free_lengths.h"
 #include "tests/support/files.h"
 #include "tests/support/sanitizers.h"
 
@@ -58,6 +59,24 @@ TEST(Allocations, EndOnceStepsAreSteady) {
   ASSERT_GT(AllocationsFrom(0, "mnist_mlp", 1), 0);
   EXPECT_EQ(AllocationsFrom(100, "mnist_mlp", 1), 0);
   EXPECT_EQ(AllocationsFrom(100, "fashion_cnn", 3), 0);
+}
+
+TEST(Allocations, AreNoMoreForHundredsOfKnownLengthsThanForOne) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer has its own operator new";
+  const auto in_second_pass = [](int lengths) {
+    Session session(SlicedModel(), {.towers = 2, .devices = "cpu:0", .threads = 1});
+    for (const bool counted : {false, true}) {
+      allocations = 0;
+      for (int step = 0; step < 300; ++step) {
+        const Feeds batch = Sequences(3, 1 + step % lengths);
+        counting = counted;
+        session.Train(batch);
+        counting = false;
+      }
+    }
+    return allocations.load();
+  };
+  EXPECT_EQ(in_second_pass(300), in_second_pass(1));
 }
 
 }  // namespace

@@ -256,7 +256,7 @@ TEST(Session, FetchesACollectiveOfAPlacedGraph) {
   EXPECT_TRUE(Refuses([&] { session.Run({{"x", x}}, {"x"}); }, {"copies", "tower_0_0/x"}));
 }
 
-TEST(Session, ServesMoreShapesThanItKeepsPlans) {
+TEST(Session, ServesManyBatchSizes) {
   Session session(MeanOfLogs(), OnCpu(2));
   for (int call = 0; call < 80; ++call) {
     const Floats y(call % 40 + 1, kE);

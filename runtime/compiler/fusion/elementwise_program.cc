@@ -16,7 +16,8 @@ void CheckFusedSteps(const OpContext& context) {
   const Ints& steps = context.attrs().GetInts("steps");
   if (steps.empty() || steps.size() % kStepWidth != 0 ||
       steps.size() > kStepWidth * ElementwiseProgram::kMaxSteps) {
-    Fail("'steps' must hold 1 to {} steps of {} numbers", ElementwiseProgram::kMaxSteps, kStepWidth);
+    Fail("'steps' must hold 1 to {} steps of {} numbers", ElementwiseProgram::kMaxSteps,
+         kStepWidth);
   }
   std::vector<DType> values;
   values.reserve(context.input_count());
@@ -129,7 +130,8 @@ const OpFamily kFusedElementwise({{
     .flops =
         [](const OpContext& context) {
           const size_t steps = context.attrs().GetInts("steps").size() / kStepWidth;
-          return static_cast<double>(context.output().shape.elements()) * static_cast<double>(steps);
+          return static_cast<double>(context.output().shape.elements()) *
+                 static_cast<double>(steps);
         },
     .in_place = true,
     .belongs_in = OpDef::BelongsIn::kPlans,

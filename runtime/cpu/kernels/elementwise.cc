@@ -163,7 +163,8 @@ class ProgramRunner {
       at[i] = At(scratch, value.scratch);
       if (value.place == Place::kGathered || (value.place == Place::kRepeated && starts_piece)) {
         VisitWidth(value.dtype, [&]<typename Word>(Word) {
-          Gather<Word>(std::span(layout_).first(rank_), &layout_[rank_ * (i + 1)], args.inputs[value.index], first, count, at[i]);
+          Gather<Word>(std::span(layout_).first(rank_), &layout_[rank_ * (i + 1)],
+                       args.inputs[value.index], first, count, at[i]);
         });
       }
     }
