@@ -105,10 +105,9 @@ TEST(Shapes, AGraphThatIsStillHeldKeepsItsSizes) {
   const Session session(AttentionModel(), {.devices = "cpu:0"});
   SymbolicStep step(session.placed(), false);
   const std::shared_ptr<const GraphDef> held = step.For(3, 71);
-  const GraphDef copy = *held;
   step.For(3, 73);
   EXPECT_EQ(step.passes.runs, 1);
-  EXPECT_TRUE(AreSameGraphs(*held, copy));
+  EXPECT_TRUE(AreSameGraphs(*held, *SymbolicStep(session.placed(), false).For(3, 71)));
 }
 
 TEST(Shapes, LengthsInRotationGiveTheBitsOfFreshSessions) {
