@@ -47,7 +47,9 @@ void RegisterSaturate() {
   gr::RegisterOp({.name = "Saturate",
                   .summary = "(x) -> x / sqrt(1 + x^2)",
                   .infer = SaturateTypes,
-                  .gradient = SaturateGradient});
+                  .gradient = SaturateGradient,
+                  // So that each tower computes its own rows.
+                  .elementwise = true});
   gr::CpuKernels().Register("Saturate", SaturateKernel);
 }
 

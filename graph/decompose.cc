@@ -36,6 +36,8 @@ class Decomposer {
       for (ValueId& input : node.inputs) input = copies[input.node].values[input.output];
       for (int& earlier : node.after) earlier = copies[earlier].node;
       node.after.insert(node.after.end(), after.begin(), after.end());
+      // Before placement, a part differs between towers if its inputs do.
+      if (depth > 0 && !result_.placement) InferNode(result_, node);
       const bool replace = node.op->decompose && wanted_({result_, node});
       copies.push_back(replace ? AppendParts(std::move(node), depth) : Append(std::move(node)));
     }

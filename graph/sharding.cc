@@ -287,10 +287,11 @@ class Marker {
     const bool is_size = Producer(i).is_free && graph_.type(input).dtype == kInt64;
     // The gradient of the scope's own values is each piece's own. What is built in has no such
     // values, and asks for the piece's part of a sum by an Identity.
-    const bool is_own_part = node_->built_in ? node_->Is("Identity")
-                                             : graph_.producer(input).role == Role::kBackward;
-    const bool stays = Input(i).kind == Mark::kSplit || Producer(i).is_own ||
-                       (Input(i).kind == Mark::kPartial && i < operands() && (is_size || is_own_part));
+    const bool is_own_part =
+        node_->built_in ? node_->Is("Identity") : graph_.producer(input).role == Role::kBackward;
+    const bool stays =
+        Input(i).kind == Mark::kSplit || Producer(i).is_own ||
+        (Input(i).kind == Mark::kPartial && i < operands() && (is_size || is_own_part));
     return stays ? Input(i) : OnlyCutOf(input).value_or(Mark());
   }
 

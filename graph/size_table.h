@@ -8,12 +8,11 @@
 #include "graphrun/graph/sharding_rule.h"
 #include "graphrun/graph/size.h"
 
-#pragma GCC visibility push(default)
 namespace gr {
 
 // Each input with rows starts with a symbol of its own for them. Two become one where an op needs
 // them equal. The table keeps up with a sorted graph that grows, and must outlive its sizes.
-class SizeTable {
+class [[gnu::visibility("hidden")]] SizeTable {
  public:
   // Repeated squaring would otherwise double the length of a product each time.
   static constexpr size_t kMostFactors = 16;
@@ -88,4 +87,3 @@ class SizeTable {
 };
 
 }  // namespace gr
-#pragma GCC visibility pop

@@ -111,8 +111,7 @@ WeightedMean MeanOverRows(const Value& values, const Value& weights) {
   if (values.rank() == 0) {
     Fail(
         "MeanOverRows needs a value for each row, but '{}' is a scalar; Minimize takes that as it "
-        "is, "
-        "and a metric takes nn::Weighted(value, weight)",
+        "is, and a metric takes nn::Weighted(value, weight)",
         values.name());
   }
   if (!weights) return {ReduceSum(AsFloats(values)), CountOver(values, values.rank())};

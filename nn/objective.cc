@@ -23,8 +23,8 @@ Objective::Objective(const Value& scalar) : shared_(scalar) {
   if (IsTowersOwn(scalar)) {
     Fail(
         "cannot minimise '{}': the graph uses towers by hand, so each has its own value, and "
-        "nothing "
-        "says how to combine them; use nn::MeanOverRows(values) or nn::Weighted(value, weight)",
+        "nothing says how to combine them; use nn::MeanOverRows(values) or "
+        "nn::Weighted(value, weight)",
         scalar.name());
   }
   if (!IsFloatScalar(scalar)) {

@@ -149,17 +149,18 @@ TEST_F(Command, JsonStaysValidWhenTrainingMeetsANonFiniteMetric) {
   for (const Json& line : ParseLines(out)) EXPECT_EQ(line["metrics"]["log"].at("value"), nullptr);
 }
 
-TEST_F(Command, WarnsOnceThatBatchNormSeesOneMicroBatch) {
+TEST_F(Command, RunTakesInputsWithSeparateRowCounts) {
   Graph g;
-  const Value x =
-      nn::BatchNorm("second", nn::BatchNorm("first", g.Input("x", kFloat32, {kBatch, 2})));
-  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(ReduceSum(x * x, {1}))));
+  const Value inside = g.Input("inside", kFloat32, {kBatch});
+  g.Output("y", inside - ReduceMean(g.Input("edge", kFloat32, {kBatch})));
   Save(g, dir_.Path("g.pbtxt"));
-  const std::string bench = "bench g.pbtxt --devices cpu:0 --seconds 0 ";
-  EXPECT_THAT(Run(bench + "--micro-batches 3").err,
-              MatchesRegex("warning: node 'first/[^\n]* sees one micro-batch[^\n]*\ntiming.*"));
-  EXPECT_THAT(Run(bench + "--towers 3").err, Not(HasSubstr("warning")));
-  EXPECT_THAT(Run(kTrain + "--steps 1 --micro-batches 3").err, Not(HasSubstr("warning")));
+  WriteNpy(Tensor::Of<float>({5}, {1, 2, 3, 4, 5}), dir_.Path("inside.npy"));
+  WriteNpy(Tensor::Of<float>({2}, {1, 3}), dir_.Path("edge.npy"));
+  Succeed(
+      "run g.pbtxt --devices cpu:0 --towers 3 --feed inside=inside.npy --feed edge=edge.npy "
+      "--out y.safetensors");
+  EXPECT_EQ(ReadSafetensors(dir_.Path("y.safetensors")).at("y"),
+            Tensor::Of<float>({5}, {-1, 0, 1, 2, 3}));
 }
 
 TEST_F(Command, RunFetchesOutputsOrNodes) {

@@ -106,9 +106,9 @@ TEST(GraphFile, ErrorsNameTheLineAndTheCause) {
 }
 
 TEST(GraphFile, RefusesOtherVersionsAndOtherFiles) {
-  EXPECT_TRUE(Refuses([] { FromText("version: 3\n" + kInput); }, {"version 3", "up to 2"}));
-  EXPECT_TRUE(Refuses([] { FromText("version: 3\nnew_field: 1\n"); }, {"version 3", "up to 2"}));
-  EXPECT_TRUE(Refuses([] { FromText(kInput); }, {"version: 2"}));
+  EXPECT_TRUE(Refuses([] { FromText("version: 4\n" + kInput); }, {"version 4", "up to 3"}));
+  EXPECT_TRUE(Refuses([] { FromText("version: 4\nnew_field: 1\n"); }, {"version 4", "up to 3"}));
+  EXPECT_TRUE(Refuses([] { FromText(kInput); }, {"version: 3"}));
   EXPECT_TRUE(Refuses([] { FromText(" \n", "a.pbtxt"); }, {"a.pbtxt", "empty"}));
   EXPECT_TRUE(Refuses([] { FromText("# Old.\rversion: 1\r"); }, {"CR alone"}));
   EXPECT_TRUE(Refuses(Reading("node { name: “x” }\n" + kInput), {":2:14", "curly quote"}));

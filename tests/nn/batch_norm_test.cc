@@ -63,8 +63,8 @@ TEST(BatchNorm, PerTowerStatisticsAreEachTowersOwn) {
   EXPECT_THAT(Normalised(session, {0, 2, 100, 102}, true), Near({-0.5, 0.5, -0.5, 0.5}));
 }
 
-TEST(BatchNorm, EachMicroBatchIsNormalisedByItsOwnStatistics) {
-  Session session(Normalising({.epsilon = 3}), Towers(2, 2));
+TEST(BatchNorm, EachMicroBatchMayBeNormalisedByItsOwnStatistics) {
+  Session session(Normalising({.epsilon = 3, .per_micro_batch = true}), Towers(2, 2));
   EXPECT_THAT(Normalised(session, {0, 2, 100, 102}, true), Near({-0.5, 0.5, -0.5, 0.5}));
 }
 

@@ -11,8 +11,8 @@
 namespace gr::testing {
 namespace {
 
-// FNV-1a of the nodes' names and inputs, in order. The expected values are those of version 0.1.0,
-// built with GCC for x86-64.
+// FNV-1a of the nodes' names and inputs, in order. The expected values are those of a build with
+// GCC for x86-64. Whoever changes one must see that stored runs still resume.
 uint32_t WiringOf(const Graph& graph) {
   uint32_t hash = 0x811c9dc5;
   for (const Node& node : graph.def().nodes) {
@@ -50,7 +50,7 @@ TEST(NodeOrder, OfWindowsOverOpenSizes) {
   Strided(x, 1, length - 1, length, -1);
   ReshapeTo(x, {SizeAlong(x, 0), -1, length, 2});
   ReshapeTo(ReduceSum(x, {0}), {-1, length, 2});
-  EXPECT_EQ(WiringOf(g), 3485843098U);
+  EXPECT_EQ(WiringOf(g), 876513754U);
 }
 
 TEST(NodeOrder, OfLayersLossesAndOptimizers) {
@@ -68,7 +68,7 @@ TEST(NodeOrder, OfLayersLossesAndOptimizers) {
   nn::AdamW({.schedule = nn::WarmUp(3, nn::Unit::kSteps, nn::CosineDecay(9))})
       .Minimize(loss + penalty,
                 {.clip_value = 1, .clip_norm = 1, .skip_non_finite = true, .average_decay = 0.9});
-  EXPECT_EQ(WiringOf(nn::EvaluateOnAverages(g)), 4076110870U);
+  EXPECT_EQ(WiringOf(nn::EvaluateOnAverages(g)), 203552029U);
 }
 
 TEST(NodeOrder, OfAnalogLayers) {

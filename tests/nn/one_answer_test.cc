@@ -72,7 +72,11 @@ TEST_F(OneAnswer, EvaluationDoesNotTrainEvenIfAMetricFollowsTheUpdate) {
 
 TEST_F(OneAnswer, TowersCountByTheirWeightsAndNoWeightMeansNoUpdate) {
   const Value w = ScalarVariable(g_, "w", 1);
-  const auto loss = g_.Metric("loss", nn::Weighted(ReduceSum(x_) * w, ReduceSum(Rows("weight"))));
+  const auto loss = g_.Metric("loss", [&] {
+    const PerTower own(g_);
+    const Value value = ReduceSum(x_) * w;
+    return nn::Weighted(value, ReduceSum(Rows("weight")));
+  }());
   const nn::UpdateInfo info =
       nn::Sgd({.rate = 1, .momentum = 0.5, .weight_decay = 1}).Minimize(loss);
   g_.SumMetric("applied", Cast(info.applied, kInt32));

@@ -141,10 +141,9 @@ TEST(Optimizer, RefusesWhatItCannotMinimiseAndSaysWhatToDo) {
   Graph g;
   const Value w = ScalarVariable(g, "w", 0);
   const Value x = g.Input("x", kFloat32, {kBatch});
-  const Value own = ReduceMean(x * w);
-  EXPECT_TRUE(
-      Refuses([&] { nn::Sgd().Minimize(own); }, {"each tower", "MeanOverRows", "Weighted"}));
-  EXPECT_TRUE(Refuses([&] { nn::MeanOverRows(x * w) + own; }, {"each tower"}));
+  const Value own = ReduceMean(x * w) + Cast(TowerIndex(g), kFloat32);
+  EXPECT_TRUE(Refuses([&] { nn::Sgd().Minimize(own); }, {"by hand", "MeanOverRows", "Weighted"}));
+  EXPECT_TRUE(Refuses([&] { nn::MeanOverRows(x * w) + own; }, {"by hand"}));
   EXPECT_TRUE(Refuses([&] { own* nn::MeanOverRows(x * w); }, {"factor", "shared"}));
   EXPECT_TRUE(Refuses([&] { nn::Sgd().Minimize(g.Variable("v", {2})); }, {"'v'", "float32[2]"}));
   EXPECT_TRUE(Refuses([&] { nn::Sgd().Minimize(nn::MeanOverRows(x)); }, {"no gradient"}));

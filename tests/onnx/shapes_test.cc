@@ -186,11 +186,12 @@ TEST(Towers, RowNumbersPickAmongATowersOwnRows) {
   ExpectGives(model.Node("y = Gather flat, at"), x, Floats({2, 1}, {7, 9}));
 }
 
-TEST(Towers, WhatMixesRowsRunsOnOneAndIsRefusedOnMore) {
+TEST(Towers, WhatMixesRowsGivesOneAnswer) {
   const auto expect = [](Model model, const Tensor& expected) {
     model.Input("x", "float32[batch,?]").Output("y");
-    EXPECT_TRUE(Close(model.Run({{"x", kRows}}), expected));
-    EXPECT_TRUE(Refuses<Error>([&] { model.Run({{"x", kRows}}, 2); }, {"needs one tower"}));
+    for (const int towers : {1, 2, 3}) {
+      EXPECT_TRUE(Close(model.Run({{"x", kRows}}, towers), expected)) << towers;
+    }
   };
   expect(Model().Integers("axis", {0}).Node("y = CumSum x, axis"),
          Floats({2, 3}, {1, 2, 3, 5, 7, 9}));

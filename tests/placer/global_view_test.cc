@@ -4,10 +4,10 @@
 
 #include <cmath>
 
+#include "graphrun/graph/autodiff.h"
 #include "graphrun/graph/kernel.h"
 #include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/report.h"
-#include "graphrun/graph/autodiff.h"
 #include "tests/placer/support.h"
 #include "tests/runtime/distributed/workers.h"
 #include "tests/support/errors.h"

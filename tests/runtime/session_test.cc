@@ -44,7 +44,9 @@ Value AddressOf(const Value& x) {
 
 TEST(Session, TowersReadTheHostsBufferWhereItLies) {
   Graph g;
-  g.Output("address", AddressOf(g.Input("x", kFloat32, {kBatch, 2})));
+  const Value rows = g.Input("x", kFloat32, {kBatch, 2});
+  const PerTower own(g);
+  g.Output("address", AddressOf(rows));
   const Floats x(10);
   const auto at = [&](int i) { return reinterpret_cast<intptr_t>(&x[i]); };
   const Tensor seen = Session(g, OnCpu(3)).Run({{"x", x}}).at("address");

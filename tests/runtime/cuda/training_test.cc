@@ -29,6 +29,7 @@ const OpFamily kOps({{
     .name = "DoubleOnCpu",
     .infer = [](const OpContext& c) { return std::vector{c.input(0)}; },
     .gradient = [](const GradientContext& c) { return std::vector{c.gradient() * 2}; },
+    .elementwise = true,
 }});
 
 std::atomic<int> doublings;
