@@ -30,6 +30,8 @@ class SizeRules {
   void Pin(int64_t size) { sizes_.Pin(size); }
   void Finish(const GraphDef& specialized);
 
+  // Whether it will serve no other inputs.
+  bool given_up() const { return given_up_; }
   // Whether the same graph serves these inputs. If so, the symbols now have their values for them.
   bool Solve(const Binder& bind);
   // Gives those values to the specialised graph, or a copy of it.

@@ -1,5 +1,7 @@
 #include "graphrun/runtime/compiler/symbolic_call.h"
 
+#include <set>
+
 #include "graphrun/runtime/compiler/careful_step.h"
 #include "graphrun/runtime/compiler/checksum.h"
 #include "graphrun/runtime/compiler/memory_checks.h"
@@ -10,6 +12,17 @@ namespace {
 // One serves most shapes. The others are for short sequences, of which more is folded, and for
 // sizes that happen to equal another, such as a length that is the model's width.
 constexpr size_t kMostVariants = 8;
+// Each variant folds its constants anew. This bounds those of all but the latest.
+constexpr size_t kMostFoldedBytes = 8 << 20;
+
+size_t BytesOfConstants(const GraphDef& graph, const std::set<const void*>& left_out) {
+  size_t bytes = 0;
+  for (int n = 0; n < std::ssize(graph.nodes); ++n) {
+    const Tensor* value = graph.constant({n});
+    if (value != nullptr && !left_out.contains(value->raw())) bytes += value->bytes();
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -30,9 +43,24 @@ SymbolicCall::Sized SymbolicCall::For(const Binder& bind) {
     variants_.splice(variants_.begin(), variants_, variant);
     return SizedAs(*variant);
   }
-  if (variants_.size() == kMostVariants) variants_.pop_back();
   ExpectMemoryToPlan(call_);
-  return SizedAs(variants_.emplace_front(Specialized(bind)));
+  Variant variant = Specialized(bind);
+  if (variant.rules.given_up()) return SizedAs(variant);
+  MakeRoom();
+  return SizedAs(variants_.emplace_front(std::move(variant)));
+}
+
+void SymbolicCall::MakeRoom() {
+  std::set<const void*> given;
+  for (int n = 0; n < std::ssize(call_.nodes); ++n) {
+    if (const Tensor* value = call_.constant({n})) given.insert(value->raw());
+  }
+  size_t count = 0;
+  size_t bytes = 0;
+  variants_.remove_if([&](const Variant& variant) {
+    bytes += BytesOfConstants(*variant.graph, given);
+    return ++count >= kMostVariants || bytes > kMostFoldedBytes;
+  });
 }
 
 SymbolicCall* SymbolicCall::Careful() {

@@ -40,6 +40,8 @@ class SymbolicCall {
   };
 
   Variant Specialized(const Binder& bind) const;
+  // For one more variant.
+  void MakeRoom();
   Sized SizedAs(const Variant& variant) const;
 
   GraphDef call_;

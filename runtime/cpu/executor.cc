@@ -30,9 +30,13 @@ constexpr double kCostlyNanoseconds = 4000;
 constexpr double kOverlapNanoseconds = 200000;
 constexpr int kNone = -1;
 
-// A kernel does not tell what it holds. That of a window op may have code that oneDNN has made.
-size_t BytesOfKernel(const Node& node) {
-  return node.op->window == OpDef::Window::kNo ? 256 : 128 << 10;
+// A kernel does not tell what it holds. That of a window op may have code that oneDNN has made,
+// and tables with an entry for each pixel of an image.
+size_t BytesOfKernel(const OpContext& context) {
+  if (context.node().op->window == OpDef::Window::kNo) return 256;
+  constexpr size_t kBytesPerPixel = 24;
+  const Shape& images = context.input(0).shape;
+  return (128 << 10) + kBytesPerPixel * images[1] * images[2];
 }
 
 bool HasWorkBeside(const std::vector<Instruction>& instructions, int exchange) {
@@ -222,7 +226,7 @@ class Executor::Impl {
     } else if (instruction.kind == Instruction::Kind::kKernel) {
       pool_.ReserveScratch(instruction.kernel.piece_scratch_bytes);
       task.run = instruction.kernel.run;
-      bytes_ += BytesOfKernel(plan.graph->nodes[instruction.node]);
+      bytes_ += BytesOfKernel({*plan.graph, plan.graph->nodes[instruction.node]});
     } else if (instruction.kind == Instruction::Kind::kCopy) {
       task.run = [bytes = instruction.inputs[0].bytes](const KernelArgs& args) {
         std::memcpy(args.outputs[0], args.inputs[0], bytes);

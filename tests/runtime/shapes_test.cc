@@ -178,6 +178,21 @@ TEST(Shapes, PlansTakeBoundedMemory) {
   EXPECT_LT(LiveHeapBytes() - before, PlanCache::kMostBytes);
 }
 
+TEST(Shapes, PlansForLargeImagesTakeBoundedMemory) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {1, kAnyDim, kAnyDim, 1});
+  g.Output("y", ReduceSum(MaxPool(Relu(nn::Conv2D("conv", x, 1, 3)))));
+  Session session(g, {.devices = "cpu:0"});
+  const auto run = [&](int64_t size) {
+    session.Run({{"x", Tensor(kFloat32, {1, size, 1200, 1})}});
+  };
+  run(1200);
+  const int64_t before = LiveHeapBytes();
+  // Each has a table of over 1 MB.
+  for (int64_t size = 1000; size < 1130; ++size) run(size);
+  EXPECT_LT(LiveHeapBytes() - before, PlanCache::kMostBytes);
+}
+
 TEST(Shapes, ServesMoreKindsOfCallThanItKeeps) {
   Graph g;
   const Value x = g.Input("x", kFloat32, {kBatch});
