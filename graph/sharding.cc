@@ -57,6 +57,7 @@ class Marker {
     n_ = n;
     node_ = &graph_.nodes[n];
     own_ = &result_.nodes_[n];
+    FindOrigin();
     const auto is_whole = [&](ValueId input) { return result_.mark(input).kind == Mark::kWhole; };
     if (node_->per_tower || !std::ranges::all_of(node_->inputs, is_whole)) {
       own_->takes.resize(node_->inputs.size());
@@ -70,8 +71,21 @@ class Marker {
  private:
   int inputs() const { return static_cast<int>(node_->inputs.size()); }
   int operands() const { return OperandCountOf(*node_); }
-  const Mark& Input(int i) const { return result_.mark(node_->inputs[i]); }
+  const Mark& Input(int i) const {
+    return taken_ != nullptr ? (*taken_)[i] : result_.mark(node_->inputs[i]);
+  }
   const NodeMarks& Producer(int i) const { return result_.of(node_->inputs[i].node); }
+
+  void FindOrigin() {
+    origin_.reset();
+    if (!node_->local) return;
+    const auto found = local_nodes_.find(node_->origin);
+    if (node_->role == Role::kBackward && found != local_nodes_.end()) origin_ = found->second;
+    local_nodes_.emplace(node_->name, n_);
+  }
+
+  // A gradient is the piece's own only if what it goes back through was.
+  bool IsInScope() const { return node_->local && (!origin_ || result_.of(*origin_).is_own); }
 
   void Decide() {
     if (node_->op->sharing != Sharing::kFollowsInputs) return KnowsOfTowers();
@@ -81,7 +95,7 @@ class Marker {
     }
     const std::optional<ShardingRule> rule = ShardingRuleOf({graph_, *node_});
     if (rule && rule->kind == RuleKind::kSizeOf) return SizeOf();
-    if (node_->local && SeesPiece()) return InScope(rule);
+    if (IsInScope() && SeesPiece()) return InScope(rule);
     if (!rule) return Gather(Cause::kNoRule);
     if (rule->kind == RuleKind::kFromSizes) return FromSizes();
     if (rule->kind == RuleKind::kReshape && Input(0).kind == Mark::kSplit) {
@@ -113,7 +127,8 @@ class Marker {
   // A collective takes what the towers have. Those of a PerTower scope see one micro-batch.
   void KnowsOfTowers() {
     for (int i = 0; i < inputs(); ++i) own_->takes[i] = Input(i);
-    own_->is_own = node_->built_in && node_->local && !node_->op->spans_batch;
+    const bool sees_piece = origin_ || inputs() == 0 || Input(0).kind != Mark::kWhole;
+    own_->is_own = node_->built_in && IsInScope() && sees_piece && !node_->op->spans_batch;
     if (own_->is_own || (node_->built_in && inputs() == 0)) own_->gives[0] = Mark::Partial();
   }
 
@@ -256,7 +271,13 @@ class Marker {
     const auto is_term = [&](int i) {
       return is_sum(i) || IsAllZeros(graph_.constant(node_->inputs[i]));
     };
+    // A part may be a negative weight where the total is not. And an infinite factor makes NaN of
+    // an empty piece's 0, so the forward pass puts up only with factors that are known beforehand.
+    const bool is_exact = mesh_axis_.converts && node_->role == Role::kForward;
+    if (mesh_axis_.converts && node_->Is("CheckWeights") && !Producer(0).is_free) return false;
+    const bool scales = is_exact && (node_->Is("Mul") || node_->Is("Div"));
     for (const std::vector<int>& set : rule.linear) {
+      if (scales && !Producer(1 - set[0]).is_free && !Producer(set[0]).is_free) continue;
       if (std::ranges::none_of(set, is_sum) || !std::ranges::all_of(set, is_term)) continue;
       bool others_are_at_hand = true;
       for (int i = 0; i < operands() && others_are_at_hand; ++i) {
@@ -281,16 +302,44 @@ class Marker {
     return Mark::Split(static_cast<int>(open - sizes.begin()), {1, *factor, *open / *factor});
   }
 
+  // The cut of an op's result where the op works along the piece's rows: they stay where they lay.
+  std::optional<Mark> CutLikeAnInput(ValueId value) const {
+    std::optional<Mark> mark = OnlyCutOf(value);
+    for (int i = inputs() - 1; mark && i >= 0; --i) {
+      const Mark& taken = own_->takes[i];
+      if (taken.kind == Mark::kSplit &&
+          sizes_.Along(node_->inputs[i], taken.axis) == sizes_.Along(value, mark->axis)) {
+        return Mark::Split(mark->axis, *taken.cut);
+      }
+    }
+    return mark;
+  }
+
+  // A gradient that enters a scope must lie as the value does that it belongs to.
+  std::optional<Mark> MarkOfDifferentiated(ValueId gradient) const {
+    if (!origin_ || graph_.producer(gradient).role != Role::kBackward) return std::nullopt;
+    for (int k = 0; k < std::ssize(graph_.nodes[*origin_].types); ++k) {
+      const Mark& mark = result_.mark({*origin_, k});
+      if (mark.kind == Mark::kSplit &&
+          Compatible(graph_.type({*origin_, k}).shape, graph_.type(gradient).shape)) {
+        return mark;
+      }
+    }
+    return std::nullopt;
+  }
+
   // In a PerTower scope, a sum from outside is completed first, and rows are the piece's own.
   Mark TakenInScope(int i) const {
     const ValueId input = node_->inputs[i];
+    if (Producer(i).is_own) return Input(i);
+    if (const std::optional<Mark> mark = MarkOfDifferentiated(input)) return *mark;
     const bool is_size = Producer(i).is_free && graph_.type(input).dtype == kInt64;
     // The gradient of the scope's own values is each piece's own. What is built in has no such
     // values, and asks for the piece's part of a sum by an Identity.
     const bool is_own_part =
         node_->built_in ? node_->Is("Identity") : graph_.producer(input).role == Role::kBackward;
     const bool stays =
-        Input(i).kind == Mark::kSplit || Producer(i).is_own ||
+        Input(i).kind == Mark::kSplit ||
         (Input(i).kind == Mark::kPartial && i < operands() && (is_size || is_own_part));
     return stays ? Input(i) : OnlyCutOf(input).value_or(Mark());
   }
@@ -304,23 +353,27 @@ class Marker {
 
   void InScope(const std::optional<ShardingRule>& rule) {
     const auto has_own_rows = [&](ValueId input) {
-      return result_.mark(input).kind == Mark::kPartial &&
+      return result_.of(input.node).is_own && result_.mark(input).kind == Mark::kPartial &&
              std::ranges::any_of(sizes_.Of(input), &Size::has_batch);
     };
+    std::vector<Mark> taken(inputs());
+    for (int i = 0; i < inputs(); ++i) taken[i] = TakenInScope(i);
+    // The rule is asked about the inputs as they will be.
+    taken_ = &taken;
     std::optional<NodeMarks> plain;
     if (rule && std::ranges::none_of(node_->inputs, has_own_rows)) {
       const bool reshapes = rule->kind == RuleKind::kReshape && Input(0).kind == Mark::kSplit;
       plain = reshapes && Reshape(*rule) ? *own_ : BestCutOfInputs(*rule);
       if (plain && CountGathered(*plain) > 0) plain.reset();
     }
+    taken_ = nullptr;
     for (int i = 0; i < inputs(); ++i) {
-      const Mark taken = TakenInScope(i);
-      const bool is_converted = taken.kind == Mark::kWhole || taken != Input(i);
-      own_->takes[i] = plain && is_converted ? plain->takes[i] : taken;
+      own_->takes[i] = plain && taken[i].kind == Mark::kWhole ? plain->takes[i] : taken[i];
     }
     for (int k = 0; k < std::ssize(node_->types); ++k) {
       const bool is_split = plain && plain->gives[k].kind == Mark::kSplit;
-      own_->gives[k] = is_split ? plain->gives[k] : OnlyCutOf({n_, k}).value_or(Mark::Partial());
+      own_->gives[k] =
+          is_split ? plain->gives[k] : CutLikeAnInput({n_, k}).value_or(Mark::Partial());
     }
     own_->is_own = true;
   }
@@ -347,8 +400,12 @@ class Marker {
   const MeshAxis mesh_axis_;
   RowIndices indices_;
   std::vector<int> free_chain_;
-  // The node in hand.
+  // Those in PerTower scopes, by name.
+  std::unordered_map<std::string_view, int> local_nodes_;
+  // The node in hand, and in a scope the node whose gradient it is part of.
   int n_ = 0;
+  std::optional<int> origin_;
+  const std::vector<Mark>* taken_ = nullptr;
   const Node* node_ = nullptr;
   NodeMarks* own_ = nullptr;
 };

@@ -43,6 +43,8 @@ struct MeshAxis {
   std::function<std::optional<Size>(const Size&)> factor_of;
   // Whether its collectives can take a maximum or a minimum.
   bool has_extremes = true;
+  // Whether values will be converted as the marks ask, and not only checked.
+  bool converts = true;
 };
 
 // Each input's rows are cut.

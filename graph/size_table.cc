@@ -154,6 +154,7 @@ void SizeTable::Visit(int n) {
   if (std::ranges::any_of(node.types, is_open) ||
       std::ranges::any_of(node.inputs, [&](ValueId in) { return is_open(graph_.type(in)); })) {
     if (const std::optional<ShardingRule> rule = ShardingRuleOf({graph_, node})) {
+      FollowRowNumbers(n, *rule);
       FollowRule(n, *rule);
     } else {
       FollowTypes(n);
@@ -192,9 +193,36 @@ Size SizeTable::RowsOfInput(int n) {
 void SizeTable::Unite(const Size& a, const Size& b) {
   if (!a.is_per_row() || !b.is_per_row()) return;
   if (a.symbols_.size() == 1 && b.symbols_.size() == 1 && a.number_ != b.number_) return;
+  if (a.is_batch() != b.is_batch()) return;
   const int one = Root(a.rows().value_or(a).symbols_[0]);
   const int other = Root(b.rows().value_or(b).symbols_[0]);
   symbols_[std::max(one, other)].same = std::min(one, other);
+}
+
+// Where one input's row numbers pick among another's mask, as in mask[arange(batch)], the two have
+// the same rows. Among floats they may well pick only some, as queries do their documents.
+void SizeTable::FollowRowNumbers(int n, const ShardingRule& rule) {
+  const Node& node = graph_.nodes[n];
+  if (rule.lookup && !IsFloat(graph_.type(node.inputs[rule.lookup->source]).dtype)) {
+    const auto numbers = row_numbers_.find(node.inputs[rule.lookup->indices].node);
+    const Size picked = Along(node.inputs[rule.lookup->source], rule.lookup->axis);
+    const bool is_data = !row_numbers_.contains(node.inputs[rule.lookup->source].node);
+    if (numbers != row_numbers_.end() && is_data && picked.is_per_row()) {
+      Unite(numbers->second, picked.rows().value_or(picked));
+    }
+  }
+  if (node.types.empty() || IsFloat(node.types[0].dtype) || node.types[0].dtype == kBool) return;
+  if (rule.kind == ShardingRule::Kind::kPlaces) {
+    for (const Size& size : Of(node.inputs[0])) {
+      if (size.is_batch()) row_numbers_.emplace(n, size);
+    }
+  }
+  const int operands =
+      rule.lookup ? 1 : std::min<int>(std::ssize(node.inputs), node.op->shape_only_from);
+  for (int i = 0; i < operands; ++i) {
+    const auto numbers = row_numbers_.find(node.inputs[i].node);
+    if (numbers != row_numbers_.end()) row_numbers_.emplace(n, Size(numbers->second));
+  }
 }
 
 // The size of two axes with one label. Of two open sizes that broadcast, either may be 1, and then
@@ -248,8 +276,18 @@ void SizeTable::FollowRule(int n, const ShardingRule& rule) {
       if (shape[axis] >= 0) sizes[axis] = shape[axis];
     }
     if (rule.kind == ShardingRule::Kind::kReshape) FinishReshape(n, sizes);
+    if (node.Is("Concat")) FinishConcat(node, sizes);
     Record({n, k}, sizes, has_batch);
   }
+}
+
+// Two views of one batch are twice its rows, which the towers can share out again.
+void SizeTable::FinishConcat(const Node& node, std::vector<std::optional<Size>>& sizes) {
+  const int axis = node.types[0].shape.Axis(node.attrs.GetInt("axis"));
+  const Size first = Along(node.inputs[0], axis);
+  const auto is_as_long = [&](ValueId input) { return Along(input, axis) == first; };
+  if (!first.is_per_row() || !std::ranges::all_of(node.inputs, is_as_long)) return;
+  sizes[axis] = ModestProduct(first, std::ssize(node.inputs));
 }
 
 // The elements stay as many as they were, which settles one open size.

@@ -66,8 +66,10 @@ class [[gnu::visibility("hidden")]] SizeTable {
   Size RowsOfInput(int n);
   void Unite(const Size& a, const Size& b);
   Size Tied(const Size& a, const Size& b, bool broadcasts, bool& settled);
+  void FollowRowNumbers(int n, const ShardingRule& rule);
   void FollowRule(int n, const ShardingRule& rule);
   void FollowTypes(int n);
+  void FinishConcat(const Node& node, std::vector<std::optional<Size>>& sizes);
   void FinishReshape(int n, std::vector<std::optional<Size>>& sizes);
   void Record(ValueId value, const std::vector<std::optional<Size>>& sizes, bool has_batch);
   std::optional<Size> Arithmetic(const Node& node);
@@ -82,6 +84,8 @@ class [[gnu::visibility("hidden")]] SizeTable {
   // By name, those of the inputs that have rows.
   std::unordered_map<std::string, int> rows_;
   std::unordered_map<std::string, int> derived_;
+  // By node, the rows whose numbers its integers follow from.
+  std::unordered_map<int, Size> row_numbers_;
   // By symbol, the DimSize node that the builder has made for it.
   std::unordered_map<int, ValueId> measured_;
 };

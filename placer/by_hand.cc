@@ -56,8 +56,10 @@ class MixingCheck {
     const std::vector<bool> needed = NeededNodes(graph_);
     for (int n = 0; n < std::ssize(graph_.nodes); ++n) {
       const Node& node = graph_.nodes[n];
-      if (!needed[n] || node.local || node.op->writes) continue;
-      if (CrossesTowers(node)) {
+      if (!needed[n] || node.op->writes) continue;
+      if (node.local) {
+        if (node.role == Role::kForward && !CrossesTowers(node)) mixed_[n] = InScope(n);
+      } else if (CrossesTowers(node)) {
         mixed_[n] = AfterCollective(n);
       } else if (node.role == Role::kForward) {
         mixed_[n] = AfterOp(n);
@@ -126,8 +128,30 @@ class MixingCheck {
     return mixed;
   }
 
+  // A scope allows its own ops to mix rows, and not those that come before it.
+  Mixed InScope(int n) const {
+    const Node& node = graph_.nodes[n];
+    for (int i = 0; i < OperandCountOf(node); ++i) {
+      const Mixed& mixed = mixed_[node.inputs[i].node];
+      if (!mixed) continue;
+      const bool has_rows = mixed.kind == Mixed::kRows || sharding_.mark({n}).kind == Mark::kSplit;
+      return {mixed.by, has_rows ? Mixed::kRows : Mixed::kSummary};
+    }
+    return {};
+  }
+
+  // A tower's rows then lie in several stretches, and it would number them as one.
+  bool DrawsForMergedRows(const Node& node) const {
+    return node.op->random && node.attrs.GetInt("batch_axis") >= 0 &&
+           std::ranges::any_of(node.inputs, [&](ValueId input) {
+             const Mark& mark = sharding_.mark(input);
+             return mark.kind == Mark::kSplit && mark.cut->outer != 1;
+           });
+  }
+
   Mixed AfterOp(int n) const {
     const Node& node = graph_.nodes[n];
+    if (DrawsForMergedRows(node)) return {n, Mixed::kRows};
     const NodeMarks& marks = sharding_.of(n);
     Mixed worst;
     bool takes_rows = false;

@@ -85,7 +85,9 @@ class Partitioner {
   // A built-in collective only says that its result is whole.
   void KeepIfNeeded(int n) {
     const ValueId input = source_.nodes[n].inputs[0];
-    if (sharding_.of(n).is_own || sharding_.mark(input) == Mark::Partial()) return;
+    if (sharding_.of(n).is_own) return;
+    tower_.nodes[n].local = false;
+    if (sharding_.mark(input) == Mark::Partial()) return;
     conversions_.Serve(n, ReasonOf(source_.nodes[n], {}));
     Become(n, "Identity", {Shared(input)});
   }
@@ -169,6 +171,7 @@ std::vector<std::vector<std::string>> Partition(GraphDef& graph, int towers, int
   }
   MeshAxis mesh_axis = TowerAxis();
   mesh_axis.has_extremes = by_hand || micro_batches == 1;
+  mesh_axis.converts = !by_hand;
   const Sharding sharding(graph, std::move(mesh_axis));
   std::vector<std::vector<std::string>> separate_rows = sharding.sizes().SeparateRows();
   if (!by_hand && !LeavesPerTowerScope(sharding)) {

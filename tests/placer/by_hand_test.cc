@@ -124,5 +124,22 @@ TEST(ByHand, AMeanThatWasMinimisedBeforeTheGraphUsedTowersIsRefused) {
   EXPECT_TRUE(RefusesToCut(g, "'ReduceSum'"));
 }
 
+TEST(ByHand, AScopeDoesNotExcuseWhatComesBeforeIt) {
+  const Layer layer = [](const Value& x) {
+    const Value mean = ReduceMean(x, {0});
+    const PerTower own(x.graph());
+    return Tanh(x * mean);
+  };
+  EXPECT_TRUE(RefusesToCut(Trained(layer, true), "ReduceSum"));
+}
+
+TEST(ByHand, RefusesRandomNumbersForRowsThatLieInSeveralStretches) {
+  const Layer layer = [](const Value& x) {
+    const Value columns = Reshape(Transpose(x, {1, 0}), {-1});
+    return columns * RandomUniformLike(columns);
+  };
+  EXPECT_TRUE(RefusesToCut(Trained(layer, true), "RandomUniform"));
+}
+
 }  // namespace
 }  // namespace gr::testing

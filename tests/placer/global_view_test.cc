@@ -320,6 +320,63 @@ TEST(Partition, TheReportSaysWhyEachCollectiveIsThere) {
   }
 }
 
+// As Hugging Face's models build their attention masks.
+TEST(Partition, RowNumbersOfOneInputStayOnTheirTowerInAnother) {
+  Graph g;
+  const Value ids = g.Input("ids", kInt64, {kBatch, 3});
+  const Value mask = g.Input("mask", kBool, {kBatch, 3});
+  const int plain = CountCollectives(g);
+  g.Output("y", Gather(mask, Iota(g, SizeAlong(ids, 0)), 0));
+  EXPECT_EQ(CountCollectives(g), plain);
+}
+
+TEST(Partition, TwoViewsOfABatchAreSharedOutAgain) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch, 1});
+  const Value views = Concat({x, -x}, 0);
+  const PerTower own(g);
+  g.Output("y", views - ReduceMean(views, {0}));
+  EXPECT_THAT(Session(g, {.towers = 2}).Run({{"x", Floats({1, 3})}}).at("y").ToDoubles(),
+              ElementsAre(-1, 1, 1, -1));
+}
+
+TEST(GlobalView, AWeightAndAnInfiniteFactorMeetTheTotal) {
+  Graph g;
+  const Value x = g.Input("x", kFloat64, {kBatch});
+  g.Metric("mean", nn::Weighted(ReduceMean(x), ReduceSum(x)));
+  g.Output("ratio", ReduceSum(x) / (StartingAtOneAndAHalf(g) - 1.5));
+  OnEachCut(g, [](Session& session) {
+    const Feeds batch = {{"x", std::vector<double>{-1, 4}}};
+    EXPECT_EQ(session.Evaluate(batch).at("mean").value, 1.5);
+    EXPECT_EQ(session.Run(batch).at("ratio").At(0), HUGE_VAL);
+  });
+}
+
+TEST(SeparateRows, QueriesMayPickAmongMoreDocuments) {
+  Graph g;
+  const Value queries = g.Input("queries", kFloat32, {kBatch});
+  const Value documents = g.Input("documents", kFloat32, {kBatch});
+  g.Output("y", queries * Gather(documents, Iota(g, SizeAlong(queries, 0)), 0));
+  const Value scores = ExpandDims(queries, {1}) * documents;
+  g.Metric("accuracy", nn::Accuracy(scores, Iota(g, SizeAlong(queries, 0))));
+  OnEachCut(g, [](Session& session) {
+    const Feeds batch = {{"queries", Floats({1, 2})}, {"documents", Floats({3, 4, 5})}};
+    EXPECT_THAT(session.Run(batch).at("y").ToDoubles(), ElementsAre(3, 8));
+    EXPECT_EQ(session.Evaluate(batch).at("accuracy").value, 0);
+  });
+}
+
+TEST(SeparateRows, AnInputMayHaveARowForEachElementOfAnother) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch, kAnyDim});
+  g.Output("y", Reshape(x, {-1}) * g.Input("z", kFloat32, {kBatch}));
+  OnEachCut(g, [](Session& session) {
+    const Feeds batch = {{"x", Tensor::Of<float>({2, 2}, {1, 2, 3, 4})},
+                         {"z", Floats({5, 6, 7, 8})}};
+    EXPECT_THAT(session.Run(batch).at("y").ToDoubles(), ElementsAre(5, 12, 21, 32));
+  });
+}
+
 TEST(PerTowerScope, SeesItsOwnRowsInAGraphThatIsOtherwiseGlobal) {
   Graph g;
   const Value h = g.Input("x", kFloat64, {kBatch}) * StartingAtOneAndAHalf(g);

@@ -19,14 +19,15 @@ constexpr int64_t kLengthFed = 3;
 
 class GraphGrower {
  public:
-  explicit GraphGrower(int seed) : random_(seed) {
+  explicit GraphGrower(int seed, bool with_scopes = false) : random_(seed) {
     const Value x = g_.Input("x", kFloat64, {kBatch, kAnyDim, 4});
     batch_ = SizeAlong(x, 0);
     length_ = SizeAlong(x, 1);
     pool_.push_back(nn::Dense("first", x, 4));
     for (const size_t ops = 5 + Below(26); pool_.size() <= ops;) {
       const Value& from = pool_[Below(4) > 0 ? pool_.size() - 1 : Below(pool_.size())];
-      if (const Value next = Step(from); next && IsSmall(next)) pool_.push_back(next);
+      const Value next = with_scopes && Below(3) == 0 ? StepInScope(from) : Step(from);
+      if (next && IsSmall(next)) pool_.push_back(next);
     }
     const Value other = pool_[Below(pool_.size())];
     g_.Output("last", pool_.back());
@@ -148,6 +149,25 @@ class GraphGrower {
     }
   }
 
+  // Only values with rows may leave a scope.
+  Value StepInScope(const Value& x) {
+    const Sizes sizes = SizesOf(x);
+    const int axis =
+        static_cast<int>(std::ranges::find_if(sizes, &Size::is_per_row) - sizes.begin());
+    if (axis == x.rank() || std::ranges::count_if(sizes, &Size::has_batch) > 1) return {};
+    const std::string name = fmt::format("layer{}", layers_++);
+    const size_t choice = Below(5);
+    if (choice < 2) {
+      if (x.rank() < 2 || x.shape().back() < 2) return {};
+      return nn::BatchNorm(
+          name, x, {.epsilon = 0.1, .per_tower = choice == 0, .per_micro_batch = choice == 1});
+    }
+    const Value w = g_.Variable(name, {}, Initializer::Constant(1), {kFloat64});
+    const PerTower own(g_);
+    if (choice == 2) return Tanh(x * w);
+    return choice == 3 ? Softmax(x * w, axis) : Sin(x + ReduceSum(x * x, {axis}, true) * w * 0.1);
+  }
+
   std::mt19937 random_;
   Graph g_;
   Size batch_;
@@ -196,14 +216,47 @@ void ExpectOneAnswer(int seed) {
   });
 }
 
-// GRAPHRUN_TEST_GRAPHS=N tries more of them.
-TEST(RandomOps, AgreeOnAnyTowersAndKeepTheirBitsOnThreeWorkers) {
+int GraphsToTry() {
   const char* asked = std::getenv("GRAPHRUN_TEST_GRAPHS");
-  for (int seed = 0; seed < (asked != nullptr ? std::stoi(asked) : 40); ++seed) {
+  return asked != nullptr ? std::stoi(asked) : 40;
+}
+
+TEST(RandomOps, AgreeOnAnyTowersAndKeepTheirBitsOnThreeWorkers) {
+  for (int seed = 0; seed < GraphsToTry(); ++seed) {
     EXPECT_NO_THROW(ExpectOneAnswer(seed)) << "seed " << seed;
   }
   // A batch norm of a mean over the rows.
   for (const int seed : {175, 490}) ExpectOneAnswer(seed);
+}
+
+// With scopes the loss depends on the cut, but its gradient must still be its slope.
+void ExpectGradientIsSlope(int seed) {
+  const GraphGrower grower(seed, /*with_scopes=*/true);
+  const Tensor x = Wavy({kRowsFed, kLengthFed, 4}, 1, kFloat64);
+  const Tensor direction = Wavy(x.shape(), 2, kFloat64);
+  for (const auto& [towers, micro_batches] : {std::pair{3, 1}, {2, 2}}) {
+    // Each session draws the same random numbers.
+    const auto at = [&, towers = towers, micro_batches = micro_batches](double step) {
+      Tensor moved(x.type());
+      for (int64_t i = 0; i < x.elements(); ++i) moved.Set(i, x.At(i) + step * direction.At(i));
+      return Session(grower.graph(), {.towers = towers,
+                                      .devices = "cpu:0",
+                                      .threads = 1,
+                                      .micro_batches = micro_batches})
+          .Run({{"x", moved}}, {"loss", "d x"}, /*training=*/true);
+    };
+    const std::vector<double> gradient = at(0).at("d x").ToDoubles();
+    const std::vector<double> along = direction.ToDoubles();
+    EXPECT_NEAR(std::inner_product(gradient.begin(), gradient.end(), along.begin(), 0.0),
+                (at(1e-6).at("loss").At(0) - at(-1e-6).at("loss").At(0)) / 2e-6, 1e-6)
+        << "seed " << seed << ", " << towers << " towers";
+  }
+}
+
+TEST(RandomOps, GradientsPassThroughPerTowerScopes) {
+  for (int seed = 0; seed < GraphsToTry(); ++seed) {
+    EXPECT_NO_THROW(ExpectGradientIsSlope(seed)) << "seed " << seed;
+  }
 }
 
 }  // namespace
