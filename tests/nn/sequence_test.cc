@@ -189,7 +189,7 @@ TEST(Losses, AHandMadeWeightIsCheckedToo) {
     nn::Sgd().Minimize(as_metric ? nn::MeanOverRows(mean.sum + ZerosLike(weights)) : mean);
     Session session(g, Towers(2));
     session.Train({{"weights", Floats{0, 2}}});
-    for (const float bad : {-1.0F, NAN}) {
+    for (const float bad : {-3.0F, NAN}) {
       EXPECT_TRUE(Refuses([&] { session.Train({{"weights", Floats{bad, 2}}}); }, {"a weight is"}));
     }
   }

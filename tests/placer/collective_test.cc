@@ -35,7 +35,8 @@ void ExpectOutputs(const Graph& graph, const Tensor& x, int towers,
 
 TEST(Collectives, ReduceAndBroadcast) {
   Graph g;
-  const Value own = ReduceSum(g.Input("x", kFloat32, {kBatch, 2}), {0});
+  const Value x = g.Input("x", kFloat32, {kBatch, 2});
+  const Value own = ReduceSum(x, {0});
   g.Output("sum", AllReduce(own));
   g.Output("mean", AllReduce(own, Reduction::kMean));
   g.Output("max", AllReduce(own, Reduction::kMax));
@@ -43,7 +44,7 @@ TEST(Collectives, ReduceAndBroadcast) {
   g.Output("at_1", ReduceToTower(own, 1));
   {
     const PerTower scope(g);
-    g.Output("from_2", own * 0 + BroadcastFromTower(own, 2));
+    g.Output("from_2", ReduceSum(x * 0, {0}) + BroadcastFromTower(own, 2));
   }
   g.Output("index", TowerIndex(g));
   g.Output("count", TowerCount(g));
