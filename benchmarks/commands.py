@@ -40,18 +40,23 @@ def prepare() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
 
+def finish(process: subprocess.Popen[str]) -> float:
+    """Waits for it, and returns its peak memory in MiB."""
+    # Unlike wait(), this tells the memory of one child alone.
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        sys.exit(f"{process.args!r} ended with status {process.returncode}")
+    return usage.ru_maxrss / 1024
+
+
 def run(*words: object) -> Run:
-    command = [str(word) for word in words]
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
         output = process.stdout.read()
-        # Unlike wait(), this tells the memory of one child alone.
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
-        sys.exit(f"{' '.join(command)} ended with status {process.returncode}")
-    return Run(output, time.perf_counter() - start, usage.ru_maxrss / 1024)
+        peak_mib = finish(process)
+    return Run(output, time.perf_counter() - start, peak_mib)
 
 
 def graphrun(*words: object) -> Run:

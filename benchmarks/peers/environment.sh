@@ -10,7 +10,7 @@ export PYTHONDONTWRITEBYTECODE=1
 run_in() {
   local packages
   case $1 in
-    torch) packages=('pytorch-cpu>=2.14' numpy pip) ;;
+    torch | pretrained) packages=('pytorch-cpu>=2.14' numpy pip) ;;
     tensorflow) packages=(python=3.12 tensorflow-cpu) ;;
     jax) packages=(python=3.12 jax 'jaxlib=*=cpu*') ;;
   esac
