@@ -7,6 +7,7 @@
 #include "graphrun/cli/output.h"
 #include "graphrun/cli/setup.h"
 #include "graphrun/onnx/export.h"
+#include "graphrun/train/model_files.h"
 
 namespace gr::cli {
 namespace {
@@ -45,6 +46,7 @@ LoadedModel LoadTrainable(const Options& options) {
   if (graph.metrics.empty() && !graph.outputs.empty() && !HasOptimizer(model.graph)) {
     Note("warning: the graph has no loss and no optimizer; to train its weights, add {}", remedy);
   }
+  CheckAdapterFile(model.onnx, options.save);
   if (!model.onnx && Extension(options.save) == ".onnx") {
     try {
       CheckOnnxExport(model.graph);

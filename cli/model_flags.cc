@@ -29,6 +29,12 @@ void AddHead(Flags& flags, Options& options) {
   flags.Text("--head OUTPUT", options.model.head, "The output for that and for a loss [the first]");
   flags.List("--unfreeze PATTERN", options.model.unfreeze,
              "Make these ONNX initialisers trainable, even if\nfrozen; repeatable");
+  flags.Number<int64_t>("--lora RANK", options.model.lora, 1,
+                        "Give an ONNX model low-rank adapters, and freeze\nthe rest");
+  flags.List("--lora-on PATTERN", options.model.lora_on,
+             "The matrices for that; repeatable [all dense layers\nbut the last]");
+  AddWord(flags, "--precision", options.model.precision, {"float32", "bf16"},
+          "float32, or bf16 for the operands of products");
   flags.Switch("--as-exported", options.model.as_exported,
                "Let an ONNX file train although it was simplified\nfor inference");
   flags.Switch("--local-batch-norm", options.model.local_batch_norm,

@@ -147,8 +147,38 @@ std::vector<bool> LateNodes(const GraphDef& graph) {
   return late;
 }
 
+namespace {
+
+// Ties the elementwise nodes and dropouts that lead from an `op` to `n`, if a few of them do.
+bool TieBackTo(const GraphDef& tower, int n, std::string_view op, int steps,
+               std::vector<int>& stays_with) {
+  for (const ValueId input : tower.nodes[n].inputs) {
+    const Node& before = tower.producer(input);
+    const bool passes = steps > 0 && (before.op->elementwise || before.Is("Dropout"));
+    if (!before.Is(op) && !(passes && TieBackTo(tower, input.node, op, steps - 1, stays_with)))
+      continue;
+    stays_with[n] = input.node;
+    return true;
+  }
+  return false;
+}
+
+// Attention is fused from its first product to its second.
+void TieAttention(const GraphDef& tower, std::vector<int>& stays_with) {
+  constexpr int kMostSteps = 4;
+  for (int n = 0; n < std::ssize(tower.nodes); ++n) {
+    const Node& node = tower.nodes[n];
+    if (node.role != Role::kForward) continue;
+    if (node.Is("Softmax")) TieBackTo(tower, n, "BatchMatMul", kMostSteps, stays_with);
+    if (node.Is("BatchMatMul")) TieBackTo(tower, n, "Softmax", kMostSteps, stays_with);
+  }
+}
+
+}  // namespace
+
 std::vector<int> StaysWith(const GraphDef& tower) {
   std::vector<int> stays_with(tower.nodes.size(), -1);
+  TieAttention(tower, stays_with);
   std::vector<bool> feeds_one(tower.nodes.size());
   for (int n = static_cast<int>(tower.nodes.size()) - 1; n >= 0; --n) {
     const Node& node = tower.nodes[n];

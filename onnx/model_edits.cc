@@ -80,6 +80,16 @@ void RemoveUnread(onnx_proto::GraphProto& graph, std::set<std::string> values) {
   EraseIf(*graph.mutable_value_info(), is_gone);
 }
 
+onnx_proto::NodeProto& AppendNode(onnx_proto::GraphProto& graph, const std::string& op,
+                                  const std::vector<std::string>& inputs,
+                                  const std::string& output) {
+  onnx_proto::NodeProto& node = *graph.add_node();
+  node.set_op_type(op);
+  for (const std::string& input : inputs) node.add_input(input);
+  node.add_output(output);
+  return node;
+}
+
 void SetMetadata(onnx_proto::ModelProto& model, const std::string& key, const std::string& value) {
   EraseIf(*model.mutable_metadata_props(), [&](const auto& entry) { return entry.key() == key; });
   if (value.empty()) return;

@@ -28,6 +28,10 @@ std::optional<Tensor> CommonSlice(const Tensor& x, int axis);
 // Removes those of `values` that nothing reads, and then whatever only they needed.
 void RemoveUnread(onnx_proto::GraphProto& graph, std::set<std::string> values);
 
+onnx_proto::NodeProto& AppendNode(onnx_proto::GraphProto& graph, const std::string& op,
+                                  const std::vector<std::string>& inputs,
+                                  const std::string& output);
+
 // An empty value removes the key.
 void SetMetadata(onnx_proto::ModelProto& model, const std::string& key, const std::string& value);
 

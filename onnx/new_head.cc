@@ -9,6 +9,7 @@
 #include "graphrun/nn/initializers.h"
 #include "graphrun/onnx/model_edits.h"
 #include "graphrun/onnx/model_file.h"
+#include "graphrun/onnx/pooled_head.h"
 #include "graphrun/onnx/training.h"
 #include "graphrun/ops/initial_value.h"
 
@@ -77,6 +78,20 @@ class HeadChange {
     for (auto& tensor : *graph.mutable_initializer()) initializers_[tensor.name()] = &tensor;
   }
 
+  // As a norm or a residual sum gives them. Other endings may be those of logits.
+  bool EndsInFeatures(const std::string& output) const {
+    Slot added_bias;
+    NodeProto* node = LastNode(output, added_bias);
+    if (node == nullptr) return false;
+    const std::string& op = node->op_type();
+    const auto is_scale = [&](int input) {
+      const Stored stored = FindStored({node, input});
+      return stored.tensor != nullptr && stored.shapes[0].elements() > 1;
+    };
+    return op.ends_with("Normalization") || op == "Add" ||
+           (op == "Mul" && node->input_size() == 2 && (is_scale(0) || is_scale(1)));
+  }
+
   // Returns the names of the new initialisers.
   std::vector<std::string> Apply(const std::string& output) {
     Slot added_bias;
@@ -107,15 +122,18 @@ class HeadChange {
     return found == producers_.end() || found->second->input_size() == 0 ? nullptr : found->second;
   }
 
-  // Here and below the steps are counted, because the nodes of a damaged file may form a cycle.
-  NodeProto& FindLayer(const std::string& output, Slot& added_bias) const {
+  static bool IsLayer(const NodeProto& node) {
+    const std::string& op = node.op_type();
+    return node.input_size() >= 2 &&
+           (op == "Gemm" || op == "MatMul" || op == "Conv" || op == "ConvTranspose");
+  }
+
+  // The last before what may follow a head. Here and below the steps are counted, because the nodes
+  // of a damaged file may form a cycle.
+  NodeProto* LastNode(const std::string& output, Slot& added_bias) const {
     NodeProto* node = Producer(output);
     for (int steps = 0; node != nullptr && steps < graph_.node_size(); ++steps) {
       const std::string& op = node->op_type();
-      if (node->input_size() >= 2 &&
-          (op == "Gemm" || op == "MatMul" || op == "Conv" || op == "ConvTranspose")) {
-        return *node;
-      }
       int next = 0;
       if (op == "Add" && node->input_size() == 2 && added_bias.node == nullptr) {
         next = FindStored({node, 0}).tensor != nullptr ? 1 : 0;
@@ -126,8 +144,16 @@ class HeadChange {
       }
       node = Producer(node->input(next));
     }
-    Fail("the output '{}' must come from a Gemm, MatMul or convolution, but comes from {}", output,
-         node == nullptr ? "no layer" : fmt::format("a node of type {}", node->op_type()));
+    return node;
+  }
+
+  NodeProto& FindLayer(const std::string& output, Slot& added_bias) const {
+    NodeProto* node = LastNode(output, added_bias);
+    if (node != nullptr && IsLayer(*node)) return *node;
+    Fail(
+        "the output '{}' must come from a Gemm, MatMul or convolution, or from a norm or a sum "
+        "of a declared width, but comes from {}",
+        output, node == nullptr ? "no layer" : fmt::format("a node of type {}", node->op_type()));
   }
 
   Stored FindStored(Slot slot) const {
@@ -267,19 +293,14 @@ std::string ChosenOutput(const onnx_proto::GraphProto& graph, const std::string&
 
 }  // namespace
 
-OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
-                                 const OnnxImportOptions& options) {
-  const DefaultFloatMode float_mode;
+std::string AddNewHead(OnnxSource& source, const NewHead& head) {
   if (head.classes < 1) Fail("a new head needs at least 1 class, not {}", head.classes);
-  const std::string place = source.path + ": cannot make a new head";
-  // First, while the file is still as its exporter wrote it.
-  RecoverTraining(source, options);
-  std::string output;
   try {
     onnx_proto::GraphProto& graph = *source.proto.mutable_graph();
-    output = ChosenOutput(graph, head.output);
-    source.new_head = HeadChange(graph, head).Apply(output);
-    for (const std::string& name : source.new_head) {
+    std::string output = ChosenOutput(graph, head.output);
+    if (HeadChange(graph, head).EndsInFeatures(output)) AppendPooledHead(graph, output);
+    source.fresh = HeadChange(graph, head).Apply(output);
+    for (const std::string& name : source.fresh) {
       if (!source.training) break;
       source.training->frozen.erase(name);
       source.training->parameters.try_emplace(name, name);
@@ -287,16 +308,29 @@ OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
     ForgetLabels(source.proto);
     // From version 4 on, an initialiser need not be an input too.
     source.proto.set_ir_version(std::max<int64_t>(source.proto.ir_version(), 4));
+    return output;
   } catch (const Error&) {
-    RethrowAt(place, std::current_exception());
+    RethrowAt(source.path + ": cannot make a new head", std::current_exception());
   }
-  OnnxModel model = ImportModel(std::move(source), options);
+}
+
+void ExpectClasses(const OnnxModel& model, const std::string& output, int64_t classes) {
   const Shape shape = model.Get(output).shape();
   if (std::ranges::none_of(
-          shape, [&](int64_t size) { return Compatible(size, head.classes) && size != kBatch; })) {
-    Fail("{}: the nodes after the last layer fix the output '{}' at {}", place, output,
-         ToString(shape));
+          shape, [&](int64_t size) { return Compatible(size, classes) && size != kBatch; })) {
+    Fail("{}: cannot make a new head: the nodes after the last layer fix the output '{}' at {}",
+         model.source().path, output, ToString(shape));
   }
+}
+
+OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
+                                 const OnnxImportOptions& options) {
+  const DefaultFloatMode float_mode;
+  // First, while the file is still as its exporter wrote it.
+  RecoverTraining(source, options);
+  const std::string output = AddNewHead(source, head);
+  OnnxModel model = ImportModel(std::move(source), options);
+  ExpectClasses(model, output, head.classes);
   return model;
 }
 

@@ -36,9 +36,25 @@ struct NewHead {
 };
 
 // Imports the model with a fresh last layer: the Gemm, MatMul or convolution that gives the output.
-// Its weights keep their names, unless other layers share them, and are never frozen.
+// Its weights keep their names, unless other layers share them, and are never frozen. A model that
+// ends in features gets their mean over time or over the image, and a dense layer after it.
 OnnxModel ImportOnnxWithNewHead(const std::string& path, const NewHead& head,
                                 OnnxImportOptions options = {});
+
+struct LoraOptions {
+  int64_t rank = 0;
+  // Patterns, as in OnnxImportOptions, of the matrices to adapt. By default those of all dense
+  // layers but the last.
+  std::vector<std::string> on;
+  uint64_t seed = 0;
+  // If it has classes, a new head, which is trained whole.
+  NewHead head;
+};
+
+// Imports the model with low-rank adapters, and freezes all else that the options do not name as
+// `trained`. SaveOnnx() merges the adapters into their matrices.
+OnnxModel ImportOnnxWithLora(const std::string& path, const LoraOptions& lora,
+                             const OnnxImportOptions& options = {});
 
 }  // namespace gr
 #pragma GCC visibility pop

@@ -89,7 +89,7 @@ const OpFamily kBatchMatMulOps({
     {.name = "BatchMatMul",
      .summary = "(a, b) -> the products of two stacks of matrices",
      .min_inputs = 2,
-     .attrs = {{"transpose_a", false}, {"transpose_b", false}},
+     .attrs = {{"transpose_a", false}, {"transpose_b", false}, {"bfloat16", false}},
      .infer = InferBatchMatMul,
      .gradient = BatchMatMulGradient,
      .flops =

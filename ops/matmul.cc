@@ -78,7 +78,7 @@ const OpFamily kMatMulOps({
     {.name = "MatMul",
      .summary = "(a, b) -> the matrix product",
      .min_inputs = 2,
-     .attrs = {{"transpose_a", false}, {"transpose_b", false}},
+     .attrs = {{"transpose_a", false}, {"transpose_b", false}, {"bfloat16", false}},
      .infer = InferMatMul,
      .gradient = MatMulGradient,
      .flops = MatMulFlops,

@@ -9,6 +9,7 @@
 #include "graphrun/ops/matmul.h"
 #include "graphrun/ops/norm.h"
 #include "graphrun/ops/pool.h"
+#include "graphrun/ops/precision.h"
 #include "graphrun/ops/random.h"
 #include "graphrun/ops/reduce.h"
 #include "graphrun/ops/shape.h"

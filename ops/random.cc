@@ -71,6 +71,7 @@ const OpFamily kRandomOps({
                 if (off || context.attrs().GetFloat("rate") == 0) return 0;
                 return std::nullopt;
               },
+              .in_place = true,
               .sharding_rule =
                   [](const OpContext& c) { return RandomRule(c, 1, 0).LinearIn({{0}}); }}),
 });

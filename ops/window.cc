@@ -127,7 +127,8 @@ double WindowVisits(const WindowGeometry& g) {
 
 std::vector<AttrDef> ConvAttrDefs() {
   return {{"strides", Ints{1, 1}}, {"dilations", Ints{1, 1}}, {"padding", std::string("valid")},
-          {"pads", Ints{}},        {"groups", int64_t{1}},    {"winograd", false}};
+          {"pads", Ints{}},        {"groups", int64_t{1}},    {"winograd", false},
+          {"bfloat16", false}};
 }
 
 std::vector<AttrDef> PoolAttrDefs(const std::string& prefix) {

@@ -5,7 +5,7 @@
 #include "graphrun/graph/builder.h"
 #include "graphrun/graph/kernel.h"
 #include "graphrun/ops/analog_pcm.h"
-#include "graphrun/runtime/cpu/kernels/normals.h"
+#include "graphrun/runtime/cpu/kernels/random_simd.h"
 
 namespace gr {
 namespace {

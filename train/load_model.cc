@@ -7,6 +7,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/onnx/training.h"
+#include "graphrun/ops/precision.h"
 #include "graphrun/runtime/failures.h"
 #include "graphrun/train/add_training.h"
 #include "graphrun/train/checkpoint/folder_files.h"
@@ -24,8 +25,10 @@ LoadedModel ImportFile(const std::string& path, const ModelOptions& options, int
                                  .version = version,
                                  .local_batch_norm = options.local_batch_norm};
   const NewHead head = {options.new_head, options.head, options.seed};
-  const OnnxModel onnx =
-      options.new_head > 0 ? ImportOnnxWithNewHead(path, head, how) : ImportOnnx(path, how);
+  const LoraOptions lora = {options.lora, options.lora_on, options.seed, head};
+  const OnnxModel onnx = options.lora != 0      ? ImportOnnxWithLora(path, lora, how)
+                         : options.new_head > 0 ? ImportOnnxWithNewHead(path, head, how)
+                                                : ImportOnnx(path, how);
   if (!options.loss.empty()) onnx.ExpectFreeBatch();
   return {onnx.graph(), onnx, version};
 }
@@ -38,6 +41,7 @@ LoadedModel ReadGraphFile(const std::string& path, const ModelOptions& options) 
         path);
   }
   const char* for_onnx = options.new_head > 0        ? "--new-head"
+                         : options.lora != 0         ? "--lora"
                          : !options.freeze.empty()   ? "--freeze"
                          : !options.unfreeze.empty() ? "--unfreeze"
                          : options.as_exported       ? "--as-exported"
@@ -55,6 +59,7 @@ LoadedModel Completed(LoadedModel model, const std::string& path, const ModelOpt
   } catch (const Error&) {
     RethrowAt(path, std::current_exception());
   }
+  if (options.precision == "bf16") model.graph = WithBfloat16Products(model.graph);
   return model;
 }
 
@@ -116,6 +121,10 @@ struct Attempt {
 }  // namespace
 
 LoadedModel LoadModel(const std::string& path, const ModelOptions& options) {
+  if (options.lora == 0 && !options.lora_on.empty()) Fail("--lora-on needs --lora");
+  if (!options.precision.empty() && options.precision != "float32" && options.precision != "bf16") {
+    Fail("the precision must be float32 or bf16, not '{}'", options.precision);
+  }
   if (Extension(path) != ".onnx") return Completed(ReadGraphFile(path, options), path, options);
   const Attempt newest(path, options, kOnnxImportVersion);
   ModelOptions quiet = options;

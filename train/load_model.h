@@ -52,6 +52,10 @@ struct ModelOptions {
   Communicator* communicator = nullptr;
 
   std::function<void(const std::string&)> on_warning;
+
+  int64_t lora = 0;
+  std::vector<std::string> lora_on;
+  std::string precision;
 };
 
 struct LoadedModel {

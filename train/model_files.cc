@@ -11,6 +11,7 @@
 #include "graphrun/onnx/export.h"
 #include "graphrun/onnx/model_file.h"
 #include "graphrun/runtime/failures.h"
+#include "graphrun/train/adapter_files.h"
 #include "graphrun/train/checkpoint/folder_files.h"
 #include "graphrun/train/checkpoint/saved_weights.h"
 
@@ -50,8 +51,11 @@ void SaveModel(Session& session, const std::string& path,
 
 void LoadWeights(Session& session, const std::string& path) {
   SavedWeights saved;
+  // An adapter's file holds only what was trained.
+  TensorMap others = IsAdapterFile(path) ? session.GatherWeights() : TensorMap();
   const std::string recipe = OnChief(session.options().communicator.get(), [&] {
     saved = ReadSavedWeights(path);
+    if (IsAdapterFile(path)) saved.weights = WithAdapter(std::move(others), path);
     return saved.input_recipe;
   });
   try {
@@ -69,7 +73,9 @@ void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::strin
   const bool replaces_model = std::filesystem::exists(path, ignored);
   const Metadata metadata = {{kInputRecipeKey, input_recipe}};
   const std::string ending = Extension(path);
-  if (ending == ".safetensors") {
+  if (IsAdapterFile(path) && imported && !imported->source().adapters.empty()) {
+    WriteAdapter(*imported, weights, input_recipe.empty() ? Metadata() : metadata, path);
+  } else if (ending == ".safetensors") {
     WriteSafetensors(weights, input_recipe.empty() ? Metadata() : metadata, path);
   } else if (ending != ".onnx") {
     Fail("{}: expected a name that ends in .safetensors or .onnx", path);

@@ -15,6 +15,7 @@ namespace gr {
 
 // Writes a .safetensors or an .onnx file. For the latter, an `imported` model is written as
 // SaveOnnx() does, and any other as ExportOnnx() does. Equal weights and recipes give equal bytes.
+// Under the name adapter_model.safetensors, a model with adapters is written as peft reads it.
 void SaveModel(Session& session, const std::string& path,
                const std::optional<OnnxModel>& imported = std::nullopt);
 
@@ -25,6 +26,10 @@ void LoadWeights(Session& session, const std::string& path);
 // Without a session. The recipe is such as Session::input_recipe() gives.
 void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::string& input_recipe,
                const std::string& path, const std::optional<OnnxModel>& imported = std::nullopt);
+
+// Throws what SaveModel() would for adapters that peft could not place, so that a long run can fail
+// first.
+void CheckAdapterFile(const std::optional<OnnxModel>& model, const std::string& path);
 
 // The files that are read for a graph, an ONNX model, weights or a run folder.
 std::vector<std::string> FilesOfModel(const std::string& path);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "graphrun/base/float_mode.h"
+#include "graphrun/onnx/export/merge_adapters.h"
 #include "graphrun/onnx/export/write_model.h"
 #include "graphrun/onnx/model_edits.h"
 #include "graphrun/onnx/model_file.h"
@@ -118,6 +119,7 @@ void SaveOnnx(const OnnxModel& model, const TensorMap& weights, const std::strin
     if (found == variables.end()) continue;
     SetWeight(weights, found->second.name(), found->second.type(), tensor);
   }
+  MergeAdapters(model.source().adapters, *proto.mutable_graph());
   SwitchToInference(proto, variables);
   // The modes of the norms are gone now, and a new head may hide more of what the exporter told.
   if (const auto& training = model.source().training) StoreRecord(*training, proto);

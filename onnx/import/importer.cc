@@ -256,7 +256,7 @@ class Importer {
           entry.kind == Kind::kTrainable ? VariableUse::kTrainable : VariableUse::kState;
       // A new head can be trained on any frozen body.
       const bool is_refused =
-          use == VariableUse::kTrainable && std::ranges::count(model_.source.new_head, name) == 0;
+          use == VariableUse::kTrainable && std::ranges::count(model_.source.fresh, name) == 0;
       entry.variable = model_.graph.Variable(
           name, tensor.shape(), Initializer::Values(tensor),
           {.dtype = tensor.dtype(), .use = use, .refusal = is_refused ? model_.refusal : ""});
@@ -313,6 +313,17 @@ std::shared_ptr<OnnxModel::Impl> Build(const Graph& graph, OnnxSource& source,
   return model;
 }
 
+// The graph has a copy of each, and saving writes the weights of that time.
+void DropDataOfVariables(OnnxModel::Impl& model) {
+  onnx_import::Names variables;
+  for (const OnnxInitializer& entry : model.initializers) {
+    if (entry.variable) variables.insert(entry.name);
+  }
+  for (auto& tensor : *model.source.proto.mutable_graph()->mutable_initializer()) {
+    if (variables.contains(tensor.name())) delete tensor.release_raw_data();
+  }
+}
+
 // Into `graph`, or a new one.
 std::shared_ptr<OnnxModel::Impl> Import(const std::optional<Graph>& graph, OnnxSource& source,
                                         const OnnxImportOptions& options) {
@@ -351,6 +362,7 @@ OnnxModel ImportSource(const std::optional<Graph>& graph, OnnxSource source,
     for (const std::string& name : model->outputs) {
       if (!graph) model->graph.Output(name, model->values.at(name));
     }
+    DropDataOfVariables(*model);
     OnnxModel imported(model);
     if (!graph) model->graph.defaults().input_recipe = imported.metadata()[kInputRecipeKey];
     return imported;

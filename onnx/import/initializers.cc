@@ -32,6 +32,15 @@ bool Picks(std::string_view pattern, std::string_view name) {
   return matches.back();
 }
 
+bool TakesParameters(std::string_view op, int input) {
+  if (op == "MatMul" || op == "Gemm") return true;
+  return input > 0 &&
+         (op == "Conv" || op == "ConvTranspose" || op == "PRelu" || op == "BatchNormalization" ||
+          op == "LayerNormalization" || op == "GroupNormalization");
+}
+
+}  // namespace
+
 // A parameter also goes by the name that it had in the source.
 Names Picked(const onnx_proto::GraphProto& graph, const TrainingRecord& record,
              const std::vector<std::string>& patterns) {
@@ -56,15 +65,6 @@ Names Picked(const onnx_proto::GraphProto& graph, const TrainingRecord& record,
   return picked;
 }
 
-bool TakesParameters(std::string_view op, int input) {
-  if (op == "MatMul" || op == "Gemm") return true;
-  return input > 0 &&
-         (op == "Conv" || op == "ConvTranspose" || op == "PRelu" || op == "BatchNormalization" ||
-          op == "LayerNormalization" || op == "GroupNormalization");
-}
-
-}  // namespace
-
 InitializerSorter::InitializerSorter(const OnnxSource& source, const Program& program,
                                      const OnnxImportOptions& options, bool frees_batch)
     : program_(program),
@@ -80,7 +80,7 @@ InitializerSorter::InitializerSorter(const OnnxSource& source, const Program& pr
   for (const auto* names : {&record_.frozen, &record_.buffers, &record_.literals}) {
     frozen_.insert(names->begin(), names->end());
   }
-  trained_.insert(source.new_head.begin(), source.new_head.end());
+  trained_.insert(source.fresh.begin(), source.fresh.end());
   for (const std::string& name : trained_) frozen_.erase(name);
   FindStatistics();
   FindParameters();

@@ -9,6 +9,10 @@
 
 namespace gr::onnx_import {
 
+// The initialisers that the patterns pick. Throws if one picks none.
+Names Picked(const onnx_proto::GraphProto& graph, const TrainingRecord& record,
+             const std::vector<std::string>& patterns);
+
 class InitializerSorter {
  public:
   // Throws if one of the options' patterns picks none of the model's initialisers.

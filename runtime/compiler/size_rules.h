@@ -28,6 +28,7 @@ class SizeRules {
   void NoteConstants(const GraphDef& folded);
   // For a size that a pass has relied on in any other way.
   void Pin(int64_t size) { sizes_.Pin(size); }
+  void GiveUp() { given_up_ = true; }
   void Finish(const GraphDef& specialized);
 
   // Whether it will serve no other inputs.

@@ -136,7 +136,11 @@ GraphDef Specialize(GraphDef call, const Specialization& how) {
   if (enabled(kMerge)) MergeCommonSubexpressions(call);
   if (how.keep_own_part) how.keep_own_part(call);
   CopyStaleReads(call);
-  for (const FusionPass& pass : fusions) pass.run(call, has_kernel);
+  for (const FusionPass& pass : fusions) {
+    const size_t before = call.nodes.size();
+    pass.run(call, has_kernel);
+    if (rules != nullptr && pass.adds_sizes && call.nodes.size() != before) rules->GiveUp();
+  }
   if (rules != nullptr) rules->Finish(call);
   return call;
 }

@@ -1,5 +1,7 @@
 #include "graphrun/runtime/cpu/backend.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "graphrun/base/cores.h"
@@ -13,6 +15,13 @@ namespace {
 
 // Beside its elements.
 constexpr size_t kBytesPerTensor = 512;
+
+// Large operands are read across their rows, which takes a page for each. Only a hint.
+void PreferHugePages(void* block, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  if (bytes < 4 * kHugePage || std::align(kHugePage, kHugePage, block, bytes) == nullptr) return;
+  madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
 
 // What the runners of one back end share. Only one of them works at a time.
 struct Shared {
@@ -28,6 +37,7 @@ struct Shared {
     }
     arena = AllocateHost(bytes);
     arena_bytes = bytes;
+    PreferHugePages(arena.get(), bytes);
     ++arena_moves;
   }
 
@@ -153,7 +163,11 @@ class CpuBackend final : public Backend {
   size_t ReuseThreshold() const override { return 0; }
 
   bool SharesHostMemory() const override { return true; }
-  std::shared_ptr<void> Allocate(int, size_t bytes) override { return AllocateHost(bytes); }
+  std::shared_ptr<void> Allocate(int, size_t bytes) override {
+    std::shared_ptr<void> block = AllocateHost(bytes);
+    PreferHugePages(block.get(), bytes);
+    return block;
+  }
   void Upload(int, void* to, const void* from, size_t bytes) override {
     std::memcpy(to, from, bytes);
   }

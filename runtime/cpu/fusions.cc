@@ -1,5 +1,8 @@
 #include "graphrun/runtime/cpu/fusions.h"
 
+#include "graphrun/runtime/cpu/fused_attention.h"
+#include "graphrun/runtime/cpu/sparse_updates.h"
+
 namespace gr {
 namespace {
 
@@ -11,6 +14,8 @@ void AllowWinograd(GraphDef& graph, const fusion::HasKernel& /*has_kernel*/) {
 
 }  // namespace
 
-std::vector<FusionPass> CpuFusions() { return {{"winograd", AllowWinograd}}; }
+std::vector<FusionPass> CpuFusions() {
+  return {{"winograd", AllowWinograd}, AttentionPass(), SparseUpdatePass()};
+}
 
 }  // namespace gr

@@ -46,6 +46,7 @@ const OpFamily kGpuOps({
                        .min_inputs = 3,
                        .attrs = {{"transpose_a", false},
                                  {"transpose_b", false},
+                                 {"bfloat16", false},
                                  {"activation", std::string(), kRequired}},
                        .infer = InferMatMulActivationGrad,
                        .gpu = OpDef::Gpu::kFloat32}),

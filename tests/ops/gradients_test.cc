@@ -112,8 +112,9 @@ TEST(OpGradients, AreMissingOnlyWhereThatIsMeant) {
       // Gradients themselves, so these ops' results can be differentiated only once.
       "AveragePoolGrad", "ConcatGrad", "ConvGradKernel", "MaxPoolGrad", "ReluGrad", "SliceGrad",
       // Only in plans, which are made after all gradients.
-      "ConvPool", "ConvPoolGradInput", "ConvPoolGradKernel", "FusedConv", "FusedElementwise",
-      "FusedMatMul", "MatMulActivationGrad", "NcclSum", "ReluConvPoolGradInput", "TreeReduce"};
+      "ConvPool", "ConvPoolGradInput", "ConvPoolGradKernel", "FusedAttention", "FusedAttentionGrad",
+      "FusedConv", "FusedElementwise", "FusedMatMul", "MatMulActivationGrad", "NcclSum",
+      "ReluConvPoolGradInput", "TreeReduce"};
   EXPECT_THAT(missing, ::testing::UnorderedElementsAreArray(excused));
 }
 

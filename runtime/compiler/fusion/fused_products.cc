@@ -73,7 +73,8 @@ const OpFamily kFusedProducts({
     FusedOp("MatMul", {.name = "FusedMatMul",
                        .summary = "(a, b, bias) -> activation(a b + bias)",
                        .min_inputs = 3,
-                       .attrs = WithActivation({{"transpose_a", false}, {"transpose_b", false}}),
+                       .attrs = WithActivation(
+                           {{"transpose_a", false}, {"transpose_b", false}, {"bfloat16", false}}),
                        .infer = InferFusedMatMul,
                        .gpu = OpDef::Gpu::kFloat32}),
     FusedOp("Conv", {.name = "FusedConv",

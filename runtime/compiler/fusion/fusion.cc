@@ -12,6 +12,7 @@ std::vector<FusionPass> FusionPasses(const std::vector<FusionPass>& own) {
       {"join-slices", fusion::JoinSlices, fusion::SliceFacts},
   };
   passes.insert(passes.end(), own.begin(), own.end());
+  passes.push_back({"repeat-elementwise", fusion::RepeatElementwise});
   passes.push_back({"elementwise", fusion::FuseElementwise});
   passes.push_back({"merge-updates", fusion::MergeUpdates});
   return passes;

@@ -23,6 +23,8 @@ struct FusionPass {
   // constants are equal, and which sizes are 0 or 1. Whatever else it asks about a node, this must
   // append, as a further size or as 0 or 1. It sees the nodes before any fusion.
   void (*facts)(const OpContext&, Ints&) = nullptr;
+  // The nodes that it adds have sizes that the graph did not, so such a graph serves no others.
+  bool adds_sizes = false;
 };
 
 // The general passes and a back end's `own`, in the order in which they run. Its own see the fused

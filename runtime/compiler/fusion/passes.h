@@ -22,6 +22,9 @@ void FuseBiasActivation(GraphDef& graph, const HasKernel& has_kernel);
 void JoinSlices(GraphDef& graph, const HasKernel& has_kernel);
 void SliceFacts(const OpContext& context, Ints& facts);
 
+// Has a gradient compute an activation's inner values again, so that they need not be stored.
+void RepeatElementwise(GraphDef& graph, const HasKernel& has_kernel);
+
 // Joins connected elementwise nodes of one shape.
 void FuseElementwise(GraphDef& graph, const HasKernel& has_kernel);
 

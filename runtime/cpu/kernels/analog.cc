@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "graphrun/runtime/cpu/kernels/analog_loops.h"
-#include "graphrun/runtime/cpu/kernels/normals.h"
 #include "graphrun/runtime/cpu/kernels/onednn.h"
 #include "graphrun/runtime/cpu/kernels/panel_gemm.h"
+#include "graphrun/runtime/cpu/kernels/random_simd.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
 
 namespace gr::cpu {

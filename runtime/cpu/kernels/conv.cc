@@ -1,10 +1,12 @@
-// Convolutions, a few images to a piece: by oneDNN for float32, and in plain loops for float64.
+// Picks the kernel for a convolution. The general one takes a few images to a piece: by oneDNN for
+// float32, and in plain loops for float64.
 #include "graphrun/runtime/cpu/kernels/conv.h"
 
 #include <optional>
 
 #include "graphrun/runtime/compiler/fusion/fused_products.h"
 #include "graphrun/runtime/cpu/kernels/depthwise.h"
+#include "graphrun/runtime/cpu/kernels/gemm_conv.h"
 #include "graphrun/runtime/cpu/kernels/onednn.h"
 #include "graphrun/runtime/cpu/kernels/simd.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
@@ -208,12 +210,25 @@ Kernel MakeKernelGradientConv(const OpContext& context) {
                     [&]<typename T>(T) { return MakeGradKernel<T>(context); });
 }
 
+// With few channels the patches are slow to copy, or the product's vectors half empty.
+bool IsBestAsProduct(const OpContext& context, ConvResult result) {
+  const WindowGeometry g = ConvGeometryOf(context);
+  if (GroupsOf(context) > 1 || g.batch * OutputElements(g) == 0 || InputElements(g) == 0 ||
+      IsMostlyPadding(g)) {
+    return false;
+  }
+  if (context.output().dtype == kFloat64) return true;
+  return g.out_channels >= 32 &&
+         (result == ConvResult::kInput ? g.in_channels : PatchElements(g)) >= 32;
+}
+
 // Takes a special kernel where one fits.
 KernelFactory SpecialOr(ConvResult result, KernelFactory general) {
   return [result, general = std::move(general)](const OpContext& context) {
     std::optional<Kernel> special =
         GroupsOf(context) > 1 ? MakeDepthwise(context, result) : MakeWinogradConv(context);
-    return special ? std::move(*special) : general(context);
+    if (special) return std::move(*special);
+    return IsBestAsProduct(context, result) ? MakeGemmConv(context) : general(context);
   };
 }
 

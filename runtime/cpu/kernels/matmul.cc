@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "graphrun/runtime/compiler/fusion/fused_products.h"
+#include "graphrun/runtime/cpu/kernels/gemm.h"
 #include "graphrun/runtime/cpu/kernels/onednn.h"
 #include "graphrun/runtime/cpu/kernels/panel_gemm.h"
 #include "graphrun/runtime/cpu/kernels/simd.h"
@@ -48,20 +49,6 @@ void Multiply(const MatMulGeometry& g, Matrix<const float> a, Matrix<const float
   }
 }
 
-void Multiply(const MatMulGeometry& g, Matrix<const double> a, Matrix<const double> b,
-              Matrix<double> c, void* /*scratch*/) {
-  const int64_t b_step = g.transpose_b ? b.stride : 1;
-  for (int64_t i = 0; i < g.m; ++i) {
-    double* sums = c.From(i, 0).data;
-    std::fill_n(sums, g.n, 0.0);
-    for (int64_t k = 0; k < g.k; ++k) {
-      const double left = *(g.transpose_a ? a.From(k, i) : a.From(i, k)).data;
-      const double* right = (g.transpose_b ? b.From(0, k) : b.From(k, 0)).data;
-      for (int64_t j = 0; j < g.n; ++j) sums[j] += left * right[j * b_step];
-    }
-  }
-}
-
 // The part of the result that one piece computes, over this much of the depth.
 struct Tile {
   int64_t rows, columns, depth;
@@ -88,15 +75,17 @@ Tile TileFor(const MatMulGeometry& g) {
   return tile;
 }
 
-template <typename T>
-class Product {
+// A float32 product that does not repay packing its operands.
+class ThinProduct {
  public:
-  Product(const OpContext& context, const MatMulGeometry& geometry, const Tile& tile)
+  using T = float;
+
+  ThinProduct(const OpContext& context, const MatMulGeometry& geometry, const Tile& tile)
       : g_(geometry),
         tile_(tile),
         across_(CeilDiv(g_.n, tile_.columns)),
         tiles_(CeilDiv(g_.m, tile_.rows) * across_),
-        panels_(std::is_same_v<T, float> && UsesPanels(g_)),
+        panels_(UsesPanels(g_)),
         biased_(context.input_count() == 3),
         activation_(ActivationOf(context)) {}
 
@@ -106,8 +95,6 @@ class Product {
     if (!panels_) return 0;
     return WidenedBytes({tile_.rows, tile_.depth, g_.n}) + ThePanelGemm().scratch_bytes(tile_.rows);
   }
-
-  int64_t tiles() const { return tiles_; }
 
   void operator()(const KernelArgs& args) const {
     args.ParallelFor(halved() ? 2 * tiles_ : tiles_,
@@ -122,6 +109,7 @@ class Product {
     });
   }
 
+ private:
   void RunTile(const KernelArgs& args, int64_t piece, void* scratch) const {
     const int64_t k = piece / tiles_ * tile_.depth;
     const int64_t row = piece % tiles_ / across_ * tile_.rows;
@@ -134,18 +122,13 @@ class Product {
     const Matrix<const T> b = {args.input<T>(1), g_.transpose_b ? g_.k : g_.n};
     T* result = k == 0 ? args.output<T>() : static_cast<T*>(args.scratch);
     const Matrix<T> c = Matrix<T>{result, g_.n}.From(row, column);
-    if (g_.k == 0) {
-      for (int64_t i = 0; i < part.m; ++i) std::fill_n(c.From(i, 0).data, part.n, T{0});
-    } else {
-      Multiply(part, g_.transpose_a ? a.From(k, row) : a.From(row, k),
-               g_.transpose_b ? b.From(column, k) : b.From(k, column), c,
-               panels_ ? scratch : nullptr);
-    }
+    Multiply(part, g_.transpose_a ? a.From(k, row) : a.From(row, k),
+             g_.transpose_b ? b.From(column, k) : b.From(k, column), c,
+             panels_ ? scratch : nullptr);
     if (!biased_ || halved()) return;
     FinishRows(args.input<T>(2) + column, activation_, c.data, part.m, part.n, g_.n);
   }
 
- private:
   bool halved() const { return tile_.depth < g_.k; }
 
   MatMulGeometry g_;
@@ -157,41 +140,78 @@ class Product {
   ScalarOp activation_;
 };
 
-Kernel MakeMatMul(const OpContext& context) {
-  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
-    const MatMulGeometry g = MatMulGeometryOf(context);
-    const Product<T> product(context, g, TileFor(g));
-    return Kernel{product, product.scratch_bytes(), product.piece_scratch_bytes()};
-  });
+// Panels skip zeros, and oneDNN has loops for a product with a vector.
+bool IsThin(const MatMulGeometry& g) {
+  constexpr int64_t kFew = 128;
+  if (std::min(g.m, g.n) < 8) return true;
+  return UsesPanels(g) && (g.n < ThePanelGemm().block || (g.transpose_a ? g.k : g.m) <= kFew);
 }
 
-// Shares out the tiles of all the products, none of which is halved.
+template <typename T>
+typename Gemm<T>::Operands OperandsOf(const MatMulGeometry& g, const T* a, const T* b, T* c) {
+  return {{{a, g.transpose_a ? g.m : g.k}, g.transpose_a},
+          {{b, g.transpose_b ? g.k : g.n}, g.transpose_b},
+          c};
+}
+
+template <typename T>
+Kernel MakeDense(const OpContext& context, const MatMulGeometry& g) {
+  const bool biased = context.input_count() == 3;
+  const ScalarOp activation = ActivationOf(context);
+  if (g.k == 0) {
+    return {[=](const KernelArgs& args) {
+      std::fill_n(args.output<T>(), g.m * g.n, T{0});
+      FinishRows(biased ? args.input<T>(2) : nullptr, activation, args.output<T>(), g.m, g.n, g.n);
+    }};
+  }
+  const Gemm<T> gemm({g.m, g.k, g.n}, InBfloat16(context));
+  // Padding, and whatever else the loss does not depend on, has a gradient of exactly 0.
+  const bool is_gradient = context.node().role == Role::kBackward;
+  const auto run = [=](const KernelArgs& args) {
+    auto operands = OperandsOf(g, args.input<T>(0), args.input<T>(1), args.output<T>());
+    operands.a.skips_zeros = is_gradient;
+    operands.bias = biased ? args.input<T>(2) : nullptr;
+    operands.activation = activation;
+    gemm.Run(args, operands);
+  };
+  return {run, gemm.scratch_bytes(), gemm.piece_scratch_bytes()};
+}
+
+Kernel MakeMatMul(const OpContext& context) {
+  const MatMulGeometry g = MatMulGeometryOf(context);
+  if (context.output().dtype == kFloat64) return MakeDense<double>(context, g);
+  if (g.k == 0 || InBfloat16(context) || !IsThin(g)) return MakeDense<float>(context, g);
+  const ThinProduct product(context, g, TileFor(g));
+  return {product, product.scratch_bytes(), product.piece_scratch_bytes()};
+}
+
+// Shares out the tiles of all the products.
 template <typename T>
 Kernel MakeBatchOf(const OpContext& context) {
   constexpr int64_t kWorkPerElement = 32;
   const BatchMatMulGeometry g = BatchMatMulGeometryOf(context);
-  Tile tile = TileFor(g.each);
-  tile.depth = g.each.k;
-  const Product<T> product(context, g.each, tile);
-  const int64_t grain = GrainOf(tile.rows * tile.columns * tile.depth / kWorkPerElement);
+  const MatMulGeometry& each = g.each;
+  if (g.count == 1 || each.k == 0) {
+    return each.k == 0 ? ZerosKernel(context) : MakeDense<T>(context, each);
+  }
+  const Gemm<T> gemm({each.m, each.k, each.n}, InBfloat16(context), g.count);
+  const int64_t tiles = gemm.tiles();
+  const int64_t grain = GrainOf(each.m * each.n / tiles * each.k / kWorkPerElement);
   const auto run = [=](const KernelArgs& args) {
-    const int64_t tiles = product.tiles();
     ForRanges(args, g.count * tiles, grain, [&](int64_t first, int64_t count, void* scratch) {
       for (int64_t item = first; item < first + count; ++item) {
-        int64_t a = 0;
-        int64_t b = 0;
+        const T* a = args.input<T>(0);
+        const T* b = args.input<T>(1);
         for (int64_t axis = g.rank - 1, rest = item / tiles; axis >= 0; rest /= g.sizes[axis--]) {
           a += rest % g.sizes[axis] * g.a_strides[axis];
           b += rest % g.sizes[axis] * g.b_strides[axis];
         }
-        void* const operands[] = {At(args.inputs[0], a * sizeof(T)),
-                                  At(args.inputs[1], b * sizeof(T))};
-        void* const result = args.output<T>() + item / tiles * g.each.m * g.each.n;
-        product.RunTile({operands, &result}, item % tiles, scratch);
+        T* const c = args.output<T>() + item / tiles * g.each.m * g.each.n;
+        gemm.RunTile(OperandsOf(g.each, a, b, c), item % tiles, scratch);
       }
     });
   };
-  return {.run = run, .piece_scratch_bytes = product.piece_scratch_bytes()};
+  return {.run = run, .piece_scratch_bytes = gemm.piece_scratch_bytes()};
 }
 
 Kernel MakeBatchMatMul(const OpContext& context) {

@@ -1,6 +1,6 @@
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/philox.h"
-#include "graphrun/runtime/cpu/kernels/normals.h"
+#include "graphrun/runtime/cpu/kernels/random_simd.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
 
 namespace gr::cpu {
@@ -15,6 +15,8 @@ class Words {
                           static_cast<int>(context.attrs().GetInt("batch_axis")))),
         stream_(static_cast<uint32_t>(context.attrs().GetInt("stream"))),
         random_(random) {}
+
+  int64_t run_length() const { return shape_.inner; }
 
   // Calls visit(element, key, row, start, stop) for unbroken runs of a row's indices.
   template <typename Visit>
@@ -86,6 +88,15 @@ Kernel MakeDropout(const OpContext& context) {
       if (!*args.input<bool>(3)) return CopyBytes(args, args.outputs[0], args.inputs[0], bytes);
       const T* x = args.input<T>(0);
       T* y = args.output<T>();
+      if constexpr (std::is_same_v<T, float>) {
+        // Shorter rows would leave most of the vectors' words unused.
+        if (words.run_length() >= 16) {
+          return words.ForRuns(
+              args, [=](int64_t i, const RandomKey& key, int64_t row, int64_t start, int64_t stop) {
+                Drop(key, row, start, stop - start, rate, x + i, y + i);
+              });
+        }
+      }
       const T scale = static_cast<T>(1 / (1 - rate));
       const uint32_t threshold = DropThreshold(rate);
       words.ForEach(args, [=](int64_t i, const RandomBlock& block, int lane) {

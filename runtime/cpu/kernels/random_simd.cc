@@ -1,4 +1,4 @@
-#include "graphrun/runtime/cpu/kernels/normals.h"
+#include "graphrun/runtime/cpu/kernels/random_simd.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 // Highway includes this file again for each target.
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "graphrun/runtime/cpu/kernels/normals.cc"
+#define HWY_TARGET_INCLUDE "graphrun/runtime/cpu/kernels/random_simd.cc"
 #include <hwy/foreach_target.h>
 // These must follow it.
 #include <hwy/contrib/math/math-inl.h>
@@ -26,6 +26,10 @@ constexpr int64_t kGroup = 4 * kLanes;
 void DrawGroup(const RandomKey& key, int64_t row, int64_t block, float* out) {
   const RandomBlock words = DrawBlock(key, row, block);
   for (int lane = 0; lane < 4; ++lane) out[lane] = NormalOf<float>(words, lane);
+}
+
+void DrawGroupOfWords(const RandomKey& key, int64_t row, int64_t block, uint32_t* out) {
+  std::ranges::copy(DrawBlock(key, row, block).words, out);
 }
 
 #else
@@ -56,8 +60,12 @@ HWY_INLINE void BoxMuller(Words first, Words second, Vec& cosine, Vec& sine) {
   sine = hn::Mul(radius, hn::Sin(kD, angle));
 }
 
-// DrawBlock() and NormalOf() in each lane.
-HWY_FLATTEN void DrawGroup(const RandomKey& key, int64_t row, int64_t block, float* out) {
+struct Blocks {
+  Words a, b, c, d;
+};
+
+// DrawBlock() in each lane.
+HWY_INLINE Blocks DrawBlocks(const RandomKey& key, int64_t row, int64_t block) {
   Words a = hn::Add(AllWords(static_cast<uint32_t>(block)), hn::Iota(kWords, 0));
   Words b = AllWords(static_cast<uint32_t>(row));
   Words c = AllWords(key.counter);
@@ -75,6 +83,16 @@ HWY_FLATTEN void DrawGroup(const RandomKey& key, int64_t row, int64_t block, flo
     key_low += PHILOX_W32_0;
     key_high += PHILOX_W32_1;
   }
+  return {a, b, c, d};
+}
+
+HWY_INLINE void DrawGroupOfWords(const RandomKey& key, int64_t row, int64_t block, uint32_t* out) {
+  const auto [a, b, c, d] = DrawBlocks(key, row, block);
+  hn::StoreInterleaved4(a, b, c, d, kWords, out);
+}
+
+HWY_FLATTEN void DrawGroup(const RandomKey& key, int64_t row, int64_t block, float* out) {
+  const auto [a, b, c, d] = DrawBlocks(key, row, block);
   Vec values[4];
   BoxMuller(a, b, values[0], values[1]);
   BoxMuller(c, d, values[2], values[3]);
@@ -98,6 +116,36 @@ void DrawFloats(const RandomKey& key, int64_t row, int64_t first, int64_t count,
   }
 }
 
+void DropFloats(const RandomKey& key, int64_t row, int64_t first, int64_t count, double rate,
+                const float* x, float* y) {
+  // The groups of a stretch do not wait for each other, so their long chains of products overlap.
+  constexpr int64_t kStretch = 8 * kGroup;
+  const auto scale = static_cast<float>(1 / (1 - rate));
+  const uint32_t threshold = DropThreshold(rate);
+  // Signed, as not every processor compares unsigned lanes.
+  const auto flip = hn::Set(kInts, INT32_MIN);
+  const auto least_kept = hn::Xor(hn::Set(kInts, static_cast<int32_t>(threshold)), flip);
+  while (count > 0) {
+    const int64_t skipped = first % kGroup;
+    const int64_t taken = std::min(count, kStretch - skipped);
+    uint32_t words[kStretch];
+    for (int64_t i = 0; i < skipped + taken; i += kGroup) {
+      DrawGroupOfWords(key, row, (first - skipped + i) / 4, words + i);
+    }
+    int64_t i = 0;
+    for (; i + kLanes <= taken; i += kLanes) {
+      const auto word = hn::LoadU(kInts, reinterpret_cast<const int32_t*>(words) + skipped + i);
+      const auto drops = hn::RebindMask(kD, hn::Lt(hn::Xor(word, flip), least_kept));
+      Store(hn::IfThenZeroElse(drops, hn::Mul(Load(x + i), All(scale))), y + i);
+    }
+    for (; i < taken; ++i) y[i] = words[skipped + i] < threshold ? 0 : x[i] * scale;
+    first += taken;
+    count -= taken;
+    x += taken;
+    y += taken;
+  }
+}
+
 }  // namespace gr::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -105,6 +153,12 @@ HWY_AFTER_NAMESPACE();
 namespace gr::cpu {
 
 HWY_EXPORT(DrawFloats);
+HWY_EXPORT(DropFloats);
+
+void Drop(const RandomKey& key, int64_t row, int64_t first, int64_t count, double rate,
+          const float* x, float* y) {
+  HWY_DYNAMIC_DISPATCH(DropFloats)(key, row, first, count, rate, x, y);
+}
 
 void DrawNormals(const RandomKey& key, int64_t row, int64_t first, int64_t count, float* out) {
   HWY_DYNAMIC_DISPATCH(DrawFloats)(key, row, first, count, out);

@@ -122,6 +122,20 @@ Kernel MakeReduce(const OpContext& context) {
 
 template <typename T>
 int64_t PlaceOfExtreme(const T* x, int64_t count, int64_t stride, bool largest) {
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr int64_t kRun = 256;
+    if (largest && stride == 1 && count > kRun && Vectors().all_finite(x, count)) {
+      int64_t best_run = 0;
+      float peak = x[0];
+      for (int64_t i = 0; i < count; i += kRun) {
+        const float own = Vectors().peak(x + i, std::min(kRun, count - i));
+        if (own <= peak) continue;
+        peak = own;
+        best_run = i;
+      }
+      return std::find(x + best_run, x + count, peak) - x;
+    }
+  }
   int64_t place = 0;
   T best = x[0];
   for (int64_t i = 1; i < count && !scalar::IsNan(best); ++i) {

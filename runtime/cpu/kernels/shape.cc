@@ -1,6 +1,8 @@
+#include <array>
 #include <numeric>
 
 #include "graphrun/ops/geometry.h"
+#include "graphrun/runtime/cpu/kernels/gemm_simd.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
 
 namespace gr::cpu {
@@ -48,8 +50,45 @@ void TransposeRows(const TransposeGeometry& g, void* x, void* y, int64_t first, 
   }
 }
 
+// Where the input's last axis moves, square tiles use each cache line of both sides whole.
+template <typename T>
+Kernel MakeTiledTranspose(const TransposeGeometry& g) {
+  constexpr int64_t kSide = 64;
+  const int last = g.rank - 1;
+  const int inner = static_cast<int>(std::ranges::find(g.strides, 1) - g.strides);
+  std::array<int64_t, kMaxRank> out_strides{};
+  std::array<int64_t, kMaxRank> tiles{};
+  int64_t count = 1;
+  for (int64_t axis = last, stride = 1; axis >= 0; stride *= g.sizes[axis--]) {
+    out_strides[axis] = stride;
+    tiles[axis] = CeilDiv(g.sizes[axis], axis == last || axis == inner ? kSide : 1);
+    count *= tiles[axis];
+  }
+  const int64_t grain = GrainOf(std::min(kSide, g.sizes[last]) * std::min(kSide, g.sizes[inner]));
+  return {[=, transpose = TheGemmLoops<T>().transpose](const KernelArgs& args) {
+    ForRanges(args, count, grain, [&](int64_t first, int64_t items, void*) {
+      for (int64_t item = first; item < first + items; ++item) {
+        const T* from = args.input<T>(0);
+        T* to = args.output<T>();
+        std::array<int64_t, kMaxRank> left{};
+        for (int64_t axis = last, rest = item; axis >= 0; rest /= tiles[axis--]) {
+          const int64_t place = rest % tiles[axis] * (axis == last || axis == inner ? kSide : 1);
+          from += place * g.strides[axis];
+          to += place * out_strides[axis];
+          left[axis] = std::min(kSide, g.sizes[axis] - place);
+        }
+        transpose({from, g.strides[last]}, left[last], left[inner], {to, out_strides[inner]});
+      }
+    });
+  }};
+}
+
 Kernel MakeTranspose(const OpContext& context) {
   const TransposeGeometry g = TransposeGeometryOf(context);
+  const size_t bytes = SizeOf(context.output().dtype);
+  if (g.rank > 1 && g.strides[g.rank - 1] != 1 && bytes >= sizeof(float)) {
+    return bytes == sizeof(float) ? MakeTiledTranspose<float>(g) : MakeTiledTranspose<double>(g);
+  }
   const int64_t width = g.sizes[g.rank - 1];
   const int64_t rows = context.output().shape.elements() / width;
   const auto loop = VisitWidth(context.output().dtype,

@@ -171,6 +171,52 @@ void ShiftAndScale(const float* x, float shift, float scale, float* y, int64_t c
   for (; i < count; ++i) y[i] = (x[i] + shift) * scale;
 }
 
+// For x up to 0, or NaN. With x = n log(2) + r, it is 2ⁿ times a least-squares fit of exp(r).
+HWY_INLINE Vec ExpOfNegative(Vec x) {
+  constexpr float kFit[] = {1.3748823e-3, 8.3696284e-3, 0.041669646, 0.16666512, 0.49999988, 1, 1};
+  // Adding this leaves the nearest whole number in the last bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Vec raised = hn::MulAdd(x, All(1.44269504F), All(kRounder));
+  const Vec n = hn::Sub(raised, All(kRounder));
+  const Vec r = hn::MulAdd(n, All(2.12194440e-4F), hn::MulAdd(n, All(-0.693359375F), x));
+  const Vec power = hn::BitCast(kD, hn::ShiftLeft<23>(hn::BitCast(kInts, raised)));
+  return hn::IfThenZeroElse(hn::Lt(x, All(-87)), hn::Mul(Polynomial(r, kFit), power));
+}
+
+float Exponentials(const float* x, float shift, float* y, int64_t count) {
+  Vec sums = All(0);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Vec value = ExpOfNegative(hn::Add(Load(x + i), All(shift)));
+    Store(value, y + i);
+    sums = hn::Add(sums, value);
+  }
+  float sum = hn::GetLane(hn::SumOfLanes(kD, sums));
+  if (i < count)
+    StoreSome(ExpOfNegative(hn::Add(LoadSome(x + i, count - i), All(shift))), y + i, count - i);
+  for (; i < count; ++i) sum += y[i];
+  return sum;
+}
+
+void SoftmaxGradient(const float* factors, float* p, float* slopes, int64_t count) {
+  const int64_t whole = count / kLanes * kLanes;
+  Vec dots = All(0);
+  for (int64_t i = 0; i < whole; i += kLanes) {
+    dots = hn::MulAdd(hn::Mul(Load(slopes + i), Load(factors + i)), Load(p + i), dots);
+  }
+  float dot = hn::GetLane(hn::SumOfLanes(kD, dots));
+  for (int64_t i = whole; i < count; ++i) dot += slopes[i] * factors[i] * p[i];
+  for (int64_t i = 0; i < whole; i += kLanes) {
+    const Vec centered = hn::Sub(hn::Mul(Load(slopes + i), Load(factors + i)), All(dot));
+    Store(hn::Mul(Load(p + i), centered), slopes + i);
+    Store(hn::Mul(Load(p + i), Load(factors + i)), p + i);
+  }
+  for (int64_t i = whole; i < count; ++i) {
+    slopes[i] = p[i] * (slopes[i] * factors[i] - dot);
+    p[i] *= factors[i];
+  }
+}
+
 void SumRows(const float* rows, int64_t count, int64_t stride, float* out, int64_t width) {
   int64_t i = 0;
   for (; i + 4 * kLanes <= width; i += 4 * kLanes) {
@@ -286,7 +332,7 @@ void Adam(const AdamStep<float>& settings, float* variable, float* mean, float* 
 }  // namespace
 
 VectorLoops MakeVectorLoops() {
-  return {Step,    BytesToFloats, AddBias, ShiftAndScale, Peak, Sum,
+  return {Step,    BytesToFloats, AddBias, ShiftAndScale, Peak, Sum, Exponentials, SoftmaxGradient,
           SumRows, AllFinite,     MaxPool, Sgd,           Adam};
 }
 

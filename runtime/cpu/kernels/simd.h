@@ -22,6 +22,10 @@ struct VectorLoops {
   // The largest of one or more values. If one is NaN, it may be any of them.
   float (*peak)(const float* x, int64_t count);
   float (*sum)(const float* x, int64_t count);
+  // y[i] = exp(x[i] + shift), which is at most 1. Returns their sum.
+  float (*exponentials)(const float* x, float shift, float* y, int64_t count);
+  // Takes the slopes of p * factors back to the input of the softmax p, and then multiplies p too.
+  void (*softmax_gradient)(const float* factors, float* p, float* slopes, int64_t count);
   // out[i] = the sum of rows[r * stride + i], in the order of r. There is at least one row.
   void (*sum_rows)(const float* rows, int64_t count, int64_t stride, float* out, int64_t width);
   bool (*all_finite)(const float* x, int64_t count);

@@ -104,6 +104,18 @@ void AddSizes(Cases& cases) {
 }  // namespace
 
 void AddGatherCases(Cases& cases) {
+  const CaseInput table = Any(kFloat32, {9, 19});
+  cases.push_back(
+      {"TouchedRows", {}, {table, Between(kInt32, {2, 3}, -9, 8), Between(kInt64, {4}, 0, 8)}});
+  cases.push_back(Failing({"TouchedRows", {}, {table, Listed(kInt64, {2}, {3, 9})}}));
+  for (const DType dtype : kFloats) {
+    cases.push_back(
+        {"ApplySgdToRows",
+         {},
+         {One(kBool, 1), One(kFloat64, 0.5), One(kFloat64, 0.25), AsVariable(Any(dtype, {9, 19})),
+          Listed(kInt64, {4}, {0, 3, 8, -1}), Any(dtype, {4, 19})},
+         Tolerance::kOfTensor});
+  }
   AddGathers(cases);
   AddCumSums(cases);
   AddProducts(cases);

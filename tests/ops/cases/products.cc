@@ -76,6 +76,8 @@ void AddMatMuls(Cases& cases) {
        {Sizes{131, 197, 259}, {1031, 65, 10}, {5, 1601, 263}, {19, 5003, 11}, {64, 128, 256}}) {
     add(kFloat32, sizes);
   }
+  // Several blocks of columns and of the depth, for the packed product.
+  for (const DType dtype : kFloats) add(dtype, {139, 301, 397});
   // Widened to a block of columns; cut along the depth; and both.
   for (const Sizes& sizes : {Sizes{67, 131, 10}, {41, 1001, 128}, {201, 2101, 10}}) {
     add(kFloat32, sizes);
@@ -218,6 +220,13 @@ void AddConvPool(Cases& cases, DType dtype, const Convolution& conv, const Windo
 }
 
 void AddConvs(Cases& cases) {
+  // With enough channels to run as a matrix product.
+  AddConv(cases, kFloat32, {{3, 9, 7, 35}, 70, {{1, 1}}}, 0);
+  AddConv(cases, kFloat32, {{2, 9, 8, 33}, 34, {{1, 1}, {2, 3}}}, 1);
+  AddConv(cases, kFloat32, {{2, 11, 9, 37}, 33, {{3, 3}, {2, 2}, "same"}}, 2);
+  AddConv(cases, kFloat32, {{2, 8, 9, 32}, 40, {{2, 3}, {1, 2}, "explicit", {3, 1, 0, 4}}, {3, 2}},
+          3);
+  AddConv(cases, kFloat32, {{2, 21, 20, 3}, 32, {{7, 7}, {2, 2}, "same"}}, 4);
   const std::vector<Convolution> small = {
       {{2, 6, 7, 3}, 4, {{3, 3}}},
       {{1, 5, 4, 1}, 1, {{1, 1}}},

@@ -70,6 +70,7 @@ void AddArgExtreme(Cases& cases, const std::string& op) {
   add(Listed(kFloat32, {2, 9}, {-kInf, kInf}, 9), 1);
   add(Coarse(kFloat32, {15001, 10}), 1);
   add(Coarse(kFloat32, {2, 70001}), 1);
+  add(With(Any(kFloat32, {3, 1000}), {{300, 9}, {900, 9}, {1999, 9}, {2500, kNan}}), 1);
 }
 
 void AddSoftmax(Cases& cases) {

@@ -89,6 +89,8 @@ void AddShapeCases(Cases& cases) {
     cases.push_back({"DimSize", {{"axis", int64_t{-2}}}, {Any(dtype, {3, 5, 0})}});
   }
   AddTranspose(cases, kFloat32, {389, 401}, {1, 0});
+  AddTranspose(cases, kInt64, {3, 67, 70}, {0, 2, 1});
+  AddTranspose(cases, kFloat32, {70, 33, 3, 3}, {2, 3, 1, 0});
   AddTranspose(cases, kUInt8, {9, 31, 33, 17}, {0, 3, 1, 2});
   AddTranspose(cases, kFloat32, {2, 3, 2, 3, 2, 3, 2, 3}, {7, 5, 3, 1, 6, 4, 2, 0});
   AddConcat(cases, kFloat32, {3001, 1}, 1, {17, 1, 33});

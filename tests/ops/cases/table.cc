@@ -95,8 +95,9 @@ OpCase Failing(OpCase test) {
 const std::vector<OpCase>& OpCases() {
   static const Cases cases = [] {
     Cases all;
-    for (const auto add : {AddElementwiseCases, AddShapeCases, AddReductionCases, AddProductCases,
-                           AddGatherCases, AddNormCases, AddStateCases, AddAnalogCases}) {
+    for (const auto add :
+         {AddElementwiseCases, AddShapeCases, AddReductionCases, AddProductCases, AddGatherCases,
+          AddNormCases, AddStateCases, AddAnalogCases, AddAttentionCases}) {
       add(all);
     }
     return all;

@@ -43,6 +43,7 @@ OpCase Rough(OpCase test);
 OpCase Failing(OpCase test);
 
 void AddAnalogCases(Cases& cases);
+void AddAttentionCases(Cases& cases);
 void AddElementwiseCases(Cases& cases);
 void AddShapeCases(Cases& cases);
 void AddReductionCases(Cases& cases);

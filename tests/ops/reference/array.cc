@@ -57,7 +57,7 @@ const Formula& FormulaOf(const std::string& op) {
   static const Formulas formulas = [] {
     Formulas all;
     for (const auto add : {AddElementwise, AddShapes, AddReductions, AddProducts, AddGathers,
-                           AddNorms, AddRandom, AddUpdatesAndChecks, AddAnalog}) {
+                           AddNorms, AddRandom, AddUpdatesAndChecks, AddAnalog, AddAttention}) {
       add(all);
     }
     return all;

@@ -57,5 +57,7 @@ void AddGathers(Formulas& formulas);
 void AddNorms(Formulas& formulas);
 void AddRandom(Formulas& formulas);
 void AddUpdatesAndChecks(Formulas& formulas);
+// From the formulas of the others.
+void AddAttention(Formulas& formulas);
 
 }  // namespace gr::testing::reference

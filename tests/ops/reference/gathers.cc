@@ -1,4 +1,7 @@
 // Gathers, running sums, and the ops that make shapes from sizes.
+#include <algorithm>
+#include <set>
+
 #include <numeric>
 
 #include "graphrun/ops/kernel_errors.h"
@@ -71,6 +74,37 @@ Arrays CumSum(const Attrs& attrs, const Arrays& in) {
 }  // namespace
 
 void AddGathers(Formulas& formulas) {
+  formulas["TouchedRows"] = [](const Attrs&, const Arrays& in) {
+    Arrays out(in.begin(), in.end());
+    std::set<Number> rows;
+    const int64_t size = in[0].shape[0];
+    int64_t count = 0;
+    for (size_t k = 1; k < in.size(); ++k) {
+      for (Number& index : out[k].values) {
+        if (index < -size || index >= size) FailIndex(static_cast<int64_t>(index), size);
+        rows.insert(index += index < 0 ? size : 0);
+      }
+      count += in[k].size();
+    }
+    out[0] = Array(kInt64, {count});
+    std::fill(std::ranges::copy(rows, out[0].values.begin()).out, out[0].values.end(), -1);
+    for (size_t k = 1; k < in.size(); ++k) {
+      out[k].dtype = kInt64;
+      for (Number& index : out[k].values) index = std::distance(rows.begin(), rows.find(index));
+    }
+    return out;
+  };
+  formulas["ApplySgdToRows"] = [](const Attrs&, const Arrays& in) {
+    Array table = in[3];
+    const int64_t width = table.shape.elements(1, table.shape.rank());
+    for (int64_t i = 0; in[0].scalar() != 0 && i < in[4].size() && in[4].values[i] != -1; ++i) {
+      for (int64_t j = 0; j < width; ++j) {
+        table.values[static_cast<int64_t>(in[4].values[i]) * width + j] -=
+            in[1].scalar() * in[2].scalar() * in[5].values[i * width + j];
+      }
+    }
+    return Arrays{table};
+  };
   formulas["Gather"] = Gather(false);
   formulas["GatherElements"] = Gather(true);
   formulas["GatherGrad"] = GatherGrad(false);

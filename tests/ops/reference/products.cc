@@ -7,6 +7,17 @@
 namespace gr::testing::reference {
 namespace {
 
+// With 8 significant bits, if the node asks for that.
+Array AsOperand(const Attrs& attrs, Array x) {
+  if (x.dtype != kFloat32 || !attrs.GetBool("bfloat16")) return x;
+  for (Number& value : x.values) {
+    int exponent = 0;
+    const Number fraction = std::frexp(value, &exponent);
+    value = std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+  }
+  return x;
+}
+
 Array MatMul(const Attrs& attrs, const Array& a, const Array& b) {
   const bool flip_a = attrs.GetBool("transpose_a");
   const bool flip_b = attrs.GetBool("transpose_b");
@@ -230,10 +241,11 @@ Array Unpool(const Attrs& attrs, const Arrays& in, const Shape& image, const Sha
 
 void AddProducts(Formulas& formulas) {
   formulas["MatMul"] = [](const Attrs& attrs, const Arrays& in) {
-    return Arrays{MatMul(attrs, in[0], in[1])};
+    return Arrays{MatMul(attrs, AsOperand(attrs, in[0]), AsOperand(attrs, in[1]))};
   };
   formulas["FusedMatMul"] = [](const Attrs& attrs, const Arrays& in) {
-    return Arrays{Activate(attrs, MatMul(attrs, in[0], in[1]), in[2])};
+    return Arrays{
+        Activate(attrs, MatMul(attrs, AsOperand(attrs, in[0]), AsOperand(attrs, in[1])), in[2])};
   };
   formulas["Conv"] = [](const Attrs& attrs, const Arrays& in) {
     return Arrays{Conv(attrs, in[0], in[1])};
@@ -248,7 +260,7 @@ void AddProducts(Formulas& formulas) {
     return Arrays{ConvGradKernel(attrs, in[0], in[1], in[2].shape)};
   };
   formulas["BatchMatMul"] = [](const Attrs& attrs, const Arrays& in) {
-    return Arrays{BatchMatMul(attrs, in[0], in[1])};
+    return Arrays{BatchMatMul(attrs, AsOperand(attrs, in[0]), AsOperand(attrs, in[1]))};
   };
   formulas["MaxPool"] = [](const Attrs& attrs, const Arrays& in) {
     return MaxPool(PoolWindows(attrs, "", in[0].shape), in[0]);

@@ -41,6 +41,8 @@ class CountingBackend final : public Backend {
     cpu_->Download(memory, to, from, bytes);
   }
   std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) override {
+    for (const Plan::Arena& arena : plan.arenas)
+      outcome_.arena_bytes = std::max(outcome_.arena_bytes, arena.bytes);
     return cpu_->Prepare(plan, std::move(variables));
   }
 

@@ -22,6 +22,8 @@ struct Outcome {
   TensorMap values;
   // How many kernels were made, by op.
   std::map<std::string, int> kernels;
+  // Of the largest plan.
+  size_t arena_bytes = 0;
 };
 
 struct Trial {
