@@ -6,7 +6,6 @@
 #include "graphrun/cli/setup.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/ops/model_weights.h"
-#include "graphrun/train/checkpoint/checkpoint.h"
 #include "graphrun/train/model_files.h"
 
 namespace gr::cli {
@@ -14,7 +13,7 @@ namespace {
 
 Graph WithGivenWeights(const Graph& graph, const std::string& path) {
   if (path.empty()) return graph;
-  const TensorMap weights = ReadWeights(path);
+  const TensorMap weights = ReadWeightsFor(graph, path);
   try {
     return WithInitialWeights(graph, weights);
   } catch (const Error&) {

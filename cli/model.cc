@@ -46,7 +46,7 @@ LoadedModel LoadTrainable(const Options& options) {
   if (graph.metrics.empty() && !graph.outputs.empty() && !HasOptimizer(model.graph)) {
     Note("warning: the graph has no loss and no optimizer; to train its weights, add {}", remedy);
   }
-  CheckAdapterFile(model.onnx, options.save);
+  CheckAdapterFile(model.onnx, options.workers.chief ? options.weights : "", options.save);
   if (!model.onnx && Extension(options.save) == ".onnx") {
     try {
       CheckOnnxExport(model.graph);

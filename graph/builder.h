@@ -11,7 +11,7 @@
 #pragma GCC visibility push(default)
 namespace gr {
 
-class SizeTable;
+class [[gnu::visibility("hidden")]] SizeTable;
 class Value;
 struct WeightedMean;
 

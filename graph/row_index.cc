@@ -101,7 +101,7 @@ std::optional<RowIndices::Form> RowIndices::OfSlice(int n) const {
 std::optional<RowIndices::Form> RowIndices::OfProduct(int n) const {
   const Node& node = sharding_.graph().nodes[n];
   for (const int i : {0, 1}) {
-    const std::optional<Form> form = Operand(n, i);
+    std::optional<Form> form = Operand(n, i);
     const ValueId other = node.inputs[1 - i];
     if (form && form->bound.Is(0)) return form;
     if (!form || sharding_.graph().type(other) != TensorType{kInt64, {}}) continue;
@@ -115,7 +115,7 @@ std::optional<RowIndices::Form> RowIndices::OfProduct(int n) const {
 // One term must fit between two values of the other.
 std::optional<RowIndices::Form> RowIndices::OfSum(int n) const {
   for (const int i : {0, 1}) {
-    const std::optional<Form> large = Operand(n, i);
+    std::optional<Form> large = Operand(n, i);
     const std::optional<Form> small = Operand(n, 1 - i);
     if (!large || !small || !small->stride.Is(0)) continue;
     if (small->bound.Is(0)) return large;

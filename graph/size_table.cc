@@ -95,7 +95,7 @@ Size SizeTable::FromSymbol(int symbol) {
 Value SizeTable::ScalarOf(int symbol, Graph graph) {
   const Symbol known = symbols_[symbol];
   if (known.origin.node < 0) return graph.Reserved(reserved::kRows);
-  const Value origin(graph, known.origin);
+  Value origin(graph, known.origin);
   if (known.axis < 0) return origin;
   if (!measured_.contains(symbol)) {
     // Outside all scopes, since all later users share it.
@@ -181,7 +181,7 @@ Size SizeTable::RowsOfInput(int n) {
   if (rows_.size() > 1) entry->second = NewSymbol({.is_rows = true, .has_batch = true}).symbols_[0];
   symbols_[entry->second].origin = {n, 0};
   symbols_[entry->second].axis = 0;
-  const Size rows = FromSymbol(entry->second);
+  Size rows = FromSymbol(entry->second);
   if (const auto other = rows_.find(node.attrs.GetString("rows")); other != rows_.end()) {
     Unite(rows, FromSymbol(other->second));
   }

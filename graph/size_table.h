@@ -12,7 +12,7 @@ namespace gr {
 
 // Each input with rows starts with a symbol of its own for them. Two become one where an op needs
 // them equal. The table keeps up with a sorted graph that grows, and must outlive its sizes.
-class [[gnu::visibility("hidden")]] SizeTable {
+class SizeTable {
  public:
   // Repeated squaring would otherwise double the length of a product each time.
   static constexpr size_t kMostFactors = 16;

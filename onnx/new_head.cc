@@ -78,18 +78,39 @@ class HeadChange {
     for (auto& tensor : *graph.mutable_initializer()) initializers_[tensor.name()] = &tensor;
   }
 
-  // As a norm or a residual sum gives them. Other endings may be those of logits.
-  bool EndsInFeatures(const std::string& output) const {
+  // Where the channels lie, if the output has features, as a norm or a residual sum gives them. Any
+  // other ending may be that of logits.
+  std::optional<Channels> FeaturesOf(const std::string& output) const {
     Slot added_bias;
     NodeProto* node = LastNode(output, added_bias);
-    if (node == nullptr) return false;
-    const std::string& op = node->op_type();
-    const auto is_scale = [&](int input) {
+    const NodeProto* last = Producer(output);
+    if (node == nullptr || node->input_size() < 2 || last->op_type().ends_with("Softmax") ||
+        last->op_type() == "Sigmoid") {
+      return std::nullopt;
+    }
+    const auto is_stored = [&](int input, int64_t least) {
       const Stored stored = FindStored({node, input});
-      return stored.tensor != nullptr && stored.shapes[0].elements() > 1;
+      return stored.tensor != nullptr && stored.shapes[0].elements() >= least;
     };
-    return op.ends_with("Normalization") || op == "Add" ||
-           (op == "Mul" && node->input_size() == 2 && (is_scale(0) || is_scale(1)));
+    const std::string& op = node->op_type();
+    if (op == "LayerNormalization" || op == "RMSNormalization" ||
+        (op == "Mul" && (is_stored(0, 2) || is_stored(1, 2)))) {
+      return Channels::kLast;
+    }
+    if (op != "Add" || is_stored(0, 1) || is_stored(1, 1)) return std::nullopt;
+    // One term is a layer's, and the other has gone round it.
+    std::optional<Channels> channels;
+    int layers = 0;
+    for (const std::string& term : node->input()) {
+      Slot bias;
+      const NodeProto* source = LastNode(term, bias);
+      if (source == nullptr || !(IsLayer(*source) || source->op_type() == "BatchNormalization"))
+        continue;
+      const bool is_dense = source->op_type() == "MatMul" || source->op_type() == "Gemm";
+      channels = is_dense ? Channels::kLast : Channels::kFirst;
+      ++layers;
+    }
+    return layers == 1 ? channels : std::nullopt;
   }
 
   // Returns the names of the new initialisers.
@@ -298,7 +319,9 @@ std::string AddNewHead(OnnxSource& source, const NewHead& head) {
   try {
     onnx_proto::GraphProto& graph = *source.proto.mutable_graph();
     std::string output = ChosenOutput(graph, head.output);
-    if (HeadChange(graph, head).EndsInFeatures(output)) AppendPooledHead(graph, output);
+    if (const std::optional<Channels> channels = HeadChange(graph, head).FeaturesOf(output)) {
+      AppendPooledHead(graph, output, *channels);
+    }
     source.fresh = HeadChange(graph, head).Apply(output);
     for (const std::string& name : source.fresh) {
       if (!source.training) break;

@@ -23,13 +23,30 @@ void AddStored(onnx_proto::GraphProto& graph, const std::string& name, const Ten
   TensorToOnnx(value, tensor);
 }
 
+// Or "".
+std::string MaskOf(const onnx_proto::GraphProto& graph) {
+  std::vector<std::string> masks;
+  bool has_decoder = false;
+  for (const auto& input : graph.input()) {
+    if (input.name().find("mask") != std::string::npos) masks.push_back(input.name());
+    has_decoder |= input.name().starts_with("decoder");
+  }
+  if (masks.size() > 1 || (has_decoder && !masks.empty())) {
+    Fail(
+        "it is not plain whether '{}' marks the places of the output; export the model with a head",
+        masks[0]);
+  }
+  return masks.empty() ? "" : masks[0];
+}
+
 // With operators that have meant the same in every opset. The mask holds 0 and 1, so its product
 // with itself counts the places.
-void AppendMaskedMean(onnx_proto::GraphProto& graph, const std::string& x, DType dtype) {
+void AppendMaskedMean(onnx_proto::GraphProto& graph, const std::string& x, const std::string& mask,
+                      DType dtype) {
   AddStored(graph, HeadName("row_shape"), Tensor::Of<int64_t>({3}, {0, 1, -1}));
   AddStored(graph, HeadName("one"), Tensor::Scalar(1, dtype));
   onnx_proto::AttributeProto& to =
-      *AppendNode(graph, "Cast", {"attention_mask"}, HeadName("mask")).add_attribute();
+      *AppendNode(graph, "Cast", {mask}, HeadName("mask")).add_attribute();
   to.set_name("to");
   to.set_type(onnx_proto::AttributeProto::INT);
   to.set_i(DTypeToOnnx(dtype));
@@ -43,29 +60,30 @@ void AppendMaskedMean(onnx_proto::GraphProto& graph, const std::string& x, DType
 
 }  // namespace
 
-bool AppendPooledHead(onnx_proto::GraphProto& graph, const std::string& output) {
+void AppendPooledHead(onnx_proto::GraphProto& graph, const std::string& output, Channels channels) {
   auto& declared =
       *std::ranges::find(*graph.mutable_output(), output, &onnx_proto::ValueInfoProto::name);
   const std::optional<DType> dtype = DTypeFromOnnx(declared.type().tensor_type().elem_type());
   auto& dims = *declared.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim();
-  if (!dtype || !IsFloat(*dtype) || dims.size() < 2 || dims.size() > 4) return false;
-  const int64_t width = dims[dims.size() == 4 ? 1 : dims.size() - 1].dim_value();
-  if (width < 1 || CountReads(graph).contains(HeadName("features"))) return false;
+  if (!dtype || !IsFloat(*dtype) || dims.size() < 2 ||
+      (dims.size() > 3 && channels == Channels::kLast))
+    return;
+  const int64_t width = dims[channels == Channels::kFirst ? 1 : dims.size() - 1].dim_value();
+  if (width < 1 || CountReads(graph).contains(HeadName("features"))) return;
 
   const std::string features = HeadName("features");
   for (onnx_proto::NodeProto& node : *graph.mutable_node()) {
     std::ranges::replace(*node.mutable_input(), output, features);
     std::ranges::replace(*node.mutable_output(), output, features);
   }
-  const bool has_mask =
-      std::ranges::count(graph.input(), "attention_mask", &onnx_proto::ValueInfoProto::name) > 0;
-  if (dims.size() == 3 && has_mask) {
-    AppendMaskedMean(graph, features, *dtype);
-  } else if (dims.size() == 3) {
+  const bool is_sequence = dims.size() == 3 && channels == Channels::kLast;
+  if (const std::string mask = is_sequence ? MaskOf(graph) : ""; !mask.empty()) {
+    AppendMaskedMean(graph, features, mask, *dtype);
+  } else if (is_sequence) {
     SetOrder(AppendNode(graph, "Transpose", {features}, HeadName("channels")));
     AppendNode(graph, "GlobalAveragePool", {HeadName("channels")}, HeadName("mean"));
   } else {
-    AppendNode(graph, dims.size() == 4 ? "GlobalAveragePool" : "Identity", {features},
+    AppendNode(graph, dims.size() > 2 ? "GlobalAveragePool" : "Identity", {features},
                HeadName("mean"));
   }
   AppendNode(graph, "Flatten", {HeadName("mean")}, HeadName("pooled"));
@@ -79,7 +97,6 @@ bool AppendPooledHead(onnx_proto::GraphProto& graph, const std::string& output) 
   flips.set_i(1);
   dims.DeleteSubrange(2, dims.size() - 2);
   dims[1].set_dim_value(1);
-  return true;
 }
 
 }  // namespace gr

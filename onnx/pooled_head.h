@@ -5,10 +5,12 @@
 
 namespace gr {
 
-// Makes the output a Gemm, for one class and with weights of 0, of its mean over the places of
-// [batch, time, width] or [batch, width, rows, columns]. An input "attention_mask" says which
-// places of a sequence count. Returns false, and changes nothing, if the file declares no such
-// shape.
-bool AppendPooledHead(onnx_proto::GraphProto& graph, const std::string& output);
+// After the batch, or last.
+enum class Channels : uint8_t { kFirst, kLast };
+
+// Makes the output a Gemm, for one class and with weights of 0, of each channel's mean. The input
+// that has "mask" in its name says which places of a sequence count. It changes nothing if the file
+// does not declare the channels.
+void AppendPooledHead(onnx_proto::GraphProto& graph, const std::string& output, Channels channels);
 
 }  // namespace gr

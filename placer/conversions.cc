@@ -1,5 +1,6 @@
 #include "graphrun/placer/conversions.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "graphrun/base/messages.h"

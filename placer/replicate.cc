@@ -220,6 +220,7 @@ class Replicator {
     const int largest = *std::ranges::max_element(bucket, {}, elements);
     const std::vector<MemoryRun> runs = copies_.RunsOf(largest);
     std::vector<std::string> reasons;
+    reasons.reserve(bucket.size());
     for (const int n : bucket) reasons.push_back(tower_.nodes[n].attrs.GetString("reason"));
     std::erase(reasons, "");
     Attrs attrs = ReduceAttrs(tower_.nodes[largest]);

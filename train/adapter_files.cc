@@ -1,85 +1,121 @@
 #include "graphrun/train/adapter_files.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 
 #include "graphrun/base/files.h"
 #include "graphrun/base/messages.h"
+#include "graphrun/onnx/model_edits.h"
 #include "graphrun/onnx/model_file.h"
-#include "graphrun/train/model_files.h"
+#include "graphrun/ops/model_weights.h"
 
 namespace gr {
 namespace {
 
-constexpr std::string_view kPeftPrefix = "base_model.model.";
+constexpr const char* kPeftPrefix = "base_model.model.";
 // Another program's adapter may have a scale, or other kinds of term.
 constexpr const char* kAdapterKey = "graphrun.adapter";
+// peft wants it of a batch norm, and ONNX has none.
+constexpr const char* kBatchCounter = ".num_batches_tracked";
 
 std::string LayerOf(const std::string& parameter) {
   return parameter.substr(0, parameter.rfind('.'));
 }
 
-// The layers that train beside the adapters, which peft replaces whole.
-std::set<std::string> WholeLayers(const OnnxModel& model) {
-  std::set<std::string> adapters;
-  for (const Adapter& adapter : model.source().adapters)
-    adapters.insert({adapter.a(), adapter.b()});
+bool IsAdapterName(const std::string& name) {
+  return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight");
+}
+
+const Tensor& WeightOf(const OnnxInitializer& entry, const TensorMap& weights) {
+  const auto found = weights.find(entry.variable.name());
+  if (found == weights.end()) Fail("the weights lack the variable '{}'", entry.variable.name());
+  return found->second;
+}
+
+// The layers that train beside the adapters, or are no longer the file's. peft replaces them whole.
+std::set<std::string> WholeLayers(const OnnxModel& model, const TensorMap& weights) {
+  const TensorMap initial = InitialWeights(model.graph());
   std::set<std::string> layers;
   for (const OnnxInitializer& entry : model.initializers()) {
-    const bool changes = entry.kind == OnnxInitializer::Kind::kTrainable ||
-                         entry.kind == OnnxInitializer::Kind::kStatistic;
-    if (changes && !adapters.contains(entry.name)) layers.insert(LayerOf(entry.name));
+    if (!entry.variable || IsAdapterName(entry.name)) continue;
+    if (entry.kind != OnnxInitializer::Kind::kFrozen ||
+        WeightOf(entry, weights) != WeightOf(entry, initial)) {
+      layers.insert(LayerOf(entry.name));
+    }
   }
   return layers;
 }
 
-}  // namespace
-
-bool IsAdapterFile(const std::string& path) {
-  return std::filesystem::path(path).filename() == "adapter_model.safetensors";
+// peft would match a list of names by their ends.
+std::string PatternOfLayers(const std::vector<Adapter>& adapters) {
+  std::string pattern;
+  for (const Adapter& adapter : adapters) {
+    if (!pattern.empty()) pattern += '|';
+    for (const char letter : adapter.layer) {
+      if (std::string_view(R"(\.^$*+?()[]{}|)").find(letter) != std::string_view::npos)
+        pattern += '\\';
+      pattern += letter;
+    }
+  }
+  return pattern;
 }
 
-void CheckAdapterFile(const std::optional<OnnxModel>& model, const std::string& path) {
-  if (!IsAdapterFile(path) || !model || model->source().adapters.empty()) return;
+}  // namespace
+
+bool SavesAsAdapter(const std::optional<OnnxModel>& model, const std::string& path) {
+  return model && !model->source().adapters.empty() &&
+         std::filesystem::path(path).filename() == "adapter_model.safetensors";
+}
+
+void ExpectPeftToPlace(const OnnxModel& model, const TensorMap& weights, const std::string& path) {
   const auto refuse = [&](const std::string& name, std::string_view cause) {
     Fail("{}: peft could not place '{}', as {}; save the merged model to an .onnx file", path, name,
          cause);
   };
   constexpr std::string_view kUnnamed = "the ONNX file does not name its layer";
-  const std::set<std::string> whole = WholeLayers(*model);
-  for (const Adapter& adapter : model->source().adapters) {
+  for (const Adapter& adapter : model.source().adapters) {
     if (!adapter.is_named) refuse(adapter.matrix, kUnnamed);
-    if (whole.contains(adapter.layer))
-      refuse(adapter.matrix, "its layer also trains without the adapter");
   }
-  for (const OnnxInitializer& entry : model->initializers()) {
-    if (whole.contains(entry.name)) refuse(entry.name, kUnnamed);
+  const std::set<std::string> whole = WholeLayers(model, weights);
+  const std::map<std::string, int> reads = CountReads(model.source().proto.graph());
+  for (const OnnxInitializer& entry : model.initializers()) {
+    const std::string own = LayerOf(entry.name);
+    if (whole.contains(own)) {
+      if (own == entry.name) refuse(entry.name, kUnnamed);
+      if (own == "new_head") refuse(entry.name, "the exported module has no such layer");
+      if (reads.contains(entry.name) && reads.at(entry.name) > 1)
+        refuse(entry.name, "several layers share it");
+    }
+    for (std::string outer = own; outer != LayerOf(outer);) {
+      outer = LayerOf(outer);
+      if (whole.contains(outer))
+        refuse(outer, "it has changed itself, and holds other layers or adapters");
+    }
   }
 }
 
 void WriteAdapter(const OnnxModel& model, const TensorMap& weights, Metadata metadata,
                   const std::string& path) {
-  CheckAdapterFile(model, path);
-  const std::set<std::string> whole = WholeLayers(model);
-  std::set<std::string> adapted;
-  for (const Adapter& adapter : model.source().adapters) adapted.insert(adapter.layer);
+  ExpectPeftToPlace(model, weights, path);
+  const std::set<std::string> whole = WholeLayers(model, weights);
   TensorMap saved;
   for (const OnnxInitializer& entry : model.initializers()) {
-    const std::string layer = LayerOf(entry.name);
-    const bool is_adapter = (layer.ends_with(".lora_A") || layer.ends_with(".lora_B")) &&
-                            adapted.contains(LayerOf(layer));
-    if (!entry.variable || !(is_adapter || whole.contains(layer))) continue;
-    const auto found = weights.find(entry.variable.name());
-    if (found == weights.end()) Fail("the weights lack the variable '{}'", entry.variable.name());
-    saved[std::string(kPeftPrefix) + entry.name] = found->second;
+    if (!entry.variable || !(IsAdapterName(entry.name) || whole.contains(LayerOf(entry.name))))
+      continue;
+    saved[kPeftPrefix + entry.name] = WeightOf(entry, weights);
+    if (entry.name.ends_with(".running_mean")) {
+      saved[kPeftPrefix + LayerOf(entry.name) + kBatchCounter] = Tensor(kInt64, {});
+    }
   }
-  const int64_t rank = model.Get(model.source().adapters[0].a()).shape()[0];
+  const std::vector<Adapter>& adapters = model.source().adapters;
+  const int64_t rank = model.Get(adapters[0].a()).shape()[0];
   const nlohmann::json config = {
       {"peft_type", "LORA"},
       {"r", rank},
       {"lora_alpha", rank},
-      {"target_modules", adapted},
+      {"target_modules", PatternOfLayers(adapters)},
       {"modules_to_save", whole.empty() ? nlohmann::json() : nlohmann::json(whole)}};
   const std::string text =
       config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
@@ -88,28 +124,40 @@ void WriteAdapter(const OnnxModel& model, const TensorMap& weights, Metadata met
   ReplaceFile(std::filesystem::path(path).replace_filename("adapter_config.json"), {text});
 }
 
-TensorMap WithAdapter(TensorMap weights, const std::string& path) {
+TensorMap CompletedWeights(const GraphDef& graph, TensorMap saved, const std::string& path) {
+  if (saved.empty() || std::ranges::none_of(graph.nodes, IsAdapterName, &Node::name)) return saved;
+  TensorMap weights = InitialWeights(Graph(graph));
+  const std::string& first = saved.begin()->first;
+  if (!first.starts_with(kPeftPrefix) || weights.contains(first)) {
+    const auto is_adapter = [](const auto& entry) { return IsAdapterName(entry.first); };
+    // Weights from before there were adapters leave those at their start.
+    if (std::ranges::none_of(saved, is_adapter)) {
+      std::ranges::copy_if(weights, std::inserter(saved, saved.end()), is_adapter);
+    }
+    return saved;
+  }
+
   Metadata metadata;
-  TensorMap saved = ReadSafetensors(path, metadata);
+  ReadSafetensors(path, metadata);
   if (!metadata.contains(kAdapterKey)) {
-    if (saved.empty() || !saved.begin()->first.starts_with(kPeftPrefix)) return saved;
     Fail("{}: another program wrote this adapter; merge it into its model there, and export that",
          path);
   }
   for (const auto& [name, value] : weights) {
-    if (!name.ends_with(".lora_A.weight") || saved.contains(std::string(kPeftPrefix) + name))
-      continue;
+    if (!IsAdapterName(name) || saved.contains(kPeftPrefix + name)) continue;
     Fail("{}: it has no '{}'; give the --lora and --lora-on that it was trained with", path, name);
   }
   for (const auto& [key, value] : saved) {
-    const auto found = weights.find(key.substr(std::min(key.size(), kPeftPrefix.size())));
-    if (found == weights.end()) {
+    const auto found =
+        weights.find(key.substr(std::min(key.size(), std::string_view(kPeftPrefix).size())));
+    if (found != weights.end()) {
+      found->second = value;
+    } else if (!key.ends_with(kBatchCounter)) {
       Fail(
           "{}: the model has no place for '{}'; give the --lora, --lora-on and --new-head that it "
           "was trained with",
           path, key);
     }
-    found->second = value;
   }
   return weights;
 }

@@ -6,14 +6,18 @@
 
 namespace gr {
 
-// Whether the file has the one name under which peft looks for an adapter.
-bool IsAdapterFile(const std::string& path);
+// Whether the model has adapters, and the file the one name under which peft looks for them.
+bool SavesAsAdapter(const std::optional<OnnxModel>& model, const std::string& path);
 
-// Writes the adapters and whatever else has trained, and adapter_config.json beside them.
+// Throws unless peft would give the exported module these weights.
+void ExpectPeftToPlace(const OnnxModel& model, const TensorMap& weights, const std::string& path);
+
+// Writes the adapters and all else that differs from the ONNX file, and adapter_config.json beside
+// them.
 void WriteAdapter(const OnnxModel& model, const TensorMap& weights, Metadata metadata,
                   const std::string& path);
 
-// A model's `weights`, with what the file has in their place.
-TensorMap WithAdapter(TensorMap weights, const std::string& path);
+// All of the graph's weights, where the file that `saved` came from has only adapters, or none.
+TensorMap CompletedWeights(const GraphDef& graph, TensorMap saved, const std::string& path);
 
 }  // namespace gr

@@ -10,8 +10,10 @@
 #include "graphrun/data/input_recipe.h"
 #include "graphrun/onnx/export.h"
 #include "graphrun/onnx/model_file.h"
+#include "graphrun/ops/model_weights.h"
 #include "graphrun/runtime/failures.h"
 #include "graphrun/train/adapter_files.h"
+#include "graphrun/train/checkpoint/checkpoint.h"
 #include "graphrun/train/checkpoint/folder_files.h"
 #include "graphrun/train/checkpoint/saved_weights.h"
 
@@ -51,11 +53,9 @@ void SaveModel(Session& session, const std::string& path,
 
 void LoadWeights(Session& session, const std::string& path) {
   SavedWeights saved;
-  // An adapter's file holds only what was trained.
-  TensorMap others = IsAdapterFile(path) ? session.GatherWeights() : TensorMap();
   const std::string recipe = OnChief(session.options().communicator.get(), [&] {
     saved = ReadSavedWeights(path);
-    if (IsAdapterFile(path)) saved.weights = WithAdapter(std::move(others), path);
+    saved.weights = CompletedWeights(session.graph(), std::move(saved.weights), path);
     return saved.input_recipe;
   });
   try {
@@ -73,7 +73,7 @@ void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::strin
   const bool replaces_model = std::filesystem::exists(path, ignored);
   const Metadata metadata = {{kInputRecipeKey, input_recipe}};
   const std::string ending = Extension(path);
-  if (IsAdapterFile(path) && imported && !imported->source().adapters.empty()) {
+  if (SavesAsAdapter(imported, path)) {
     WriteAdapter(*imported, weights, input_recipe.empty() ? Metadata() : metadata, path);
   } else if (ending == ".safetensors") {
     WriteSafetensors(weights, input_recipe.empty() ? Metadata() : metadata, path);
@@ -86,6 +86,18 @@ void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::strin
   }
   // The classes file of the model that was here would pass for the new one's.
   if (replaces_model && !has_classes) SaveClasses({}, path);
+}
+
+TensorMap ReadWeightsFor(const Graph& graph, const std::string& path) {
+  return CompletedWeights(graph.def(), ReadWeights(path), path);
+}
+
+void CheckAdapterFile(const std::optional<OnnxModel>& model, const std::string& start,
+                      const std::string& path) {
+  if (!model || !SavesAsAdapter(model, path)) return;
+  const Graph graph = model->graph();
+  ExpectPeftToPlace(*model, start.empty() ? InitialWeights(graph) : ReadWeightsFor(graph, start),
+                    path);
 }
 
 std::vector<std::string> FilesOfModel(const std::string& path) {

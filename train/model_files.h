@@ -27,9 +27,13 @@ void LoadWeights(Session& session, const std::string& path);
 void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::string& input_recipe,
                const std::string& path, const std::optional<OnnxModel>& imported = std::nullopt);
 
+// What LoadWeights() would give a session of this graph.
+TensorMap ReadWeightsFor(const Graph& graph, const std::string& path);
+
 // Throws what SaveModel() would for adapters that peft could not place, so that a long run can fail
-// first.
-void CheckAdapterFile(const std::optional<OnnxModel>& model, const std::string& path);
+// first. `start` is the file of weights that the run starts from, or "".
+void CheckAdapterFile(const std::optional<OnnxModel>& model, const std::string& start,
+                      const std::string& path);
 
 // The files that are read for a graph, an ONNX model, weights or a run folder.
 std::vector<std::string> FilesOfModel(const std::string& path);

@@ -1,6 +1,7 @@
 // Low-rank adapters, and the head of a model that ends in features.
 #include <gmock/gmock.h>
 
+#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "graphrun/base/files.h"
@@ -101,7 +102,7 @@ TEST(Lora, SavesAnAdapterUnderPeftsNamesAndLoadsItAgain) {
                           ::testing::Key("base_model.model.linear.lora_B.weight")));
   EXPECT_EQ(nlohmann::json::parse(ReadFile(dir.Path("adapter_config.json"))),
             nlohmann::json::parse(R"({"peft_type": "LORA", "r": 2, "lora_alpha": 2,
-                "target_modules": ["linear"], "modules_to_save": ["head"]})"));
+                "target_modules": "linear", "modules_to_save": ["head"]})"));
 
   Session again(WithLora(LayersOfEachKind(), lora).graph(), OnCpu());
   LoadWeights(again, path);
@@ -112,18 +113,36 @@ TEST(Lora, SavesAnAdapterUnderPeftsNamesAndLoadsItAgain) {
   EXPECT_TRUE(Refuses([&] { LoadWeights(again, path); }, {"another program"}));
 }
 
-// With a new head's weights set to pass its two features on.
+TEST(Lora, AnAdapterKeepsWhatItWasLoadedWithAndIsRefusedWherePeftWouldDiffer) {
+  const OnnxModel model = WithLora(LayersOfEachKind(), {2, {"linear"}});
+  Session session(model.graph(), OnCpu());
+  session.SetVariable("head.weight", Random({4, 2}, 7));
+  const TempDir dir;
+  const std::string path = dir.Path("adapter_model.safetensors");
+  SaveModel(session, path, model);
+  std::filesystem::rename(path, dir.Path("best.safetensors"));
+  EXPECT_TRUE(ReadWeightsFor(model.graph(), dir.Path("best.safetensors")) == session.Weights());
+
+  session.SetVariable("linear.bias", Random({3}, 8));
+  EXPECT_TRUE(Refuses([&] { SaveModel(session, path, model); }, {"'linear'", "merged"}));
+  Model tied = LayersOfEachKind().Node("back = Transpose words.weight").Node("z = MatMul d, back");
+  const OnnxModel with_head = WithLora(tied.Output("z"), {.rank = 2, .head = {3, "z"}});
+  EXPECT_TRUE(Refuses([&] { CheckAdapterFile(with_head, "", path); }, {"new_head", "merged"}));
+}
+
+// With a new head's weights set to pass its two features on. A sequence goes through a residual
+// block whose layer gives 0, and an image through one with a convolution.
 Tensor PooledBy(Model model, const std::string& type, const TensorMap& feeds) {
-  model.Input("x", type)
-      .Node("half = Mul x, w")
-      .Initializer("w", Tensor::Scalar(0.5))
-      .Node("y = Add half, half");
+  const bool is_image = feeds.at("x").shape().rank() == 4;
+  model.Input("x", type).Initializer("w",
+                                     Tensor(kFloat32, is_image ? Shape{2, 2, 1, 1} : Shape{2, 2}));
+  model.Node(is_image ? "h = Conv x, w" : "h = MatMul x, w").Node("y = Add x, h");
   *model.proto.mutable_graph()->add_output() = *model.proto.graph().input().rbegin();
   model.proto.mutable_graph()->mutable_output(0)->set_name("y");
   const OnnxModel imported = ImportModelWithNewHead({"m.onnx", model.proto}, {2});
   Session session(imported.graph(), OnCpu(2));
-  session.SetWeights(
-      {{"new_head.weight", Floats({2, 2}, {1, 0, 0, 1})}, {"new_head.bias", Floats({2}, {0, 0})}});
+  session.SetVariable("new_head.weight", Floats({2, 2}, {1, 0, 0, 1}));
+  session.SetVariable("new_head.bias", Floats({2}, {0, 0}));
   Feeds batch;
   for (const auto& [name, value] : feeds) batch.push_back({name, value});
   return session.Run(batch).at("y");
@@ -139,6 +158,28 @@ TEST(PooledHead, TakesTheMeanOfThePlacesThatCount) {
             Floats({2, 2}, {1, 0.5, -1, 0})));
   EXPECT_TRUE(Close(PooledBy(Model(), "float32[batch,2,1,2]", {{"x", x.Reshaped({2, 2, 1, 2})}}),
                     Floats({2, 2}, {0.5, 1, -0.5, 0.5})));
+}
+
+TEST(PooledHead, IsNotPutOnLogits) {
+  for (const char* ending : {"y = Add a, b", "y = Softmax sum", "y = Add biased, c"}) {
+    Model model;
+    model.Input("x", "float32[batch,2]")
+        .Initializer("w", Random({2, 2}, 1))
+        .Initializer("c", Random({2}, 2));
+    model.Node("a = MatMul x, w")
+        .Node("b = Gemm x, w")
+        .Node("sum = Add x, a")
+        .Node("biased = Add a, c")
+        .Node(ending);
+    *model.proto.mutable_graph()->add_output() = model.proto.graph().input(0);
+    model.proto.mutable_graph()->mutable_output(0)->set_name("y");
+    EXPECT_TRUE(Refuses(
+        [&] {
+          ImportModelWithNewHead({"m.onnx", model.proto}, {3});
+        },
+        {"new head"}))
+        << ending;
+  }
 }
 
 }  // namespace
