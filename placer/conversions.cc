@@ -100,6 +100,7 @@ ValueId Conversions::Recompute(int n) {
   // The place of the first row, or the number of the first tower.
   if (node.inputs.empty()) return Add("Constant", {}, Int64Constant(0));
   std::vector<ValueId> inputs;
+  inputs.reserve(node.inputs.size());
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     inputs.push_back(i < OperandCountOf(node) ? Whole(node.inputs[i]) : TypeAs(node.inputs[i], {}));
   }
