@@ -16,11 +16,16 @@ namespace {
 // Beside its elements.
 constexpr size_t kBytesPerTensor = 512;
 
-// Large operands are read across their rows, which takes a page for each. Only a hint.
-void PreferHugePages(void* block, size_t bytes) {
+// Large operands are read across their rows, which takes a page for each. Huge ones are only a
+// hint.
+std::shared_ptr<void> AllocateInHugePages(size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
-  if (bytes < 4 * kHugePage || std::align(kHugePage, kHugePage, block, bytes) == nullptr) return;
-  madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  std::shared_ptr<void> block = AllocateHost(bytes);
+  void* start = block.get();
+  if (bytes >= 4 * kHugePage && std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+  return block;
 }
 
 // What the runners of one back end share. Only one of them works at a time.
@@ -35,9 +40,8 @@ struct Shared {
       arena.reset();
       arena_bytes = 0;
     }
-    arena = AllocateHost(bytes);
+    arena = AllocateInHugePages(bytes);
     arena_bytes = bytes;
-    PreferHugePages(arena.get(), bytes);
     ++arena_moves;
   }
 
@@ -163,11 +167,7 @@ class CpuBackend final : public Backend {
   size_t ReuseThreshold() const override { return 0; }
 
   bool SharesHostMemory() const override { return true; }
-  std::shared_ptr<void> Allocate(int, size_t bytes) override {
-    std::shared_ptr<void> block = AllocateHost(bytes);
-    PreferHugePages(block.get(), bytes);
-    return block;
-  }
+  std::shared_ptr<void> Allocate(int, size_t bytes) override { return AllocateInHugePages(bytes); }
   void Upload(int, void* to, const void* from, size_t bytes) override {
     std::memcpy(to, from, bytes);
   }

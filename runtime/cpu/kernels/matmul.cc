@@ -78,8 +78,6 @@ Tile TileFor(const MatMulGeometry& g) {
 // A float32 product that does not repay packing its operands.
 class ThinProduct {
  public:
-  using T = float;
-
   ThinProduct(const OpContext& context, const MatMulGeometry& geometry, const Tile& tile)
       : g_(geometry),
         tile_(tile),
@@ -90,7 +88,7 @@ class ThinProduct {
         activation_(ActivationOf(context)) {}
 
   // The second half of the depth is summed there.
-  size_t scratch_bytes() const { return halved() ? g_.m * g_.n * sizeof(T) : 0; }
+  size_t scratch_bytes() const { return halved() ? g_.m * g_.n * sizeof(float) : 0; }
   size_t piece_scratch_bytes() const {
     if (!panels_) return 0;
     return WidenedBytes({tile_.rows, tile_.depth, g_.n}) + ThePanelGemm().scratch_bytes(tile_.rows);
@@ -100,12 +98,12 @@ class ThinProduct {
     args.ParallelFor(halved() ? 2 * tiles_ : tiles_,
                      [&](int64_t piece, void* scratch) { RunTile(args, piece, scratch); });
     if (!halved()) return;
-    const StepLoop add = LoopFor(ScalarOp::kAdd, DTypeOf<T>());
+    const StepLoop add = LoopFor(ScalarOp::kAdd, kFloat32);
     ForRanges(args, g_.m, GrainOf(g_.n), [&](int64_t row, int64_t rows, void*) {
-      T* sums = args.output<T>() + row * g_.n;
-      const void* operands[] = {sums, static_cast<T*>(args.scratch) + row * g_.n, sums};
+      float* sums = args.output<float>() + row * g_.n;
+      const void* operands[] = {sums, static_cast<float*>(args.scratch) + row * g_.n, sums};
       add(operands, sums, rows * g_.n);
-      if (biased_) FinishRows(args.input<T>(2), activation_, sums, rows, g_.n, g_.n);
+      if (biased_) FinishRows(args.input<float>(2), activation_, sums, rows, g_.n, g_.n);
     });
   }
 
@@ -118,15 +116,15 @@ class ThinProduct {
     part.m = std::min(tile_.rows, g_.m - row);
     part.n = std::min(tile_.columns, g_.n - column);
     part.k = std::min(tile_.depth, g_.k - k);
-    const Matrix<const T> a = {args.input<T>(0), g_.transpose_a ? g_.m : g_.k};
-    const Matrix<const T> b = {args.input<T>(1), g_.transpose_b ? g_.k : g_.n};
-    T* result = k == 0 ? args.output<T>() : static_cast<T*>(args.scratch);
-    const Matrix<T> c = Matrix<T>{result, g_.n}.From(row, column);
+    const Matrix<const float> a = {args.input<float>(0), g_.transpose_a ? g_.m : g_.k};
+    const Matrix<const float> b = {args.input<float>(1), g_.transpose_b ? g_.k : g_.n};
+    float* result = k == 0 ? args.output<float>() : static_cast<float*>(args.scratch);
+    const Matrix<float> c = Matrix<float>{result, g_.n}.From(row, column);
     Multiply(part, g_.transpose_a ? a.From(k, row) : a.From(row, k),
              g_.transpose_b ? b.From(column, k) : b.From(k, column), c,
              panels_ ? scratch : nullptr);
     if (!biased_ || halved()) return;
-    FinishRows(args.input<T>(2) + column, activation_, c.data, part.m, part.n, g_.n);
+    FinishRows(args.input<float>(2) + column, activation_, c.data, part.m, part.n, g_.n);
   }
 
   bool halved() const { return tile_.depth < g_.k; }
@@ -191,9 +189,8 @@ Kernel MakeBatchOf(const OpContext& context) {
   constexpr int64_t kWorkPerElement = 32;
   const BatchMatMulGeometry g = BatchMatMulGeometryOf(context);
   const MatMulGeometry& each = g.each;
-  if (g.count == 1 || each.k == 0) {
-    return each.k == 0 ? ZerosKernel(context) : MakeDense<T>(context, each);
-  }
+  if (each.k == 0) return ZerosKernel(context);
+  if (g.count == 1) return MakeDense<T>(context, each);
   const Gemm<T> gemm({each.m, each.k, each.n}, InBfloat16(context), g.count);
   const int64_t tiles = gemm.tiles();
   const int64_t grain = GrainOf(each.m * each.n / tiles * each.k / kWorkPerElement);
