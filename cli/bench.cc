@@ -37,7 +37,9 @@ void DeclareBench(Flags& flags, Options& options) {
 
 void BenchCommand(const Options& options) {
   RefuseToOverwrite(options);
-  Session session = OpenSession(LoadTrainable(options).graph, options);
+  const Graph graph = LoadTrainable(options).graph;
+  Session session = OpenSession(graph, options);
+  session.ForgetInitialValues(graph);
   const Dataset data = OpenToEvaluate(session, options.data, DataOptionsOf(options));
   const int64_t batch = GlobalBatch(options, session.placed());
   Note("timing {}, batch {}{}", DescribeLayout(session), batch,

@@ -61,6 +61,8 @@ void AddTraining(Flags& flags, Options& options) {
   flags.Number("--momentum X", model.momentum, 0.0, "For sgd [0]");
   flags.Switch("--nesterov", model.nesterov, "Nesterov's form of that");
   flags.Number("--weight-decay X", model.weight_decay, 0.0, "For sgd [0] and adamw [0.01]");
+  flags.Switch("--lazy-embeddings", model.lazy_embeddings,
+               "Have adam and adamw update only what was looked up");
   flags.Number("--clip-norm X", model.clip_norm, 0.0, "Limit the gradients' global norm");
   flags.Number("--clip-value X", model.clip_value, 0.0, "Limit each element of the gradients");
   flags.Text("--schedule HOW", model.schedule,

@@ -17,7 +17,8 @@ std::string FirstElements(const Tensor& array) {
   std::vector<std::string> parts;
   for (int64_t index = 0; index < std::min(array.elements(), kMostShown); ++index) {
     parts.push_back(VisitDType(array.dtype(), [&](auto zero) {
-      return fmt::format("{}", array.data<decltype(zero)>()[index]);
+      using Shown = std::conditional_t<std::is_same_v<decltype(zero), bool>, bool, decltype(+zero)>;
+      return fmt::format("{}", static_cast<Shown>(array.data<decltype(zero)>()[index]));
     }));
   }
   if (array.elements() > kMostShown) parts.emplace_back("...");

@@ -47,6 +47,8 @@ void RunWorker(const LoadedModel& model, Options options) {
   Options start = options;
   if (ps_tasks > 0 && !options.workers.chief) start.weights.clear();
   Session session = OpenSession(model.graph, start);
+  // Async mode makes further sessions of the graph.
+  if (ps_tasks == 0) session.ForgetInitialValues(model.graph);
   if (resumes && !folder->input_recipe().empty()) session.set_input_recipe(folder->input_recipe());
   const auto [data, eval_data] = OpenTrainingData(options, session);
   std::optional<Progress> last;

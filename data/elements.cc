@@ -15,17 +15,6 @@ static_assert(std::endian::native == std::endian::little, "tensors are written a
 
 using Kind = Encoding::Kind;
 
-float FromFloat16(uint16_t bits) {
-  const uint32_t exponent = (bits >> 10) & 0x1f;
-  const uint32_t fraction = bits & 0x3ff;
-  auto size = std::bit_cast<float>((exponent + 127 - 15) << 23 | fraction << 13);
-  if (exponent == 0) size = static_cast<float>(fraction) * 0x1p-24F;
-  if (exponent == 0x1f) size = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -size : size;
-}
-
-float FromBrainFloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
 int64_t FromUInt64(uint64_t value) {
   if (value > std::numeric_limits<int64_t>::max()) Fail("the value {} is beyond int64", value);
   return static_cast<int64_t>(value);
@@ -57,8 +46,8 @@ constexpr Decoder kDecoders[] = {
     {Kind::kSigned, 8, kInt64},
     {Kind::kUnsigned, 1, kUInt8},
     {Kind::kBool, 1, kBool, Decode<uint8_t, bool>},
-    {Kind::kFloat, 2, kFloat32, Decode<uint16_t, float, FromFloat16>},
-    {Kind::kBrainFloat, 2, kFloat32, Decode<uint16_t, float, FromBrainFloat16>},
+    {Kind::kFloat, 2, kFloat32, Decode<Float16, float>},
+    {Kind::kBrainFloat, 2, kFloat32, Decode<BFloat16, float>},
     {Kind::kSigned, 1, kInt32, Decode<int8_t, int32_t>},
     {Kind::kSigned, 2, kInt32, Decode<int16_t, int32_t>},
     {Kind::kUnsigned, 2, kInt32, Decode<uint16_t, int32_t>},
@@ -83,7 +72,7 @@ void ReverseEach(char* data, size_t total_bytes, int element_bytes) {
 
 Encoding EncodingOf(DType dtype) {
   const int bytes = static_cast<int>(SizeOf(dtype));
-  if (IsFloat(dtype)) return {Kind::kFloat, bytes};
+  if (IsFloat(dtype)) return {dtype == kBFloat16 ? Kind::kBrainFloat : Kind::kFloat, bytes};
   if (dtype == kUInt8) return {Kind::kUnsigned, bytes};
   return {dtype == kBool ? Kind::kBool : Kind::kSigned, bytes};
 }

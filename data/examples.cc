@@ -21,7 +21,10 @@ void CopyRows(const From* from, std::span<const int64_t> rows, int64_t row_eleme
     for (size_t at = 0; at < bytes_ahead; at += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const char*>(later) + at);
     }
-    to = std::copy_n(from + rows[i] * row_elements, row_elements, to);
+    const auto* row = from + rows[i] * row_elements;
+    to = std::transform(row, row + row_elements, to, [](auto x) {
+      return static_cast<std::remove_reference_t<decltype(*to)>>(x);
+    });
   }
 }
 

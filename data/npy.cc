@@ -84,6 +84,7 @@ ArrayHeader ReadNpyHeader(ByteStream& file) {
 }
 
 std::string NpyHeader(const TensorType& type) {
+  if (type.dtype == kBFloat16) Fail("NumPy has no bfloat16; write a .safetensors file");
   const Encoding encoding = EncodingOf(type.dtype);
   std::vector<std::string> sizes;
   for (const int64_t size : type.shape) sizes.push_back(std::to_string(size));

@@ -5,6 +5,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/data/table_cells.h"
+#include "graphrun/graph/dtypes.h"
 
 namespace gr {
 namespace {
@@ -13,7 +14,8 @@ bool Holds(DType dtype, double value) {
   if (!IsFloat(dtype) && (value != std::trunc(value) || std::abs(value) >= kFirstInexact)) {
     return false;
   }
-  return VisitDType(dtype, [&]<typename T>(T) {
+  if (IsHalf(dtype)) return std::isfinite(Tensor::Scalar(value, dtype).At(0));
+  return VisitArithmetic(dtype, [&]<typename T>(T) {
     return value >= static_cast<double>(std::numeric_limits<T>::lowest()) &&
            value <= static_cast<double>(std::numeric_limits<T>::max());
   });

@@ -36,13 +36,14 @@ struct TellingBytes {
   }
   std::string_view operator()(const TensorType& type) const { return (*this)(type.shape); }
   std::string_view operator()(const Tensor& value) const { return Of(value.raw(), value.bytes()); }
+  std::string_view operator()(const Subgraph& /*body*/) const { return {}; }
 };
 
 }  // namespace
 
 std::string_view KindName(const Attr& attr) {
   constexpr std::array<std::string_view, std::variant_size_v<Attr>> kNames = {
-      "int", "float", "bool", "string", "ints", "shape", "type", "tensor"};
+      "int", "float", "bool", "string", "ints", "shape", "type", "tensor", "graph"};
   return kNames[attr.index()];
 }
 
@@ -93,6 +94,8 @@ const TensorType& Attrs::GetType(std::string_view name) const {
   return Get<TensorType>(*this, name);
 }
 const Tensor& Attrs::GetTensor(std::string_view name) const { return Get<Tensor>(*this, name); }
+
+const Subgraph& Attrs::GetGraph(std::string_view name) const { return Get<Subgraph>(*this, name); }
 
 bool Attrs::operator==(const Attrs& other) const {
   return std::equal(entries_.begin(), entries_.end(), other.entries_.begin(), other.entries_.end(),

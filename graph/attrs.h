@@ -1,6 +1,7 @@
 // The named settings of a node.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -13,7 +14,27 @@
 namespace gr {
 
 using Ints = std::vector<int64_t>;
-using Attr = std::variant<int64_t, double, bool, std::string, Ints, Shape, TensorType, Tensor>;
+
+struct GraphDef;
+
+// The body of a loop or a branch: a function from its leading Blank nodes to its outputs. Copies
+// share it.
+class Subgraph {
+ public:
+  Subgraph();
+  // Throws if a node writes a variable or needs other towers.
+  explicit Subgraph(GraphDef def);
+
+  const GraphDef& def() const { return *def_; }
+  // Whether they compute alike, whatever their nodes' names.
+  bool operator==(const Subgraph& other) const;
+
+ private:
+  std::shared_ptr<const GraphDef> def_;
+};
+
+using Attr =
+    std::variant<int64_t, double, bool, std::string, Ints, Shape, TensorType, Tensor, Subgraph>;
 
 // The kind of `attr` as graph files spell it, such as "ints".
 std::string_view KindName(const Attr& attr);
@@ -46,6 +67,7 @@ class Attrs {
   const Shape& GetShape(std::string_view name) const;
   const TensorType& GetType(std::string_view name) const;
   const Tensor& GetTensor(std::string_view name) const;
+  const Subgraph& GetGraph(std::string_view name) const;
 
   // Sorted by name.
   const std::vector<Entry>& entries() const { return entries_; }

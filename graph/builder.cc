@@ -122,6 +122,7 @@ Value Graph::Variable(const std::string& name, const Shape& shape, const Initial
 }
 
 Value Graph::Reserved(std::string_view name) {
+  if (name == reserved::kRandom && scope().random) return {*this, *scope().random};
   const TensorType type = reserved::TypeOf(name);
   const auto found = state_->node_by_name.find(std::string(name));
   if (found != state_->node_by_name.end()) {
@@ -207,6 +208,7 @@ Defaults& Graph::defaults() { return state_->def.defaults; }
 Scope& Graph::scope() { return state_->scope; }
 const GraphDef& Graph::def() const { return state_->def; }
 SizeTable& Graph::sizes() const { return state_->sizes; }
+void Graph::SetAttrs(int node, Attrs attrs) { state_->def.nodes[node].attrs = std::move(attrs); }
 
 Graph Value::graph() const {
   if (!state_) Fail("an absent value was used");

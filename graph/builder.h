@@ -24,6 +24,8 @@ struct Scope {
   int stage = 0;
   bool local = false;
   bool built_in = false;
+  // In a loop's body it stands for the reserved input "$random", so that each turn draws anew.
+  std::optional<ValueId> random;
 };
 
 // A handle: copies refer to the same graph, and its values keep it alive. Not thread-safe.
@@ -76,6 +78,7 @@ class Graph {
   const GraphDef& def() const;
   // For the library's own use.
   SizeTable& sizes() const;
+  void SetAttrs(int node, Attrs attrs);
   bool operator==(const Graph& other) const { return state_ == other.state_; }
 
  private:

@@ -88,6 +88,7 @@ const OpFamily kCoreOps({
                {"init_a", 0.0},
                {"init_b", 0.0},
                {"values", Tensor()},
+               {"values_forgotten", std::string()},
                {"refusal", std::string()},
                {"shard", Ints()}},
      .infer = InferVariable,

@@ -10,8 +10,10 @@
 
 #include "graphrun/base/memory.h"
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/dtypes.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/passes.h"
+#include "graphrun/graph/subgraph.h"
 #include "graphrun/graph/tower_view.h"
 
 namespace gr {
@@ -34,7 +36,7 @@ double Shortest(float value) {
 
 // A list of numbers keeps no NaN's sign or payload.
 bool HasUnusualNan(const Tensor& tensor) {
-  return VisitDType(tensor.dtype(), [&]<typename T>(T) {
+  return VisitArithmetic(tensor.dtype(), [&]<typename T>(T) {
     const T usual = std::numeric_limits<T>::quiet_NaN();
     return std::ranges::any_of(tensor.values<T>(), [&](const T& value) {
       // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison)
@@ -45,11 +47,11 @@ bool HasUnusualNan(const Tensor& tensor) {
 
 void WriteTensor(const Tensor& tensor, proto::Tensor& message) {
   message.set_type(ToString(tensor.type()));
-  if (tensor.elements() > kMostListed || HasUnusualNan(tensor)) {
+  if (tensor.elements() > kMostListed || IsHalf(tensor.dtype()) || HasUnusualNan(tensor)) {
     message.set_raw(tensor.raw(), tensor.bytes());
     return;
   }
-  VisitDType(tensor.dtype(), [&]<typename T>(T) {
+  VisitArithmetic(tensor.dtype(), [&]<typename T>(T) {
     for (const T value : tensor.values<T>()) {
       if constexpr (std::is_same_v<T, float>) {
         message.add_floats(Shortest(value));
@@ -98,7 +100,10 @@ struct AttrWriter {
   void operator()(const Shape& value) const { message.set_shape(ToString(value)); }
   void operator()(const TensorType& value) const { message.set_type(ToString(value)); }
   void operator()(const Tensor& value) const { WriteTensor(value, *message.mutable_tensor()); }
+  void operator()(const Subgraph& body) const { *message.mutable_graph() = ToProto(body.def()); }
 };
+
+Subgraph ReadBody(const proto::Graph& message);
 
 Attr ReadAttr(const proto::Attr& message) {
   if (message.value_case() == proto::Attr::VALUE_NOT_SET) {
@@ -111,11 +116,12 @@ Attr ReadAttr(const proto::Attr& message) {
   if (message.has_string()) return message.string();
   if (message.has_shape()) return ParseShape(message.shape());
   if (message.has_type()) return ParseTensorType(message.type());
+  if (message.has_graph()) return ReadBody(message.graph());
   return ReadTensor(message.tensor());
 }
 
 void WriteNode(const GraphDef& graph, const Node& node, proto::Node& message) {
-  if (node.op->belongs_in == OpDef::BelongsIn::kPlans) {
+  if (node.op->belongs_in == OpDef::BelongsIn::kPlans && !IsArgument(node)) {
     Fail("{}: this op belongs in plans only", Describe(node));
   }
   message.set_name(node.name);
@@ -148,7 +154,7 @@ class GraphReader {
   GraphReader(const proto::Graph& message, const Locator& locate)
       : message_(message), locate_(locate) {}
 
-  GraphDef Read() {
+  GraphDef Read(bool is_body = false) {
     using Field = proto::Graph;
     At(0, 0, [&] { ReadHeader(); });
     // With their names and types, nodes take about twice their own size.
@@ -178,7 +184,7 @@ class GraphReader {
     });
     Each(Field::kUpdateFieldNumber, message_.update(),
          [&](const std::string& name) { graph_.updates.push_back(ResultNamed(name).node); });
-    At(0, 0, [&] { Verify(graph_); });
+    At(0, 0, [&] { Verify(graph_, is_body); });
     if (message_.version() < kFirstGlobalVersion) KeepTowerView(graph_);
     return std::move(graph_);
   }
@@ -304,6 +310,15 @@ class GraphReader {
   std::unordered_map<std::string_view, int> device_by_name_;
   GraphDef graph_;
 };
+
+// Protobuf bounds how deep bodies nest when it parses them.
+Subgraph ReadBody(const proto::Graph& message) {
+  if (message.has_placement() || !message.metric().empty() || !message.update().empty()) {
+    Fail("a body has only nodes and outputs");
+  }
+  const Locator locate = [](int, int) { return "its body"; };
+  return Subgraph(GraphReader(message, locate).Read(/*is_body=*/true));
+}
 
 }  // namespace
 

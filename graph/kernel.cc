@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/half_kernels.h"
 
 namespace gr {
 namespace {
@@ -33,7 +34,8 @@ void KernelTable::Register(const std::string& op, KernelFactory factory) {
 Kernel KernelTable::Make(const OpContext& context) const {
   const auto found = factories_.find(context.node().op->name);
   if (found == factories_.end()) Fail("op '{}' has no kernel", context.node().op->name);
-  return found->second(context);
+  const bool widens = HasHalves(context) && !context.node().op->takes_halves;
+  return widens ? ThroughFloat32(context, found->second) : found->second(context);
 }
 
 KernelTable& CpuKernels() {

@@ -145,6 +145,11 @@ struct OpDef {
 
   // A name under which stored graphs and checkpoints may hold it.
   std::string former_name;
+
+  // Its CPU kernel takes float16 and bfloat16 as they are. Any other is given float32 copies.
+  bool takes_halves = false;
+  // Its result is a size. A session computes it first, and plans the rest for that value.
+  bool decides_size = false;
 };
 
 // Throws if the name is taken. The op stays for the life of the process.

@@ -17,7 +17,7 @@ std::vector<int> Sort(GraphDef& graph);
 bool MayRepeatNames(const GraphDef& graph);
 
 // Sorts, then checks names, nodes, metrics, outputs and updates, and infers all types afresh.
-void Verify(GraphDef& graph);
+void Verify(GraphDef& graph, bool is_body = false);
 
 // Sorts, and drops the nodes that no metric, output or update needs, except those that `keep`
 // picks.
@@ -34,6 +34,9 @@ std::vector<std::vector<int>> Users(const GraphDef& graph);
 // For each node of a sorted graph: whether it writes a variable or depends on a node that does.
 // Such late nodes run in graph order, after all the others.
 std::vector<bool> LateNodes(const GraphDef& graph);
+
+// From this many classes on, a loss may be fused with the product that gives its logits.
+inline constexpr int64_t kManyClasses = 1024;
 
 // For each node of a sorted, unplaced graph: the node from which no layout may part it, or -1. That
 // is the maker of its one activation, if its op `stays_with_producer` or if it works in place on

@@ -184,6 +184,10 @@ class Marker {
     if (!rule.Cuts(label)) return std::nullopt;
     NodeMarks marks;
     for (int k = 0; k < std::ssize(rule.outputs); ++k) {
+      if (std::ranges::count(rule.whole, k) > 0) {
+        marks.gives.emplace_back();
+        continue;
+      }
       const int axis = AxisWith(rule.outputs[k], label);
       if (axis < 0 && rule.combine != Combine::kSum && !mesh_axis_.has_extremes)
         return std::nullopt;

@@ -50,6 +50,8 @@ struct ShardingRule {
   std::optional<Lookup> lookup;
   // The input that says where the piece starts, along the one label that can be cut.
   std::optional<int> first_row;
+  // The results that lack the label that is cut, and yet are whole.
+  std::vector<int> whole;
 
   // Whether the op can be cut along this label.
   bool Cuts(int label) const;

@@ -154,7 +154,8 @@ bool TieBackTo(const GraphDef& tower, int n, std::string_view op, int steps,
                std::vector<int>& stays_with) {
   for (const ValueId input : tower.nodes[n].inputs) {
     const Node& before = tower.producer(input);
-    const bool passes = steps > 0 && (before.op->elementwise || before.Is("Dropout"));
+    const bool passes = steps > 0 && (before.op->elementwise || before.Is("Dropout") ||
+                                      (op == "MatMul" && before.op->rearranges));
     if (!before.Is(op) && !(passes && TieBackTo(tower, input.node, op, steps - 1, stays_with)))
       continue;
     stays_with[n] = input.node;
@@ -163,14 +164,18 @@ bool TieBackTo(const GraphDef& tower, int n, std::string_view op, int steps,
   return false;
 }
 
-// Attention is fused from its first product to its second.
-void TieAttention(const GraphDef& tower, std::vector<int>& stays_with) {
+// Attention is fused from its first product to its second, and a large head with its loss.
+void TieFusedPatterns(const GraphDef& tower, std::vector<int>& stays_with) {
   constexpr int kMostSteps = 4;
   for (int n = 0; n < std::ssize(tower.nodes); ++n) {
     const Node& node = tower.nodes[n];
     if (node.role != Role::kForward) continue;
     if (node.Is("Softmax")) TieBackTo(tower, n, "BatchMatMul", kMostSteps, stays_with);
     if (node.Is("BatchMatMul")) TieBackTo(tower, n, "Softmax", kMostSteps, stays_with);
+    if ((node.Is("SoftmaxCrossEntropy") || node.Is("ArgMax")) &&
+        tower.type(node.inputs[0]).shape.back() >= kManyClasses) {
+      TieBackTo(tower, n, "MatMul", kMostSteps, stays_with);
+    }
   }
 }
 
@@ -178,7 +183,7 @@ void TieAttention(const GraphDef& tower, std::vector<int>& stays_with) {
 
 std::vector<int> StaysWith(const GraphDef& tower) {
   std::vector<int> stays_with(tower.nodes.size(), -1);
-  TieAttention(tower, stays_with);
+  TieFusedPatterns(tower, stays_with);
   std::vector<bool> feeds_one(tower.nodes.size());
   for (int n = static_cast<int>(tower.nodes.size()) - 1; n >= 0; --n) {
     const Node& node = tower.nodes[n];

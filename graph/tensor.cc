@@ -20,7 +20,7 @@ void ExpectStatic(const Shape& shape) {
 // Whether casting `value` to To is defined and, for a whole-number type, keeps its whole part.
 template <typename To, typename From>
 bool InRange(From value) {
-  if constexpr (std::is_floating_point_v<To>) {
+  if constexpr (IsFloat(DTypeOf<To>())) {
     return true;
   } else {
     // long double holds every int64 and every double exactly.
@@ -31,9 +31,10 @@ bool InRange(From value) {
 
 template <typename To, typename From>
 void Convert(const From* from, To* to, int64_t count) {
-  constexpr bool kAlwaysFits = (std::is_floating_point_v<From> && std::is_floating_point_v<To>) ||
-                               (std::is_integral_v<From> && std::numeric_limits<From>::digits <=
-                                                                std::numeric_limits<To>::digits);
+  constexpr bool kAlwaysFits =
+      (IsFloat(DTypeOf<From>()) && IsFloat(DTypeOf<To>())) ||
+      (std::is_integral_v<From> && std::is_signed_v<From> <= std::is_signed_v<To> &&
+       std::numeric_limits<From>::digits <= std::numeric_limits<To>::digits);
   for (int64_t i = 0; i < count; ++i) {
     const From value = from[i];
     if constexpr (!kAlwaysFits) {

@@ -73,8 +73,8 @@ class Tensor {
   Tensor Reshaped(Shape shape) const;
   Tensor Rows(int64_t first, int64_t count) const;
 
-  // Converts where nothing is lost, and float64 to float32. Otherwise throws, naming the first
-  // value that does not fit. Shares the elements if the type is already `dtype`.
+  // Converts where nothing is lost, and rounds one float type to another. Otherwise throws, naming
+  // the first value that does not fit. Shares the elements if the type is already `dtype`.
   Tensor ConvertedTo(DType dtype) const;
 
   // The same type and the same bits.

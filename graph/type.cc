@@ -76,6 +76,14 @@ std::string ToString(DType dtype) {
       return "uint8";
     case kBool:
       return "bool";
+    case kInt8:
+      return "int8";
+    case kInt16:
+      return "int16";
+    case kFloat16:
+      return "float16";
+    case kBFloat16:
+      return "bfloat16";
   }
   return fmt::format("dtype {}", static_cast<int>(dtype));
 }

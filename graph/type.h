@@ -10,17 +10,33 @@
 #include <vector>
 
 #include "graphrun/base/limits.h"
+#include "graphrun/graph/half.h"
 
 #pragma GCC visibility push(default)
 namespace gr {
 
-enum class DType : uint8_t { kFloat32, kFloat64, kInt32, kInt64, kUInt8, kBool };
+enum class DType : uint8_t {
+  kFloat32,
+  kFloat64,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kBool,
+  kInt8,
+  kInt16,
+  kFloat16,
+  kBFloat16
+};
 inline constexpr DType kFloat32 = DType::kFloat32;
 inline constexpr DType kFloat64 = DType::kFloat64;
 inline constexpr DType kInt32 = DType::kInt32;
 inline constexpr DType kInt64 = DType::kInt64;
 inline constexpr DType kUInt8 = DType::kUInt8;
 inline constexpr DType kBool = DType::kBool;
+inline constexpr DType kInt8 = DType::kInt8;
+inline constexpr DType kInt16 = DType::kInt16;
+inline constexpr DType kFloat16 = DType::kFloat16;
+inline constexpr DType kBFloat16 = DType::kBFloat16;
 
 // Without a default, a switch that leaves a dtype out does not compile.
 #pragma GCC diagnostic push
@@ -40,31 +56,33 @@ constexpr decltype(auto) VisitDType(DType dtype, Visit&& visit) {
       return visit(int64_t{});
     case kUInt8:
       return visit(uint8_t{});
+    case kInt8:
+      return visit(int8_t{});
+    case kInt16:
+      return visit(int16_t{});
+    case kFloat16:
+      return visit(Float16{});
+    case kBFloat16:
+      return visit(BFloat16{});
     case kBool:
       break;
   }
   return visit(bool{});
 }
 
-constexpr bool IsFloat(DType dtype) {
-  switch (dtype) {
-    case kFloat32:
-    case kFloat64:
-      return true;
-    case kInt32:
-    case kInt64:
-    case kUInt8:
-    case kBool:
-      break;
-  }
-  return false;
-}
-
 #pragma GCC diagnostic pop
+
+constexpr bool IsHalf(DType dtype) { return dtype == kFloat16 || dtype == kBFloat16; }
+constexpr bool IsFloat(DType dtype) {
+  return dtype == kFloat32 || dtype == kFloat64 || IsHalf(dtype);
+}
 
 constexpr size_t SizeOf(DType dtype) {
   return VisitDType(dtype, [](auto zero) { return sizeof(zero); });
 }
+
+template <typename T, typename... Ts>
+inline constexpr bool kIsOneOf = (std::is_same_v<T, Ts> || ...);
 
 template <typename T>
 constexpr DType DTypeOf() {
@@ -73,10 +91,14 @@ constexpr DType DTypeOf() {
   if (std::is_same_v<T, int32_t>) return kInt32;
   if (std::is_same_v<T, int64_t>) return kInt64;
   if (std::is_same_v<T, uint8_t>) return kUInt8;
-  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double> ||
-                    std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t> ||
-                    std::is_same_v<T, uint8_t> || std::is_same_v<T, bool>,
-                "tensors hold float, double, int32_t, int64_t, uint8_t or bool");
+  if (std::is_same_v<T, int8_t>) return kInt8;
+  if (std::is_same_v<T, int16_t>) return kInt16;
+  if (std::is_same_v<T, Float16>) return kFloat16;
+  if (std::is_same_v<T, BFloat16>) return kBFloat16;
+  static_assert(kIsOneOf<T, float, double, int32_t, int64_t, uint8_t, bool, int8_t, int16_t,
+                         Float16, BFloat16>,
+                "tensors hold float, double, gr::Float16, gr::BFloat16, int8_t, int16_t, int32_t, "
+                "int64_t, uint8_t or bool");
   return kBool;
 }
 

@@ -127,11 +127,11 @@ bool MayRepeatNames(const GraphDef& graph) {
   return std::ranges::adjacent_find(hashes) != hashes.end();
 }
 
-void Verify(GraphDef& graph) {
+void Verify(GraphDef& graph, bool is_body) {
   CheckSettings(graph);
   Sort(graph);
   for (Node& node : graph.nodes) {
-    CheckPlacement(graph, node);
+    if (!is_body || !node.is_blank()) CheckPlacement(graph, node);
     InferNode(graph, node);
   }
   CheckNames(graph);

@@ -15,7 +15,10 @@
 namespace gr::nn {
 namespace {
 
-Value AsFloats(const Value& x) { return IsFloat(x.dtype()) ? x : Cast(x, kFloat64); }
+// A sum in 16 bits would overflow or stall.
+Value AsFloats(const Value& x) {
+  return IsHalf(x.dtype()) ? Cast(x, kFloat32) : IsFloat(x.dtype()) ? x : Cast(x, kFloat64);
+}
 
 // In float64, whose sums of whole numbers stay exact where float32's do not.
 Value CheckedWeights(const Value& weights) {

@@ -6,6 +6,7 @@
 
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/op.h"
 #include "graphrun/nn/constraints.h"
 #include "graphrun/nn/step_gate.h"
 #include "graphrun/nn/support.h"
@@ -29,6 +30,10 @@ void ExpectApplicable(const GradientSet& set) {
   std::set<ValueId> seen;
   for (const auto& [variable, gradient, scale] : set.gradients) {
     if (!variable.node().is_variable()) Fail("cannot train '{}': not a variable", variable.name());
+    if (IsHalf(variable.dtype())) {
+      Fail("'{}' is {}, which would round small updates away; keep it in float32, and Cast it",
+           variable.name(), ToString(variable.dtype()));
+    }
     if (!seen.insert(variable.id()).second) Fail("'{}' has two gradients", variable.name());
     if (IsTowersOwn(gradient)) {
       Fail(
@@ -72,6 +77,18 @@ Value Slot(const Value& variable, const std::string& name) {
                                    {variable.dtype(), VariableUse::kInternal});
 }
 
+// Those that the forward pass takes otherwise than as the table of a Gather.
+std::set<ValueId> VariablesUsedWhole(const GraphDef& graph) {
+  std::set<ValueId> variables;
+  for (const Node& node : graph.nodes) {
+    if (node.role != Role::kForward || node.Is("Gather") || node.op->shape_only_from == 0) continue;
+    for (const ValueId input : node.inputs) {
+      if (graph.producer(input).is_variable()) variables.insert(input);
+    }
+  }
+  return variables;
+}
+
 Optimizer Make(Optimizer::Rule rule) {
   ExpectPositive("the learning rate", rule.rate);
   return Optimizer(std::make_shared<const Optimizer::Rule>(std::move(rule)));
@@ -111,6 +128,7 @@ UpdateInfo Optimizer::Apply(const GradientSet& set, const UpdateOptions& options
   }
 
   const Constraints constraints(graph);
+  const std::set<ValueId> used_whole = VariablesUsedWhole(graph.def());
   std::vector<WeightUpdate> updates;
   for (const auto& [variable, gradient, scale] : clipped.gradients) {
     const Serving beside(variable, Role::kUpdate, name);
@@ -122,8 +140,9 @@ UpdateInfo Optimizer::Apply(const GradientSet& set, const UpdateOptions& options
     } else {
       const Value mean = Slot(variable, "mean");
       const Value square = Slot(variable, "square");
-      updated = ApplyAdam(std::get<AdamRule>(rule_->update), scalars, t, variable, mean, square,
-                          gradient);
+      AdamRule adam = std::get<AdamRule>(rule_->update);
+      adam.lazy = adam.lazy && !used_whole.contains(variable.id());
+      updated = ApplyAdam(adam, scalars, t, variable, mean, square, gradient);
     }
     graph.Update(updated);
     updates.push_back({variable, constraints.Apply(variable, updated, info.applied)});
@@ -147,7 +166,8 @@ Optimizer Adam(const AdamOptions& options) {
                Checked({.beta1 = options.beta1,
                         .beta2 = options.beta2,
                         .epsilon = options.epsilon != 0 ? options.epsilon : own_epsilon,
-                        .keras_epsilon = keras})});
+                        .keras_epsilon = keras,
+                        .lazy = options.lazy})});
 }
 
 Optimizer AdamW(const AdamWOptions& options) {
@@ -156,7 +176,8 @@ Optimizer AdamW(const AdamWOptions& options) {
                         .beta2 = options.beta2,
                         .epsilon = options.epsilon,
                         .weight_decay = options.weight_decay,
-                        .decoupled_decay = true})});
+                        .decoupled_decay = true,
+                        .lazy = options.lazy})});
 }
 
 }  // namespace gr::nn

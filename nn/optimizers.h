@@ -49,6 +49,9 @@ struct AdamOptions {
   double epsilon = 0;
   AdamForm form = AdamForm::kKeras;
   Schedule schedule;
+  // In a table that is only looked up, an element without a gradient keeps its value and its
+  // moments, so that a step's cost follows the batch.
+  bool lazy = false;
 };
 
 // PyTorch's Adam after θ -= rate·weight_decay·θ.
@@ -59,6 +62,8 @@ struct AdamWOptions {
   double epsilon = 1e-8;
   double weight_decay = 0.01;
   Schedule schedule;
+  // As for Adam. Such an element does not decay either.
+  bool lazy = false;
 };
 
 // Made by Sgd(), Adam() or AdamW(). The first optimizer of a graph gives it its base rate, which a

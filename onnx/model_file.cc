@@ -197,9 +197,9 @@ Tensor FromField(const TensorType& type, const Field& field) {
     Fail("it has {} values, but {} needs {}", field.size(), ToString(type), type.shape.elements());
   }
   Tensor tensor(type);
-  std::transform(field.begin(), field.end(), tensor.data<T>(), [&](auto value) {
-    if (std::is_same_v<T, uint8_t> && (value < 0 || value > 255)) {
-      Fail("uint8 cannot hold {}", value);
+  std::transform(field.begin(), field.end(), static_cast<T*>(tensor.raw()), [&](auto value) {
+    if (std::is_integral_v<T> && !std::is_same_v<T, bool> && static_cast<T>(value) != value) {
+      Fail("{} cannot hold {}", ToString(type.dtype), value);
     }
     return static_cast<T>(value);
   });
@@ -235,6 +235,13 @@ Tensor Decode(const TensorProto& proto) {
       return FromField<int32_t>(type, proto.int32_data());
     case kUInt8:
       return FromField<uint8_t>(type, proto.int32_data());
+    case kInt8:
+      return FromField<int8_t>(type, proto.int32_data());
+    case kInt16:
+      return FromField<int16_t>(type, proto.int32_data());
+    case kFloat16:
+    case kBFloat16:  // The field holds their bits.
+      return FromField<uint16_t>(type, proto.int32_data());
     case kBool:
       break;
   }
@@ -299,6 +306,14 @@ int DTypeToOnnx(DType dtype) {
       return TensorProto::INT64;
     case kUInt8:
       return TensorProto::UINT8;
+    case kInt8:
+      return TensorProto::INT8;
+    case kInt16:
+      return TensorProto::INT16;
+    case kFloat16:
+      return TensorProto::FLOAT16;
+    case kBFloat16:
+      return TensorProto::BFLOAT16;
     case kBool:
       break;
   }

@@ -6,6 +6,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/nn/losses.h"
+#include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/shape.h"
 #include "graphrun/ops/softmax.h"
 
@@ -33,7 +34,10 @@ Prediction PredictionOf(const Graph& graph, const std::string& name) {
       Fail("a loss needs floats whose first axis is the batch, but the output '{}' is {}",
            output.name, ToString(value.type()));
     }
-    return {output.name, value};
+    // An import rounds to 16 bits only at its end, and its loss need not.
+    const bool is_rounded = IsHalf(value.dtype()) && value.node().Is("Cast");
+    const Value exact = is_rounded ? Value(graph, value.node().inputs[0]) : value;
+    return {output.name, IsHalf(value.dtype()) ? Cast(exact, kFloat32) : value};
   }
   Fail("the graph has no output '{}'; it has {}", name, Join(known));
 }

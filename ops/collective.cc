@@ -194,7 +194,8 @@ const OpFamily kCollectiveOps({
            }
            return flops;
          },
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kAnyDType,
+     .takes_halves = true},
 });
 
 }  // namespace

@@ -92,7 +92,8 @@ OpDef GatherOp(const std::string& name, std::string summary) {
                     const Value& x = c.input(0);
                     return {x.graph().Add(name + "Grad", {c.gradient(), c.input(1), x}, c.attrs)};
                   },
-                  .forwards = ForwardIfInOrder});
+                  .forwards = ForwardIfInOrder,
+                  .takes_halves = true});
 }
 
 OpDef GradientOp(const std::string& forward) {

@@ -118,7 +118,8 @@ std::vector<std::vector<int>> LinearSets(ScalarOp op, const OpContext& context) 
     case ScalarOp::kGeluGrad:
       return {{0}};
     case ScalarOp::kCast:
-      if (from == to || (IsFloat(to) && (IsFloat(from) || from == kInt64))) return {{0}};
+      if (from == to || (IsFloat(to) && !IsHalf(to) && (IsFloat(from) || from == kInt64)))
+        return {{0}};
       return {};
     case ScalarOp::kAdd:
     case ScalarOp::kSub:
@@ -159,6 +160,7 @@ std::vector<OpDef> Definitions() {
       def.valid_weights = OpDef::ValidWeights::kIfInputsAre;
     }
     def.gpu = OpDef::Gpu::kAnyDType;
+    def.takes_halves = op == ScalarOp::kCast;
     ops.push_back(std::move(def));
   }
   ops.push_back({

@@ -89,10 +89,7 @@ Types InferSgd(const OpContext& context) {
 }
 
 Types InferAdam(const OpContext& context) {
-  ExpectSetting(context, "beta1", 1);
-  ExpectSetting(context, "beta2", 1);
-  ExpectSetting(context, "epsilon");
-  ExpectSetting(context, "weight_decay");
+  ExpectAdamSettings(context);
   return InferApply(context);
 }
 
@@ -132,12 +129,7 @@ const OpFamily kUpdateOps({
      .summary = "(gate, rate, scale, t, {variable, mean, square, gradient}...) -> the new state",
      .min_inputs = 8,
      .max_inputs = kAnyCount,
-     .attrs = {{"beta1", AdamRule().beta1},
-               {"beta2", AdamRule().beta2},
-               {"epsilon", AdamRule().epsilon},
-               {"keras_epsilon", false},
-               {"weight_decay", 0.0},
-               {"decoupled_decay", false}},
+     .attrs = AdamAttrDefs(),
      .infer = InferAdam,
      .flops = ApplyFlops,
      .writes = WrittenByApply,
@@ -199,17 +191,36 @@ Value ApplyAdam(const AdamRule& rule, const UpdateScalars& scalars, const Value&
                                {"epsilon", rule.epsilon},
                                {"keras_epsilon", rule.keras_epsilon},
                                {"weight_decay", rule.weight_decay},
-                               {"decoupled_decay", rule.decoupled_decay}});
+                               {"decoupled_decay", rule.decoupled_decay},
+                               {"lazy", rule.lazy}});
 }
 
 SgdRule SgdRuleOf(const Attrs& attrs) {
   return {attrs.GetFloat("momentum"), attrs.GetBool("nesterov"), attrs.GetFloat("weight_decay")};
 }
 
+std::vector<AttrDef> AdamAttrDefs() {
+  return {{"beta1", AdamRule().beta1},
+          {"beta2", AdamRule().beta2},
+          {"epsilon", AdamRule().epsilon},
+          {"keras_epsilon", false},
+          {"weight_decay", 0.0},
+          {"decoupled_decay", false},
+          {"lazy", false}};
+}
+
+void ExpectAdamSettings(const OpContext& context) {
+  ExpectSetting(context, "beta1", 1);
+  ExpectSetting(context, "beta2", 1);
+  ExpectSetting(context, "epsilon");
+  ExpectSetting(context, "weight_decay");
+}
+
 AdamRule AdamRuleOf(const Attrs& attrs) {
   return {attrs.GetFloat("beta1"),        attrs.GetFloat("beta2"),
           attrs.GetFloat("epsilon"),      attrs.GetBool("keras_epsilon"),
-          attrs.GetFloat("weight_decay"), attrs.GetBool("decoupled_decay")};
+          attrs.GetFloat("weight_decay"), attrs.GetBool("decoupled_decay"),
+          attrs.GetBool("lazy")};
 }
 
 UpdateGeometry UpdateGeometryOf(const OpContext& context) {

@@ -9,7 +9,7 @@
 //                                    A group is (variable, velocity, gradient), or
 //                                    (variable, gradient) if the momentum is 0.
 //   ApplyAdam{beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8, keras_epsilon = false, weight_decay = 0,
-//             decoupled_decay = false}(gate, rate, scale, t, groups...)
+//             decoupled_decay = false, lazy = false}(gate, rate, scale, t, groups...)
 //                                    A group is (variable, mean, square, gradient).
 //
 // `rate` and `scale`, which multiplies the gradients, are float64 scalars. The int64 scalar `t`

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 #include "graphrun/ops/host_device.h"
 
@@ -10,6 +11,7 @@
 namespace gr {
 
 class Attrs;
+struct AttrDef;
 
 struct SgdRule {
   double momentum = 0;
@@ -27,11 +29,15 @@ struct AdamRule {
   double weight_decay = 0;
   // AdamW: the decay shrinks the variable itself, and does not pass through the moments.
   bool decoupled_decay = false;
+  // An element whose gradient is exactly 0 keeps its value and its moments.
+  bool lazy = false;
 };
 
 // From the attributes of an ApplySgd or ApplyAdam node.
 SgdRule SgdRuleOf(const Attrs& attrs);
 AdamRule AdamRuleOf(const Attrs& attrs);
+std::vector<AttrDef> AdamAttrDefs();
+void ExpectAdamSettings(const OpContext& context);
 
 template <typename T>
 struct SgdStep {
@@ -66,13 +72,15 @@ struct AdamStep {
         beta1(rule.beta1),
         beta2(rule.beta2),
         rest1(1 - rule.beta1),
-        rest2(1 - rule.beta2) {
+        rest2(1 - rule.beta2),
+        lazy(rule.lazy) {
     const double root = std::sqrt(1 - std::pow(rule.beta2, static_cast<double>(t)));
     size = rate * root / (1 - std::pow(rule.beta1, static_cast<double>(t)));
     epsilon = rule.keras_epsilon ? rule.epsilon : rule.epsilon * root;
   }
 
   GRAPHRUN_HOST_DEVICE void operator()(T& variable, T& mean, T& square, T gradient) const {
+    if (lazy && gradient == 0) return;
     T g = gradient * scale;
     if (decay != 0) g += decay * variable;
     mean = beta1 * mean + rest1 * g;
@@ -81,6 +89,7 @@ struct AdamStep {
   }
 
   T scale, decay, shrink, beta1, beta2, rest1, rest2, size, epsilon;
+  bool lazy;
 };
 
 }  // namespace gr

@@ -63,12 +63,16 @@ NamedValues Settings(const SessionOptions& options, int workers) {
           {"TF32", text(options.gpu.tf32)}};
 }
 
+std::string Summary(const GraphDef& graph, const Node& node);
+
 void AddAttr(RunningChecksum& checksum, const Attr& attr) {
   std::visit(
       [&]<typename T>(const T& value) {
         if constexpr (std::is_same_v<T, Tensor>) {
           checksum.Add(value.type());
           checksum.Add(Checksum(BytesOf(value)));
+        } else if constexpr (std::is_same_v<T, Subgraph>) {
+          for (const Node& node : value.def().nodes) checksum.Add(Summary(value.def(), node));
         } else if constexpr (std::is_same_v<T, double>) {
           checksum.Add(std::bit_cast<int64_t>(value));
         } else if constexpr (std::is_convertible_v<T, std::vector<int64_t>>) {
@@ -88,7 +92,8 @@ std::string Summary(const GraphDef& graph, const Node& node) {
   }
   for (const int earlier : node.after) checksum.Add(graph.nodes[earlier].name);
   for (const auto& [name, attr] : node.attrs.entries()) {
-    const bool is_start = node.is_variable() && (name.starts_with("init") || name == "values");
+    const bool is_start =
+        node.is_variable() && (name.starts_with("init") || name.starts_with("values"));
     if (!is_start) AddAttr(checksum, attr);
   }
   std::vector<std::string> inputs;

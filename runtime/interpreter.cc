@@ -74,8 +74,8 @@ class Interpreter {
 // The first element that is NaN or infinite.
 std::optional<double> NonFiniteElement(const Tensor& tensor) {
   return VisitDType(tensor.dtype(), [&]<typename T>(T) -> std::optional<double> {
-    if constexpr (std::is_floating_point_v<T>) {
-      for (const T value : tensor.values<T>()) {
+    if constexpr (IsFloat(DTypeOf<T>())) {
+      for (const double value : tensor.values<T>()) {
         if (!std::isfinite(value)) return value;
       }
     }

@@ -158,6 +158,16 @@ class Session::Impl {
     return Tensor::View(type, data.get(), data);
   }
 
+  void ForgetInitialValues(Graph given) {
+    InitialValueDropper dropper;
+    for (int n = 0; n < std::ssize(given.def().nodes); ++n) {
+      if (Node node = given.def().nodes[n]; dropper.Drop(node)) given.SetAttrs(n, node.attrs);
+    }
+    for (GraphDef* def : {&placed, &lowered_, tower_ ? &*tower_ : &placed}) {
+      for (Node& node : def->nodes) dropper.Drop(node);
+    }
+  }
+
   const GraphDef& graph() const { return tower_ ? *tower_ : placed; }
 
   Variables& variables() {
@@ -168,7 +178,7 @@ class Session::Impl {
   SessionOptions options;
   // Null outside a job.
   Communicator* const workers;
-  const GraphDef placed;
+  GraphDef placed;
   const WorkerMap worker_map;
   const InputTypes inputs;
   std::string input_recipe;
@@ -343,9 +353,9 @@ class Session::Impl {
   // Training would then go on at the rate 0, and seem to work.
   const bool lacks_rate_;
   // The graph as it was given, unless it was already placed.
-  const std::optional<GraphDef> tower_;
+  std::optional<GraphDef> tower_;
   const std::unique_ptr<Backend> backend_;
-  const GraphDef lowered_;
+  GraphDef lowered_;
   Variables variables_;
   PlanCache plans_;
   std::array<Flight, kRunsInFlight> flights_;
@@ -412,6 +422,7 @@ TensorMap Session::RunAlone(const Feeds& batch, const std::vector<std::string>& 
   return impl_->Run(CallKind::kRunAlone, batch, fetches);
 }
 
+void Session::ForgetInitialValues(const Graph& graph) { impl_->ForgetInitialValues(graph); }
 TensorMap Session::Weights() { return impl_->variables().Model(); }
 TensorMap Session::GatherWeights() { return impl_->variables().GatherModel(); }
 void Session::SetWeights(const TensorMap& weights) { impl_->variables().SetModel(weights); }

@@ -132,6 +132,11 @@ class Session {
   // variable, and the other workers need not know.
   TensorMap RunAlone(const Feeds& batch = {}, const std::vector<std::string>& fetches = {});
 
+  // Frees the initial values that `graph`, from which the session was made, and the session's own
+  // graphs hold. For an imported model they are a whole copy of its weights. None of those graphs
+  // can start another session afterwards.
+  void ForgetInitialValues(const Graph& graph);
+
   // The model's variables, without those of optimizers and metrics. Throws if other workers hold a
   // part of them, as of a per-tower variable. This call, the next and State() throw a NumericsError
   // if an update has left a trainable variable with NaN or an infinity, so that none gets saved.

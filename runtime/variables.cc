@@ -33,7 +33,7 @@ Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) 
   const int64_t elements = result.elements();
   VisitDType(type.dtype, [&]<typename T>(T) {
     // A double would round large whole numbers. Their sum wraps, as it does in a graph.
-    using Wide = std::conditional_t<std::is_floating_point_v<T>, double, __int128_t>;
+    using Wide = std::conditional_t<IsFloat(DTypeOf<T>()), double, __int128_t>;
     const T* terms = stacked.data<T>();
     for (int64_t i = 0; i < elements; ++i) {
       Wide sum = 0;
@@ -53,7 +53,7 @@ Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) 
 int64_t CountNonFinite(const Tensor& value) {
   if (!IsFloat(value.dtype())) return 0;
   return VisitDType(value.dtype(), [&]<typename T>(T) -> int64_t {
-    return std::ranges::count_if(value.values<T>(), [](T one) { return !std::isfinite(one); });
+    return std::ranges::count_if(value.values<T>(), [](T one) { return !std::isfinite(+one); });
   });
 }
 
@@ -94,6 +94,18 @@ Tensor ReadFromOutside(const Tensor& stored, VariableSync sync) {
   TensorType type = stored.type();
   type.shape.erase(type.shape.begin());
   return Combined(stored, type, sync == VariableSync::kMeanOnRead ? stored.shape()[0] : 1);
+}
+
+bool InitialValueDropper::Drop(Node& node) {
+  constexpr size_t kLeastBytes = 4096;
+  if (!node.is_variable()) return false;
+  const Tensor values = node.attrs.GetTensor("values");
+  if (values.bytes() < kLeastBytes) return false;
+  std::string& digest = digests_[values.raw()];
+  if (digest.empty()) digest = Digest(BytesOf(values));
+  node.attrs.Set("values", Tensor());
+  node.attrs.Set("values_forgotten", digest);
+  return true;
 }
 
 TensorType Variables::Variable::stored_type() const {
@@ -276,14 +288,20 @@ TensorMap Variables::GatherAll(bool as_views) const {
 
 void Variables::SetAll(const TensorMap& values) {
   Store(Origin::kTrained, [&] {
-    for (const auto& [name, value] : values) {
+    TensorMap stored = values;
+    for (auto& [name, value] : stored) {
       const TensorType expected = Find(name).stored_type();
+      // Files are read into 32 bits.
+      if (SizeOf(expected.dtype) < 4 && SizeOf(value.dtype()) == 4 &&
+          IsFloat(value.dtype()) == IsFloat(expected.dtype)) {
+        value = value.ConvertedTo(expected.dtype);
+      }
       if (value.type() != expected) FailToFit(name, expected, value);
     }
     for (const auto& [name, variable] : variables_) {
       if (!values.contains(name)) Fail("the state lacks '{}'", name);
     }
-    return values;
+    return stored;
   });
 }
 

@@ -16,6 +16,18 @@ namespace gr {
 // What Session::Variable() gives for a variable of a SessionState.
 Tensor ReadFromOutside(const Tensor& stored, VariableSync sync);
 
+// Leaves only a digest of large initial values in Variable nodes, which is enough for a checkpoint
+// to tell graphs apart.
+class InitialValueDropper {
+ public:
+  // Returns whether the node had such values.
+  bool Drop(Node& node);
+
+ private:
+  // By the values, which the copies of a node share.
+  std::map<const void*, std::string> digests_;
+};
+
 // Users see one tensor per name, however many copies the placer made. In a job, a worker knows of
 // all copies and holds its own. All workers then call the constructor, the methods that set, which
 // take the chief's arguments, and those that gather, which give the others nothing.

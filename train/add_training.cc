@@ -24,6 +24,7 @@ std::string OptimizerFlag(const ModelOptions& options) {
   return FirstGiven({{"--optimizer", !options.optimizer.empty()},
                      {"--momentum", options.momentum.has_value()},
                      {"--nesterov", options.nesterov},
+                     {"--lazy-embeddings", options.lazy_embeddings},
                      {"--weight-decay", options.weight_decay.has_value()},
                      {"--clip-norm", options.clip_norm.has_value()},
                      {"--clip-value", options.clip_value.has_value()},
@@ -84,6 +85,7 @@ nn::Optimizer MakeOptimizer(const ModelOptions& options) {
   const auto rate = [&](const auto& defaults) { return given > 0 ? given : defaults.rate; };
 
   if (options.optimizer == "sgd") {
+    if (options.lazy_embeddings) Fail("--lazy-embeddings needs --optimizer adam or adamw");
     return nn::Sgd({.rate = rate(nn::SgdOptions()),
                     .momentum = options.momentum.value_or(0),
                     .nesterov = options.nesterov,
@@ -97,14 +99,17 @@ nn::Optimizer MakeOptimizer(const ModelOptions& options) {
     return nn::AdamW(
         {.rate = rate(nn::AdamWOptions()),
          .weight_decay = options.weight_decay.value_or(nn::AdamWOptions().weight_decay),
-         .schedule = schedule});
+         .schedule = schedule,
+         .lazy = options.lazy_embeddings});
   }
   if (!options.optimizer.empty() && options.optimizer != "adam") {
     Fail("--optimizer: expected sgd, adam or adamw, got '{}'", options.optimizer);
   }
   if (options.weight_decay) Fail("--weight-decay needs --optimizer adamw or sgd");
-  return nn::Adam(
-      {.rate = rate(nn::AdamOptions()), .form = nn::AdamForm::kTorch, .schedule = schedule});
+  return nn::Adam({.rate = rate(nn::AdamOptions()),
+                   .form = nn::AdamForm::kTorch,
+                   .schedule = schedule,
+                   .lazy = options.lazy_embeddings});
 }
 
 std::optional<WeightedMean> OwnLoss(const Graph& graph) {

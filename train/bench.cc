@@ -29,7 +29,7 @@ Tensor RandomArray(const TensorType& type, std::minstd_rand& random) {
     using T = decltype(zero);
     std::generate_n(array.data<T>(), array.elements(), [&] {
       const double value = static_cast<double>(random() % 65536) / 65536 * limit;
-      return static_cast<T>(std::is_floating_point_v<T> ? value : static_cast<int>(value));
+      return static_cast<T>(IsFloat(type.dtype) ? value : static_cast<int>(value));
     });
   });
   return array;

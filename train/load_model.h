@@ -56,6 +56,7 @@ struct ModelOptions {
   int64_t lora = 0;
   std::vector<std::string> lora_on;
   std::string precision;
+  bool lazy_embeddings = false;
 };
 
 struct LoadedModel {

@@ -16,7 +16,9 @@ struct TypeCode {
 };
 constexpr TypeCode kTypeCodes[] = {{GRAPHRUN_FLOAT32, kFloat32}, {GRAPHRUN_FLOAT64, kFloat64},
                                    {GRAPHRUN_INT32, kInt32},     {GRAPHRUN_INT64, kInt64},
-                                   {GRAPHRUN_UINT8, kUInt8},     {GRAPHRUN_BOOL, kBool}};
+                                   {GRAPHRUN_UINT8, kUInt8},     {GRAPHRUN_BOOL, kBool},
+                                   {GRAPHRUN_INT8, kInt8},       {GRAPHRUN_INT16, kInt16},
+                                   {GRAPHRUN_FLOAT16, kFloat16}, {GRAPHRUN_BFLOAT16, kBFloat16}};
 
 // Kernels take a bool's byte for its number.
 void ExpectZerosAndOnes(const Tensor& bools) {

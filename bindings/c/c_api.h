@@ -33,7 +33,11 @@ enum {
   GRAPHRUN_INT32 = 3,
   GRAPHRUN_INT64 = 4,
   GRAPHRUN_UINT8 = 5,
-  GRAPHRUN_BOOL = 6  // A byte that is 0 or 1.
+  GRAPHRUN_BOOL = 6,  // A byte that is 0 or 1.
+  GRAPHRUN_INT8 = 7,
+  GRAPHRUN_INT16 = 8,
+  GRAPHRUN_FLOAT16 = 9,
+  GRAPHRUN_BFLOAT16 = 10
 };
 
 enum { GRAPHRUN_MAX_RANK = 8 };

@@ -37,12 +37,15 @@ void MergeAdapters(const std::vector<Adapter>& adapters, onnx_proto::GraphProto&
   for (auto& tensor : *graph.mutable_initializer()) stored[tensor.name()] = &tensor;
   std::set<std::string> merged;
   for (const Adapter& adapter : adapters) {
-    Tensor matrix = TensorFromOnnx(*stored.at(adapter.matrix));
+    const DType dtype = DTypeFromOnnx(stored.at(adapter.matrix)->data_type()).value_or(kFloat32);
+    const auto wide = [&](const std::string& name) {
+      return TensorFromOnnx(*stored.at(name)).ConvertedTo(IsHalf(dtype) ? kFloat32 : dtype);
+    };
+    Tensor matrix = wide(adapter.matrix);
     VisitFloat(matrix.dtype(), [&]<typename T>(T) {
-      AddProduct<T>(TensorFromOnnx(*stored.at(adapter.a())),
-                    TensorFromOnnx(*stored.at(adapter.b())), adapter.out_first, matrix);
+      AddProduct<T>(wide(adapter.a()), wide(adapter.b()), adapter.out_first, matrix);
     });
-    TensorToOnnx(matrix, *stored.at(adapter.matrix));
+    TensorToOnnx(matrix.ConvertedTo(dtype), *stored.at(adapter.matrix));
     merged.insert({adapter.a(), adapter.b()});
   }
   EraseIf(*graph.mutable_initializer(),

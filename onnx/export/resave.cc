@@ -117,7 +117,8 @@ void SaveOnnx(const OnnxModel& model, const TensorMap& weights, const std::strin
   for (onnx_proto::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
     const auto found = variables.find(tensor.name());
     if (found == variables.end()) continue;
-    SetWeight(weights, found->second.name(), found->second.type(), tensor);
+    const DType stored = DTypeFromOnnx(tensor.data_type()).value_or(kFloat32);
+    SetWeight(weights, found->second.name(), {stored, found->second.shape()}, tensor);
   }
   MergeAdapters(model.source().adapters, *proto.mutable_graph());
   SwitchToInference(proto, variables);

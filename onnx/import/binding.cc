@@ -79,6 +79,15 @@ std::optional<Sizes> Binding::AsSizes() const {
   return elements;
 }
 
+Binding Widened(Binding binding, const Graph& graph) {
+  if (!IsHalf(binding.dtype())) return binding;
+  const Tensor* constant = binding.constant();
+  Binding wide = constant != nullptr ? Binding(constant->ConvertedTo(kFloat32))
+                                     : CastTo(binding.In(graph), kFloat32);
+  wide.half = binding.dtype();
+  return wide;
+}
+
 Ints IntegersOf(const Tensor& tensor) {
   if (IsFloat(tensor.dtype())) Fail("expected integers, but got {}", ToString(tensor.type()));
   return VisitDType(tensor.dtype(), [&]<typename T>(T) {

@@ -23,6 +23,7 @@ class Binding {
   explicit Binding(std::vector<Array> sequence);
 
   DType dtype() const { return dtype_; }
+  DType declared_dtype() const { return half.value_or(dtype_); }
   const Sizes& sizes() const { return sizes_; }
   // Null unless it is of that kind.
   const Tensor* constant() const { return constant_ ? &*constant_ : nullptr; }
@@ -37,6 +38,8 @@ class Binding {
   bool settled = true;
   // Whether it is a variable that a batch norm may update.
   bool is_running_statistic = false;
+  // The float of 16 bits that the file has, where this is float32.
+  std::optional<DType> half;
 
  private:
   Array Assemble(const Graph& graph) const;
@@ -49,6 +52,10 @@ class Binding {
   std::shared_ptr<std::optional<Array>> array_ = std::make_shared<std::optional<Array>>();
   std::optional<std::vector<Array>> sequence_;
 };
+
+// A model in half precision is computed in float32, and rounded only by its casts and at its
+// outputs. That is faster on a CPU, and training loses no small update.
+Binding Widened(Binding binding, const Graph& graph);
 
 // Exactly, unlike Tensor::At. Throws for floats.
 Ints IntegersOf(const Tensor& tensor);

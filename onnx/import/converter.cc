@@ -53,6 +53,14 @@ std::optional<std::vector<std::vector<Tensor>>> Evaluate(const GraphDef& graph) 
   return results;
 }
 
+// That of the first float, whose type the results of nearly all operators have.
+std::optional<DType> HalfAmong(const Inputs& inputs) {
+  for (const Binding* input : inputs) {
+    if (input != nullptr && IsFloat(input->dtype())) return input->half;
+  }
+  return std::nullopt;
+}
+
 class Converter {
  public:
   Converter(const Program& program, Graph graph, Bindings& bindings, GradientRules* gradients,
@@ -130,7 +138,11 @@ class Converter {
     if (!outputs) outputs = CallOn(graph_, step, inputs);
     for (int i = 0; i < step.node.output_size(); ++i) {
       std::optional<Binding>& binding = (*outputs)[i].binding;
-      if (binding && binding->sequence() == nullptr) binding->settled = settled;
+      if (!binding || binding->sequence() != nullptr) continue;
+      if (binding->dtype() == kFloat32)
+        binding->half = step.op->name.starts_with("Cast") ? std::nullopt : HalfAmong(inputs);
+      binding = Widened(std::move(*binding), graph_);
+      binding->settled = settled;
     }
     return std::move(*outputs);
   }

@@ -75,7 +75,7 @@ MaybeSize ModSizes(DType /*dtype*/, const Sizes& d) {
 
 Binding Converted(Call& call, DType dtype) {
   const Sizes* elements = call.binding(0).elements();
-  if (elements == nullptr || dtype == kBool || dtype == kUInt8) return CastTo(call.input(), dtype);
+  if (elements == nullptr || SizeOf(dtype) < sizeof(int32_t)) return CastTo(call.input(), dtype);
   return {{dtype, ShapeOf(call.binding(0).sizes())}, *elements};
 }
 
@@ -297,7 +297,7 @@ std::vector<Operator> ElementwiseOperators() {
       // `saturate` and `round_mode` concern only the 8-bit floats.
       {.name = "Cast", .convert = ConvertCast, .attributes = "to saturate round_mode"},
       {.name = "CastLike",
-       .convert = [](Call& call) { return Converted(call, call.binding(1).dtype()); },
+       .convert = [](Call& call) { return Converted(call, call.binding(1).declared_dtype()); },
        .min_inputs = 2,
        .attributes = "saturate round_mode",
        .types_from = 1},

@@ -8,6 +8,7 @@
 #include "graphrun/onnx/import/converter.h"
 #include "graphrun/onnx/import/initializers.h"
 #include "graphrun/ops/collective.h"
+#include "graphrun/ops/elementwise.h"
 
 namespace gr {
 
@@ -99,6 +100,10 @@ class Importer {
   }
 
  private:
+  Binding& Bind(const std::string& name, Binding binding) {
+    return model_.bindings.emplace(name, Widened(std::move(binding), model_.graph)).first->second;
+  }
+
   void ConvertNodes() {
     std::optional<onnx_import::GradientRules> gradients;
     if (const auto& record = model_.source.training) gradients.emplace(model_.graph, *record);
@@ -157,7 +162,7 @@ class Importer {
             name);
       }
       try {
-        model_.bindings.emplace(name, feed->second.ConvertedTo(dtype).Clone());
+        Bind(name, feed->second.ConvertedTo(dtype).Clone());
       } catch (const InputError&) {
         RethrowAt(fmt::format("the input '{}'", name), std::current_exception());
       }
@@ -234,7 +239,7 @@ class Importer {
         const bool is_named = !name.empty() && size.dim() == kAnyDim;
         sizes.push_back(is_named ? named.try_emplace(name, size).first->second : size);
       }
-      model_.bindings.emplace(input->name(), Array(value, sizes));
+      Bind(input->name(), Array(value, sizes));
     }
   }
 
@@ -245,11 +250,12 @@ class Importer {
     for (const onnx_proto::TensorProto& proto : graph_.initializer()) {
       const std::string& name = proto.name();
       if (options_.feeds.contains(name) || options_.inputs.contains(name)) continue;
-      const Tensor tensor = TensorFromOnnx(proto);
+      const Tensor stored = TensorFromOnnx(proto);
+      const Tensor tensor = IsHalf(stored.dtype()) ? stored.ConvertedTo(kFloat32) : stored;
       OnnxInitializer& entry = model_.initializers.emplace_back(
           OnnxInitializer{name, tensor.type(), sorter.KindOf(name, tensor)});
       if (entry.kind == Kind::kConstant) {
-        model_.bindings.emplace(name, tensor);
+        Bind(name, stored);
         continue;
       }
       const VariableUse use =
@@ -260,7 +266,8 @@ class Importer {
       entry.variable = model_.graph.Variable(
           name, tensor.shape(), Initializer::Values(tensor),
           {.dtype = tensor.dtype(), .use = use, .refusal = is_refused ? model_.refusal : ""});
-      Binding& binding = model_.bindings.emplace(name, Array(entry.variable)).first->second;
+      Binding& binding = Bind(name, Array(entry.variable));
+      if (IsHalf(stored.dtype())) binding.half = stored.dtype();
       binding.is_running_statistic = entry.kind == Kind::kStatistic;
     }
   }
@@ -303,7 +310,8 @@ std::shared_ptr<OnnxModel::Impl> Build(const Graph& graph, OnnxSource& source,
   try {
     Importer(*model, options, fixed_batch).Run();
     for (const std::string& name : model->outputs) {
-      model->values.emplace(name, model->bindings.at(name).In(graph).Plain());
+      Binding& output = model->bindings.at(name);
+      model->values.emplace(name, Cast(output.In(graph).Plain(), output.declared_dtype()));
     }
     if (fixed_batch > 0) ExpectRowsApart(*model, fixed_batch);
   } catch (const Error&) {

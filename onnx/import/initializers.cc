@@ -126,11 +126,12 @@ bool InitializerSorter::LooksConstant(const std::string& name, const Tensor& val
   if (parameters_.contains(name)) return false;
   // A mask hides places behind infinity or the lowest float, and is made of two values.
   constexpr double kHuge = 1e30;
+  constexpr double kLowestFloat16 = -65504;
   constexpr size_t kValuesOfAMask = 2;
   std::set<double> distinct;
   const bool is_mask = VisitDType(value.dtype(), [&]<typename T>(T) {
     return std::ranges::any_of(value.values<T>(), [&](double element) {
-      if (std::abs(element) >= kHuge) return true;
+      if (std::abs(element) >= kHuge || element == kLowestFloat16) return true;
       if (distinct.size() <= kValuesOfAMask && !std::isnan(element)) distinct.insert(element);
       return false;
     });

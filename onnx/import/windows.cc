@@ -161,7 +161,7 @@ Array FlatPlaces(const Call& call, const Array& within) {
 Binding ConvertMaxPool(Call& call) {
   const PoolOptions options = PoolOptionsOf(call);
   const Array& x = call.input();
-  const Value images = x.dtype() == kUInt8 ? Cast(Images(x), kFloat32) : Images(x);
+  const Value images = !IsFloat(x.dtype()) ? Cast(Images(x), kFloat32) : Images(x);
   const Array y = Windowed(x, Cast(MaxPool(images, options), x.dtype()), x.size(1));
   if (call.is_read(1)) {
     const Array within(MaxPoolPlaces(images, options), y.sizes(), ChannelsLast(x.rank()));

@@ -194,7 +194,8 @@ class Lowering {
   std::vector<Values> AllReduce(Routing routing) {
     const Node& first = members_[0].node;
     if (routing == Routing::kNccl &&
-        !(first.attrs.GetString("reduction") == "sum" && IsFloat(first.types[0].dtype))) {
+        !(first.attrs.GetString("reduction") == "sum" && IsFloat(first.types[0].dtype) &&
+          !IsHalf(first.types[0].dtype))) {
       routing = Routing::kSliced;
     }
     const Partials partials = LocalPartials();

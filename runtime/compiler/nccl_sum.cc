@@ -13,7 +13,7 @@ namespace {
 std::vector<TensorType> Infer(const OpContext& c) {
   std::vector<TensorType> types(c.input_count(), c.input(0));
   for (int i = 0; i < c.input_count(); ++i) {
-    if (IsFloat(c.input(i).dtype) && c.input(i) == types[i]) continue;
+    if (IsFloat(c.input(i).dtype) && !IsHalf(c.input(i).dtype) && c.input(i) == types[i]) continue;
     Fail("expected floats of one type, got {} and {}", ToString(types[i]), ToString(c.input(i)));
   }
   return types;

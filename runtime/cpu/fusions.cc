@@ -1,6 +1,8 @@
 #include "graphrun/runtime/cpu/fusions.h"
 
 #include "graphrun/runtime/cpu/fused_attention.h"
+#include "graphrun/runtime/cpu/linear_cross_entropy.h"
+#include "graphrun/runtime/cpu/row_loops.h"
 #include "graphrun/runtime/cpu/sparse_updates.h"
 
 namespace gr {
@@ -15,7 +17,11 @@ void AllowWinograd(GraphDef& graph, const fusion::HasKernel& /*has_kernel*/) {
 }  // namespace
 
 std::vector<FusionPass> CpuFusions() {
-  return {{"winograd", AllowWinograd}, AttentionPass(), SparseUpdatePass()};
+  return {{"winograd", AllowWinograd},
+          AttentionPass(),
+          LinearCrossEntropyPass(),
+          SparseUpdatePass(),
+          RowLoopPass()};
 }
 
 }  // namespace gr

@@ -6,6 +6,7 @@
 #include "graphrun/graph/passes.h"
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/type_rules.h"
+#include "graphrun/ops/update_rules.h"
 #include "graphrun/runtime/compiler/fusion/rewriter.h"
 
 namespace gr {
@@ -24,18 +25,36 @@ Types InferTouchedRows(const OpContext& context) {
   return types;
 }
 
-Types InferSgdToRows(const OpContext& context) {
-  ExpectType(context.input(0), {kBool, {}}, "the gate");
-  ExpectType(context.input(1), {kFloat64, {}}, "the rate");
-  ExpectType(context.input(2), {kFloat64, {}}, "the gradient scale");
-  TensorType rows = context.input(3);
-  ExpectFloat(rows, "the variable");
-  if (rows.shape.empty() || rows.shape.elements() == 0 || context.input(4).shape.rank() != 1)
-    Fail("it needs a table and a list of rows");
-  rows.shape[0] = context.input(4).shape[0];
-  ExpectType(context.input(4), {kInt64, {rows.shape[0]}}, "the rows");
-  ExpectType(context.input(5), rows, "the gradient");
-  return {context.input(3)};
+// Each takes the inputs of its dense op, and the rows before the gradient.
+OpDef UpdateOfRows(OpDef op, const std::vector<int>& written) {
+  op.min_inputs = op.max_inputs = written.back() + 3;
+  op.infer = [written](const OpContext& context) {
+    ExpectType(context.input(0), {kBool, {}}, "the gate");
+    ExpectType(context.input(1), {kFloat64, {}}, "the rate");
+    ExpectType(context.input(2), {kFloat64, {}}, "the gradient scale");
+    if (written[0] > 3) {
+      ExpectType(context.input(3), {kInt64, {}}, "the step count");
+      ExpectAdamSettings(context);
+      if (!context.attrs().GetBool("lazy")) Fail("only lazy Adam leaves the other rows alone");
+    }
+    const TensorType& table = context.input(written[0]);
+    const TensorType& named = context.input(written.back() + 1);
+    ExpectFloat(table, "the variable");
+    if (table.shape.empty() || table.shape.elements() == 0 || named.shape.rank() != 1)
+      Fail("it needs a table and a list of rows");
+    for (const int i : written) ExpectType(context.input(i), table, "a slot");
+    TensorType rows = table;
+    rows.shape[0] = named.shape[0];
+    ExpectType(named, {kInt64, named.shape}, "the rows");
+    ExpectType(context.input(written.back() + 2), rows, "the gradient");
+    return Types(written.size(), table);
+  };
+  op.flops = [](const OpContext& c) {
+    return 4 * static_cast<double>(c.input(c.input_count() - 1).shape.elements());
+  };
+  op.writes = [written](const OpContext&) { return written; };
+  op.belongs_in = OpDef::BelongsIn::kPlans;
+  return op;
 }
 
 const OpFamily kSparseUpdateOps({
@@ -46,14 +65,15 @@ const OpFamily kSparseUpdateOps({
      .attrs = {{"from_end", true}},
      .infer = InferTouchedRows,
      .belongs_in = OpDef::BelongsIn::kPlans},
-    {.name = "ApplySgdToRows",
-     .summary = "(gate, rate, scale, variable, rows, gradient) -> the new variable",
-     .min_inputs = 6,
-     .infer = InferSgdToRows,
-     .flops =
-         [](const OpContext& c) { return 4 * static_cast<double>(c.input(5).shape.elements()); },
-     .writes = [](const OpContext&) { return std::vector<int>{3}; },
-     .belongs_in = OpDef::BelongsIn::kPlans},
+    UpdateOfRows({.name = "ApplySgdToRows",
+                  .summary = "(gate, rate, scale, variable, rows, gradient) -> the new variable"},
+                 {3}),
+    UpdateOfRows(
+        {.name = "ApplyAdamToRows",
+         .summary =
+             "(gate, rate, scale, t, variable, mean, square, rows, gradient) -> the new state",
+         .attrs = AdamAttrDefs()},
+        {4, 5, 6}),
 });
 
 // For a smaller table, or more indices, sorting costs more than it saves.
@@ -66,6 +86,12 @@ bool TouchesFewRows(const OpContext& context) {
          context.input(1).shape.elements() * kRowsPerIndex <= table.shape[0];
 }
 
+// Whether it updates one variable, and changes nothing where the gradient is 0.
+bool LeavesZerosAlone(const Node& node) {
+  if (node.Is("ApplyAdam")) return node.types.size() == 3 && node.attrs.GetBool("lazy");
+  return node.Is("ApplySgd") && node.types.size() == 1 && node.attrs.GetFloat("weight_decay") == 0;
+}
+
 // The gradient of one update, as sums of GatherGrads that nothing else needs whole.
 class SparseGradient {
  public:
@@ -75,10 +101,7 @@ class SparseGradient {
   // Adds the nodes whose types must be inferred again to `changed`.
   void MakeSparse(std::set<int>& changed) {
     const Node update = graph_.nodes[update_];
-    if (!update.Is("ApplySgd") || update.inputs.size() != 5 ||
-        update.attrs.GetFloat("weight_decay") != 0 || !Collect(update.inputs[4]) || !IsPrivate()) {
-      return;
-    }
+    if (!LeavesZerosAlone(update) || !Collect(update.inputs.back()) || !IsPrivate()) return;
     const Node first = graph_.nodes[*leaves_.begin()];
     std::vector<ValueId> inputs = {first.inputs[2]};
     for (const int leaf : leaves_) inputs.push_back(graph_.nodes[leaf].inputs[1]);
@@ -93,9 +116,9 @@ class SparseGradient {
       graph_.nodes[leaf].inputs[2] = like;
     }
     Node& sparse = graph_.nodes[update_];
-    sparse.op = &FindOp("ApplySgdToRows");
-    sparse.attrs = {};
-    sparse.inputs.insert(sparse.inputs.begin() + 4, rows);
+    sparse.op = &FindOp(update.op->name + "ToRows");
+    if (update.Is("ApplySgd")) sparse.attrs = {};
+    sparse.inputs.insert(sparse.inputs.end() - 1, rows);
     for (const ValueId value : values_) changed.insert(value.node);
   }
 

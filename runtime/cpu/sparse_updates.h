@@ -5,6 +5,8 @@
 //       input, the places of its indices among those.
 //   ApplySgdToRows(gate, rate, scale, variable, rows, gradient)
 //       ApplySgd without momentum or decay, for the gradient of those rows.
+//   ApplyAdamToRows(gate, rate, scale, t, variable, mean, square, rows, gradient)
+//       The same for a lazy ApplyAdam, whose attributes it has.
 #pragma once
 
 #include "graphrun/runtime/compiler/fusion/fusion.h"

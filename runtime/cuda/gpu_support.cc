@@ -21,6 +21,11 @@ bool KernelsKnow(DType dtype) {
     case kUInt8:
     case kBool:
       return true;
+    case kInt8:
+    case kInt16:
+    case kFloat16:
+    case kBFloat16:
+      break;
   }
   return false;
 }

@@ -20,7 +20,7 @@ TEST(Type, ReadsWhatItPrints) {
 }
 
 TEST(Type, RefusesMalformedText) {
-  EXPECT_TRUE(Refuses([] { ParseTensorType("float16[2]"); }, {"'float16'", "float32"}));
+  EXPECT_TRUE(Refuses([] { ParseTensorType("float8[2]"); }, {"'float8'", "float32"}));
   EXPECT_TRUE(Refuses([] { ParseTensorType("float32[2,]"); }, {"expected a size"}));
   EXPECT_TRUE(Refuses([] { ParseTensorType("float32[2"); }, {"expected a shape"}));
   EXPECT_TRUE(Refuses([] { ParseShape("[99999999999999999999]"); }, {"expected a size"}));

@@ -157,25 +157,26 @@ TEST(TensorFiles, HoldBytesOrValues) {
   EXPECT_TRUE(Refuses(read, {"has 2 bytes"}));
   proto.set_dims(0, -2);
   EXPECT_TRUE(Refuses(read, {"negative"}));
-  proto.set_data_type(TensorProto::FLOAT16);
-  EXPECT_TRUE(Refuses(read, {"float16"}));
+  proto.set_data_type(TensorProto::COMPLEX64);
+  EXPECT_TRUE(Refuses(read, {"complex64"}));
 }
 
 TEST(Unsupported, AllOfItIsListedAtOnce) {
   Model model;
   model.Input("x", "float32[2]").Initializer("w", Floats({1}, {1}));
-  model.Node("a = LSTM x").Node("b = LSTM a").Node("c = Relu b", {{"leak", 1}});
-  model.Node("d = Cast c", {{"to", 16}}).Node("e = Resize d", {{"mode", "cubic"}});
-  model.Node("f = Gelu e").Node("y = If f", {{"then_branch", 0}}).Output("y");
+  model.Node("a = Unique x").Node("b = Unique a").Node("c = Relu b", {{"leak", 1}});
+  model.Node("d = Cast c", {{"to", 15}}).Node("e = Identity d");
+  model.Node("f = Gelu e").Node("y = Optional f", {{"type", 0}}).Output("y");
   onnx_proto::GraphProto& graph = *model.proto.mutable_graph();
-  graph.mutable_initializer(0)->set_data_type(TensorProto::FLOAT16);
+  graph.mutable_initializer(0)->set_data_type(TensorProto::COMPLEX64);
   graph.mutable_input(0)->mutable_type()->mutable_tensor_type()->set_elem_type(TensorProto::STRING);
   graph.mutable_node(5)->set_domain("com.example");
-  *graph.mutable_node(6)->mutable_attribute(0)->mutable_g()->add_node() = MakeNode("z = Det f");
+  *graph.mutable_node(6)->mutable_attribute(0)->mutable_g()->add_node() =
+      MakeNode("z = RoiAlign f");
   EXPECT_TRUE(Refuses([&] { model.Import(); },
-                      {"model.onnx", "operator LSTM", "and 1 more", "attribute 'leak' of Relu",
-                       "bfloat16", "cubic", "com.example.Gelu", "operator If", "operator Det",
-                       "float16: initialiser 'w'", "string: input 'x'"}));
+                      {"model.onnx", "operator Unique", "and 1 more", "attribute 'leak' of Relu",
+                       "complex128", "com.example.Gelu", "operator Optional", "operator RoiAlign",
+                       "complex64: initialiser 'w'", "string: input 'x'"}));
 }
 
 TEST(Unsupported, OpsetsAreNamed) {

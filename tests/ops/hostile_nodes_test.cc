@@ -38,7 +38,7 @@ bool IsCheapForTheReference(const OpContext& context) {
 
 // The formula then passes through infinity, and the result depends on the order of its terms.
 bool OverflowsAdam(const OpCase& test, const std::vector<Tensor>& inputs) {
-  if (test.op != "ApplyAdam") return false;
+  if (!test.op.starts_with("ApplyAdam")) return false;
   const auto* decay = std::get_if<double>(test.attrs.Find("weight_decay"));
   return inputs[3].At(0) < 1 || (decay != nullptr && *decay > 1e30);
 }

@@ -114,9 +114,11 @@ TEST(OpCases, EveryRegisteredOpHasOne) {
                                            "CollectiveGather",
                                            "CollectiveBarrier"};
   for (const std::string& op : never_run) EXPECT_FALSE(CpuKernels().Has(FindOp(op).name)) << op;
+  // tests/runtime holds these against the ops that they stand for.
+  const std::set<std::string> made_of_others = {"LinearCrossEntropy", "RowLoop"};
   const std::vector<std::string> covered = OpsWithCases();
   for (const OpDef* op : RegisteredOps()) {
-    EXPECT_TRUE(never_run.contains(op->name) ||
+    EXPECT_TRUE(never_run.contains(op->name) || made_of_others.contains(op->name) ||
                 std::binary_search(covered.begin(), covered.end(), op->name))
         << op->name << " needs a case in tests/ops/cases and a formula in tests/ops/reference";
   }

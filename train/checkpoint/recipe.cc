@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kDifferencesShown = 4;
 constexpr size_t kLongestSpelled = 64;
 
-std::string Digest(std::string_view bytes) { return fmt::format("#{:08x}", Checksum(bytes)); }
+std::string LineFor(const GraphDef& graph, const Node& node);
 
 struct Spell {
   std::string operator()(int64_t value) const { return std::to_string(value); }
@@ -39,6 +39,12 @@ struct Spell {
     return ToString(tensor.type()) + " " +
            (is_number ? (*this)(tensor.At(0)) : Digest(BytesOf(tensor)));
   }
+  std::string operator()(const Subgraph& body) const {
+    std::string text;
+    for (const Node& node : body.def().nodes) text += LineFor(body.def(), node);
+    for (const OutputDef& output : body.def().outputs) text += body.def().NameOf(output.value);
+    return Digest(text);
+  }
 };
 
 // Such an attribute is left out, so that a later release may give an op new ones.
@@ -59,8 +65,13 @@ std::string LineFor(const GraphDef& graph, const Node& node) {
   std::vector<std::string> parts;
   for (const ValueId input : node.inputs) parts.push_back(graph.NameOf(input));
   for (const Attrs::Entry& attr : node.attrs.entries()) {
-    if (!IsDefault(node, attr))
+    if (IsDefault(node, attr)) continue;
+    if (attr.first == "values_forgotten") {
+      parts.push_back(fmt::format("values={} {}", ToString(node.attrs.GetType("type")),
+                                  std::get<std::string>(attr.second)));
+    } else {
       parts.push_back(attr.first + "=" + std::visit(Spell(), attr.second));
+    }
   }
   std::string line = fmt::format("{}({})", node.op->name, Join(parts));
   if (!node.after.empty()) line += " after " + NamesOf(graph, node.after);

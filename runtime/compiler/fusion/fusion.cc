@@ -1,5 +1,7 @@
 #include "graphrun/runtime/compiler/fusion/fusion.h"
 
+#include <algorithm>
+
 #include "graphrun/runtime/compiler/fusion/passes.h"
 
 namespace gr {
@@ -11,8 +13,9 @@ std::vector<FusionPass> FusionPasses(const std::vector<FusionPass>& own) {
       {"bias-activation", fusion::FuseBiasActivation},
       {"join-slices", fusion::JoinSlices, fusion::SliceFacts},
   };
-  passes.insert(passes.end(), own.begin(), own.end());
+  std::ranges::remove_copy_if(own, std::back_inserter(passes), &FusionPass::after_repeats);
   passes.push_back({"repeat-elementwise", fusion::RepeatElementwise});
+  std::ranges::copy_if(own, std::back_inserter(passes), &FusionPass::after_repeats);
   passes.push_back({"elementwise", fusion::FuseElementwise});
   passes.push_back({"merge-updates", fusion::MergeUpdates});
   return passes;

@@ -25,6 +25,8 @@ struct FusionPass {
   void (*facts)(const OpContext&, Ints&) = nullptr;
   // The nodes that it adds have sizes that the graph did not, so such a graph serves no others.
   bool adds_sizes = false;
+  // It takes in elementwise ops, so those that a gradient repeats must be there by then.
+  bool after_repeats = false;
 };
 
 // The general passes and a back end's `own`, in the order in which they run. Its own see the fused

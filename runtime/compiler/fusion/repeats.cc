@@ -18,7 +18,7 @@ class ElementwiseRepeater {
     const int size = r_.size();
     for (int n = 0; n < size; ++n) FindSource(n);
     for (int n = 0; n < size; ++n) {
-      if (graph_.nodes[n].role != Role::kBackward || !IsScalarOp(n)) continue;
+      if (graph_.nodes[n].role != Role::kBackward || graph_.nodes[n].op->view) continue;
       for (size_t i = 0; i < graph_.nodes[n].inputs.size(); ++i) {
         const int input = graph_.nodes[n].inputs[i].node;
         if (!sources_[input] || !r_.MayJoin(input, n) || !IsWorthRepeating(input)) continue;
@@ -34,11 +34,13 @@ class ElementwiseRepeater {
   struct Source {
     ValueId value;
     int steps = 1;
+    // It is no more than a batch norm and a ReLU.
+    bool is_cheap = true;
   };
 
   bool IsScalarOp(int n) const {
     const OpDef& op = *graph_.nodes[n].op;
-    return !op.view && ScalarOpNamed(op.name);
+    return op.name == "Rescale" || (!op.view && ScalarOpNamed(op.name));
   }
 
   bool IsBackward(const Rewriter::Use& use) const {
@@ -64,18 +66,22 @@ class ElementwiseRepeater {
       // A chain starts anew at a value that the gradient takes, unless that can be repeated too.
       const std::optional<Source>& before = sources_[input.node];
       const bool goes_on = before && r_.MayJoin(input.node, n) && IsKept(before->value);
-      const Source own = goes_on ? Source{before->value, before->steps + 1} : Source{input};
+      const Source own =
+          goes_on ? Source{before->value, before->steps + 1, before->is_cheap} : Source{input};
       if (source && source->value != own.value) return;
       if (!source || own.steps > source->steps) source = own;
     }
-    if (source && source->steps <= kMostSteps) sources_[n] = source;
+    if (!source || source->steps > kMostSteps) return;
+    source->is_cheap &= node.Is("Rescale") || node.Is("Relu");
+    sources_[n] = source;
   }
 
-  // A product's gradient would keep it in any case.
+  // For a product's gradient it is written out once more, which only the cheapest repay.
   bool IsWorthRepeating(int n) const {
     return IsKept(sources_[n]->value) &&
            std::ranges::none_of(r_.uses(n), [&](const Rewriter::Use& use) {
-             return IsBackward(use) && !IsScalarOp(use.user);
+             return IsBackward(use) && !IsScalarOp(use.user) &&
+                    (!sources_[n]->is_cheap || graph_.nodes[use.user].op->view);
            });
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "graphrun/graph/half_kernels.h"
 #include "graphrun/graph/passes.h"
 
 namespace gr::fusion {
@@ -96,7 +97,12 @@ bool Rewriter::Become(int n, std::string_view op, std::vector<ValueId> inputs, A
       input = found->second;
   }
   InferNode(graph_, fused);
-  if (!has_kernel_({graph_, fused})) return false;
+  // One node rounds to 16 bits less often than several, which a layout might part.
+  const auto has_halves = [&](int part) { return HasHalves({graph_, node(part)}); };
+  if (has_halves(n) || std::ranges::any_of(absorbed, has_halves) || HasHalves({graph_, fused}) ||
+      !has_kernel_({graph_, fused})) {
+    return false;
+  }
 
   for (const int part : absorbed) {
     Node& gone = graph_.nodes[part];

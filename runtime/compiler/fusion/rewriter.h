@@ -30,6 +30,9 @@ class Rewriter {
   // None if a twin of the value has other users: a recomputed value must be fused as its original
   // was, or it would be rounded differently.
   std::optional<int> SoleUser(ValueId value) const;
+  // The same, whatever its twins do.
+  std::optional<int> SoleOwnUser(ValueId value) const;
+  int FirstTwin(int n) const { return first_twins_[n]; }
   // Whether they are computed alike from the same sources, as a value and its recomputation are.
   bool AreTwins(ValueId a, ValueId b) const;
 
@@ -50,8 +53,6 @@ class Rewriter {
   void Finish();
 
  private:
-  std::optional<int> SoleOwnUser(ValueId value) const;
-
   GraphDef& graph_;
   const HasKernel& has_kernel_;
   std::vector<bool> late_;

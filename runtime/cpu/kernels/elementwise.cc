@@ -40,7 +40,7 @@ StepLoop PlainLoopAmong(ScalarOp op, std::index_sequence<kOp...> /*all*/) {
 template <typename From, typename To>
 void CastLoop(const void* const* operands, void* out, int64_t count) {
   const auto* x = static_cast<const From*>(operands[0]);
-  for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = scalar::Cast<To>(x[i]);
+  for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = scalar::Cast<To>(+x[i]);
 }
 
 StepLoop LoopOfStep(const ElementwiseStep& step) {
@@ -216,7 +216,7 @@ const bool kRegistered = [] {
 
 StepLoop LoopFor(ScalarOp op, DType dtype) {
   if (const StepLoop loop = dtype == kFloat32 ? Vectors().step(op) : nullptr) return loop;
-  return VisitDType(dtype, [&]<typename T>(T) {
+  return VisitArithmetic(dtype, [&]<typename T>(T) {
     return PlainLoopAmong<T>(op, std::make_index_sequence<kScalarOpCount>());
   });
 }

@@ -87,8 +87,10 @@ void Gemm<T>::Run(const KernelArgs& args, const Operands& operands) const {
   const bool* const dead = FindDeadDepths(args, operands);
   args.ParallelFor(tiles() * parts_, [&](int64_t piece, void* scratch) {
     const int64_t part = piece / tiles();
-    const Operands own = {operands.a, operands.b,
-                          part == 0 ? operands.c : others + (part - 1) * size};
+    const Operands own = {.a = operands.a,
+                          .b = operands.b,
+                          .c = part == 0 ? operands.c : others + (part - 1) * size,
+                          .adds = part == 0 && operands.adds};
     RunPiece(parts_ == 1 ? operands : own, piece % tiles(), part * tile_.k, dead, scratch);
   });
   if (parts_ == 1) return;
@@ -114,7 +116,7 @@ void Gemm<T>::RunPiece(const Operands& operands, int64_t tile, int64_t start, co
   const int64_t end = std::min(start + tile_.k, sizes_.k);
   const int64_t step = EvenShare(end - start, CeilDiv(end - start, loops_->depth), kPanelStep);
   const Matrix<T> c = Matrix<T>{operands.c, sizes_.n}.From(row, column);
-  bool adds = false;
+  bool adds = operands.adds;
   for (Depths now = NextDepths(dead, start, end, step); now.count > 0; adds = true) {
     const Depths next = NextDepths(dead, now.first + now.count, end, step);
     const Panels<T> panels = {At<T>(scratch, loops_->scratch_bytes), now.count};

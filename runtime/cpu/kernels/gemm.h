@@ -21,6 +21,8 @@ class Gemm {
     T* c;
     const T* bias = nullptr;
     ScalarOp activation = ScalarOp::kIdentity;
+    // The product is added to what c holds.
+    bool adds = false;
   };
 
   // As one of `count` products that run side by side. No size is 0.

@@ -1,3 +1,5 @@
+#include "graphrun/runtime/cpu/kernels/reduce.h"
+
 #include <limits>
 
 #include "graphrun/runtime/cpu/kernels/simd.h"
@@ -115,7 +117,7 @@ Kernel MakeReduceOf(const OpContext& context, ScalarOp op, RowsLoop<T> reduce) {
 
 template <ScalarOp kOp>
 Kernel MakeReduce(const OpContext& context) {
-  return VisitDType(context.output().dtype, [&]<typename T>(T) {
+  return VisitArithmetic(context.output().dtype, [&]<typename T>(T) {
     return MakeReduceOf<T>(context, kOp, ReduceRows<kOp, T>);
   });
 }
@@ -151,7 +153,7 @@ template <bool kLargest>
 Kernel MakeArg(const OpContext& context) {
   const Shape& shape = context.input(0).shape;
   const AxisGeometry in = AroundAxis(shape, shape.Axis(context.attrs().GetInt("axis")));
-  return VisitDType(context.input(0).dtype, [&]<typename T>(T) {
+  return VisitArithmetic(context.input(0).dtype, [&]<typename T>(T) {
     return Kernel{[in](const KernelArgs& args) {
       const int64_t results = in.outer * in.inner;
       ForRanges(args, results, GrainOf(in.size), [&](int64_t first, int64_t count, void*) {
@@ -180,7 +182,7 @@ Kernel MakeCumSum(const OpContext& context) {
   const AxisGeometry in = AroundAxis(shape, shape.Axis(context.attrs().GetInt("axis")));
   const bool exclusive = context.attrs().GetBool("exclusive");
   const bool reverse = context.attrs().GetBool("reverse");
-  return VisitDType(context.output().dtype, [&]<typename T>(T) {
+  return VisitArithmetic(context.output().dtype, [&]<typename T>(T) {
     return Kernel{[=](const KernelArgs& args) {
       const int64_t lines = in.outer * in.inner;
       ForRanges(args, lines, GrainOf(in.size), [&](int64_t first, int64_t count, void*) {
@@ -205,4 +207,7 @@ const KernelFamily kReduceKernels(CpuKernels(), {{"ReduceSum", MakeReduce<Scalar
                                                  {"ArgMin", MakeArg<false>}});
 
 }  // namespace
+
+int64_t PlaceOfMaximum(const float* x, int64_t count) { return PlaceOfExtreme(x, count, 1, true); }
+
 }  // namespace gr::cpu

@@ -313,6 +313,7 @@ void Sgd(const SgdStep<float>& settings, float* variable, float* velocity, const
 void Adam(const AdamStep<float>& settings, float* variable, float* mean, float* square,
           const float* gradient, int64_t count) {
   const AdamStep<float> step = settings;
+  const auto lazy = hn::FirstN(kD, step.lazy ? kLanes : 0);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     const Vec value = Load(variable + i);
@@ -322,9 +323,11 @@ void Adam(const AdamStep<float>& settings, float* variable, float* mean, float* 
     const Vec v = hn::Add(hn::Mul(All(step.beta2), Load(square + i)),
                           hn::Mul(All(step.rest2), hn::Mul(g, g)));
     const Vec move = hn::Div(hn::Mul(All(step.size), m), hn::Add(hn::Sqrt(v), All(step.epsilon)));
-    Store(m, mean + i);
-    Store(v, square + i);
-    Store(hn::Sub(hn::Mul(All(step.shrink), value), move), variable + i);
+    const auto rests = hn::And(hn::Eq(Load(gradient + i), All(0)), lazy);
+    Store(hn::IfThenElse(rests, Load(mean + i), m), mean + i);
+    Store(hn::IfThenElse(rests, Load(square + i), v), square + i);
+    Store(hn::IfThenElse(rests, value, hn::Sub(hn::Mul(All(step.shrink), value), move)),
+          variable + i);
   }
   for (; i < count; ++i) step(variable[i], mean[i], square[i], gradient[i]);
 }

@@ -44,6 +44,24 @@ const VectorLoops& Vectors();
 // The loop for any op but kCast, in vectors where it can. `dtype` is ElementwiseStep::from.
 StepLoop LoopFor(ScalarOp op, DType dtype);
 
+// An optimizer's step on `count` elements.
+template <typename T>
+void TakeStep(const SgdStep<T>& step, T* variable, T* velocity, const T* gradient, int64_t count) {
+  if constexpr (std::is_same_v<T, float>)
+    return Vectors().sgd(step, variable, velocity, gradient, count);
+  for (int64_t i = 0; i < count; ++i) {
+    step(variable[i], velocity != nullptr ? velocity + i : nullptr, gradient[i]);
+  }
+}
+
+template <typename T>
+void TakeStep(const AdamStep<T>& step, T* variable, T* mean, T* square, const T* gradient,
+              int64_t count) {
+  if constexpr (std::is_same_v<T, float>)
+    return Vectors().adam(step, variable, mean, square, gradient, count);
+  for (int64_t i = 0; i < count; ++i) step(variable[i], mean[i], square[i], gradient[i]);
+}
+
 // Adds `bias`, if there is one, to each of `count` rows, and applies the activation.
 template <typename T>
 void FinishRows(const T* bias, ScalarOp activation, T* rows, int64_t count, int64_t width,

@@ -41,38 +41,64 @@ Kernel MakeTouchedRows(const OpContext& context) {
   }};
 }
 
+// Calls apply(offset in the table, gradient, count) for each row that is named.
 template <typename T>
-Kernel MakeSgdOfRows(const OpContext& context) {
-  const AxisGeometry rows = AroundAxis(context.input(5).shape, 0);
-  return {[rows, size = context.output().shape[0]](const KernelArgs& args) {
+class NamedRows {
+ public:
+  explicit NamedRows(const OpContext& context)
+      : gradient_(context.input_count() - 1),
+        rows_(AroundAxis(context.input(gradient_).shape, 0)),
+        size_(context.output().shape[0]) {}
+
+  template <typename Apply>
+  void ForEach(const KernelArgs& args, const Apply& apply) const {
     if (!*args.input<bool>(0)) return;
-    const int64_t* const named = args.input<int64_t>(4);
-    const int64_t used = std::find(named, named + rows.size, -1) - named;
+    const int64_t* const named = args.input<int64_t>(gradient_ - 1);
+    const int64_t used = std::find(named, named + rows_.size, -1) - named;
     for (int64_t i = 0; i < used; ++i) {
-      if (named[i] <= (i > 0 ? named[i - 1] : -1) || named[i] >= size) FailIndex(named[i], size);
+      if (named[i] <= (i > 0 ? named[i - 1] : -1) || named[i] >= size_) FailIndex(named[i], size_);
     }
-    const SgdStep<T> step({}, *args.input<double>(1), *args.input<double>(2));
-    ForRanges(args, used, GrainOf(rows.inner), [&](int64_t first, int64_t count, void*) {
+    ForRanges(args, used, GrainOf(rows_.inner), [&](int64_t first, int64_t count, void*) {
       for (int64_t i = first; i < first + count; ++i) {
-        T* const variable = args.output<T>() + named[i] * rows.inner;
-        const T* const gradient = args.input<T>(5) + i * rows.inner;
-        if constexpr (std::is_same_v<T, float>) {
-          Vectors().sgd(step, variable, nullptr, gradient, rows.inner);
-        } else {
-          for (int64_t j = 0; j < rows.inner; ++j) step(variable[j], nullptr, gradient[j]);
-        }
+        apply(named[i] * rows_.inner, args.input<T>(gradient_) + i * rows_.inner, rows_.inner);
       }
     });
-  }};
-}
+  }
+
+ private:
+  int gradient_;
+  AxisGeometry rows_;
+  int64_t size_;
+};
 
 Kernel MakeSparseSgd(const OpContext& context) {
-  return VisitFloat(context.output().dtype,
-                    [&]<typename T>(T) { return MakeSgdOfRows<T>(context); });
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{[rows = NamedRows<T>(context)](const KernelArgs& args) {
+      const SgdStep<T> step({}, *args.input<double>(1), *args.input<double>(2));
+      rows.ForEach(args, [&](int64_t at, const T* gradient, int64_t count) {
+        TakeStep<T>(step, args.output<T>() + at, nullptr, gradient, count);
+      });
+    }};
+  });
+}
+
+Kernel MakeSparseAdam(const OpContext& context) {
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{
+        [rows = NamedRows<T>(context), rule = AdamRuleOf(context.attrs())](const KernelArgs& args) {
+          const AdamStep<T> step(rule, *args.input<double>(1), *args.input<double>(2),
+                                 *args.input<int64_t>(3));
+          rows.ForEach(args, [&](int64_t at, const T* gradient, int64_t count) {
+            TakeStep<T>(step, args.output<T>(0) + at, args.output<T>(1) + at,
+                        args.output<T>(2) + at, gradient, count);
+          });
+        }};
+  });
 }
 
 const KernelFamily kSparseUpdateKernels(CpuKernels(), {{"TouchedRows", MakeTouchedRows},
-                                                       {"ApplySgdToRows", MakeSparseSgd}});
+                                                       {"ApplySgdToRows", MakeSparseSgd},
+                                                       {"ApplyAdamToRows", MakeSparseAdam}});
 
 }  // namespace
 }  // namespace gr::cpu

@@ -16,8 +16,8 @@ constexpr int64_t kPieceBytes = 32 * kBlockBytes;
 struct Sum {
   template <typename T>
   static T Of(T a, T b) {
-    if constexpr (std::is_floating_point_v<T>) {
-      return a + b;
+    if constexpr (IsFloat(DTypeOf<T>())) {
+      return T(a + b);
     } else {
       return static_cast<T>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
     }

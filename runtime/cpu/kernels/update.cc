@@ -60,13 +60,7 @@ template <typename T>
 void RunSgd(const SgdRule& rule, const Groups& groups, const KernelArgs& args) {
   const SgdStep<T> step(rule, *args.input<double>(1), *args.input<double>(2));
   groups.ForEach<T>(args, [&](T* variable, T* velocity, T*, const T* gradient, int64_t count) {
-    if constexpr (std::is_same_v<T, float>) {
-      Vectors().sgd(step, variable, velocity, gradient, count);
-    } else {
-      for (int64_t i = 0; i < count; ++i) {
-        step(variable[i], velocity != nullptr ? velocity + i : nullptr, gradient[i]);
-      }
-    }
+    TakeStep(step, variable, velocity, gradient, count);
   });
 }
 
@@ -75,11 +69,7 @@ void RunAdam(const AdamRule& rule, const Groups& groups, const KernelArgs& args)
   const AdamStep<T> step(rule, *args.input<double>(1), *args.input<double>(2),
                          *args.input<int64_t>(3));
   groups.ForEach<T>(args, [&](T* variable, T* mean, T* square, const T* gradient, int64_t count) {
-    if constexpr (std::is_same_v<T, float>) {
-      Vectors().adam(step, variable, mean, square, gradient, count);
-    } else {
-      for (int64_t i = 0; i < count; ++i) step(variable[i], mean[i], square[i], gradient[i]);
-    }
+    TakeStep(step, variable, mean, square, gradient, count);
   });
 }
 

@@ -66,13 +66,23 @@ struct GeneralBody {
     return static_cast<const uint8_t*>(data)[offset];
   }
 
+  // Of the types for which HasGpuKernel() holds.
+  template <typename Action>
+  static GR_DEVICE Value Visit(DType dtype, const Action& action) {
+    if (dtype == kFloat32) return action(float{});
+    if (dtype == kFloat64) return action(double{});
+    if (dtype == kInt32) return action(int32_t{});
+    if (dtype == kInt64) return action(int64_t{});
+    return dtype == kUInt8 ? action(uint8_t{}) : action(bool{});
+  }
+
   static GR_DEVICE Value Evaluate(const ElementwiseStep& step, Value a, Value b, Value c) {
     if (step.op == ScalarOp::kWhere) return a != 0 ? b : c;
-    return VisitDType(step.from, [&](auto from) {
+    return Visit(step.from, [&](auto from) {
       using T = decltype(from);
       if (step.op == ScalarOp::kCast) {
-        return VisitDType(step.to,
-                          [&](auto to) { return WordOf(scalar::Cast<decltype(to)>(As<T>(a))); });
+        return Visit(step.to,
+                     [&](auto to) { return WordOf(scalar::Cast<decltype(to)>(As<T>(a))); });
       }
       if (scalar::IsTest(step.op)) return WordOf(scalar::Test(step.op, As<T>(a), As<T>(b)));
       return WordOf(scalar::Compute(step.op, As<T>(a), As<T>(b)));

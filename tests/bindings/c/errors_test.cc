@@ -80,7 +80,7 @@ TEST_F(CApi, RefusesWrongArraysAndGoesOn) {
   const std::pair<graphrun_array, const char*> cases[] = {
       {{}, "feeds[0] has no name"},
       {{"x"}, "'x': there is no type 0"},
-      {{"x", 7, 1, {4}, x_}, "no type 7"},
+      {{"x", 11, 1, {4}, x_}, "no type 11"},
       {{"x", GRAPHRUN_FLOAT32, -1, {4}, x_}, "rank is -1"},
       {{"x", GRAPHRUN_FLOAT32, 9, {4}, x_}, "rank is 9"},
       {{"x", GRAPHRUN_FLOAT32, 1, {GRAPHRUN_BATCH}, x_}, "known sizes"},

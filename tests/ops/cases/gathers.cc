@@ -115,6 +115,17 @@ void AddGatherCases(Cases& cases) {
          {One(kBool, 1), One(kFloat64, 0.5), One(kFloat64, 0.25), AsVariable(Any(dtype, {9, 19})),
           Listed(kInt64, {4}, {0, 3, 8, -1}), Any(dtype, {4, 19})},
          Tolerance::kOfTensor});
+    const CaseInput state = AsVariable(Between(dtype, {9, 19}, 0.5, 1));
+    cases.push_back({"ApplyAdamToRows",
+                     {{"lazy", true}},
+                     {One(kBool, 1), One(kFloat64, 0.5), One(kFloat64, 0.25), One(kInt64, 3), state,
+                      state, state, Listed(kInt64, {4}, {0, 3, 8, -1}), Coarse(dtype, {4, 19})},
+                     Tolerance::kOfTensor});
+    cases.push_back({"ApplyAdam",
+                     {{"lazy", true}, {"weight_decay", 0.5}, {"decoupled_decay", true}},
+                     {One(kBool, 1), One(kFloat64, 0.5), One(kFloat64, 0.25), One(kInt64, 3), state,
+                      state, state, Coarse(dtype, {9, 19})},
+                     Tolerance::kOfTensor});
   }
   AddGathers(cases);
   AddCumSums(cases);

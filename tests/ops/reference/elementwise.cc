@@ -4,6 +4,8 @@
 
 #include "tests/ops/reference/array.h"
 
+#include "graphrun/graph/dtypes.h"
+
 namespace gr::testing::reference {
 namespace {
 
@@ -107,7 +109,7 @@ Number CastOne(Number x, DType from, DType to) {
   if (to == kFloat64) return static_cast<double>(x);
   if (!IsFloat(from)) return Wrap(static_cast<Wide>(x), to);
   if (std::isnan(x)) return 0;
-  return VisitDType(to, [&](auto zero) {
+  return VisitInteger(to, [&](auto zero) {
     using Limits = std::numeric_limits<decltype(zero)>;
     return std::clamp<Number>(std::trunc(x), Limits::lowest(), Limits::max());
   });

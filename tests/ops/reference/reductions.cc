@@ -6,6 +6,8 @@
 #include "graphrun/ops/kernel_errors.h"
 #include "tests/ops/reference/array.h"
 
+#include "graphrun/graph/dtypes.h"
+
 namespace gr::testing::reference {
 namespace {
 
@@ -17,7 +19,7 @@ Number Neutral(const std::string& op, DType dtype) {
   if (op == "Mul") return 1;
   const bool lowest = op == "Maximum";
   if (IsFloat(dtype)) return lowest ? -kInfinity : kInfinity;
-  return VisitDType(dtype, [&](auto zero) -> Number {
+  return VisitArithmetic(dtype, [&](auto zero) -> Number {
     using Limits = std::numeric_limits<decltype(zero)>;
     return lowest ? Limits::lowest() : Limits::max();
   });

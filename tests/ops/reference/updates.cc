@@ -62,6 +62,7 @@ Arrays Adam(const Attrs& attrs, const Arrays& in) {
   const bool decoupled = attrs.GetBool("decoupled_decay");
   const bool keras = attrs.GetBool("keras_epsilon");
   return UpdateGroups(in, 4, 3, [&](std::vector<Number>& state, Number g) {
+    if (attrs.GetBool("lazy") && g == 0) return;
     if (decoupled) {
       state[0] -= rate * decay * state[0];
     } else {
@@ -90,6 +91,16 @@ void AddUpdatesAndChecks(Formulas& formulas) {
   formulas["AssignSub"] = Assign("Sub");
   formulas["ApplySgd"] = Sgd;
   formulas["ApplyAdam"] = Adam;
+  formulas["ApplyAdamToRows"] = [](const Attrs& attrs, const Arrays& in) {
+    Arrays dense(in.begin(), in.begin() + 7);
+    Array& gradient = dense.emplace_back(in[4].dtype, in[4].shape);
+    const int64_t width = gradient.shape.elements(1, gradient.shape.rank());
+    for (int64_t i = 0; i < in[7].size() && in[7].values[i] != -1; ++i) {
+      std::copy_n(in[8].values.begin() + i * width, width,
+                  gradient.values.begin() + static_cast<int64_t>(in[7].values[i]) * width);
+    }
+    return Adam(attrs, dense);
+  };
   formulas["AllFinite"] = [](const Attrs&, const Arrays& in) {
     Array all(kBool, {});
     all.values[0] = std::all_of(in.begin(), in.end(), Finite);

@@ -55,6 +55,24 @@ TEST(RepeatedElementwise, GivesTheSameBitsFromFewerStoredValues) {
   EXPECT_LT(repeated.arena_bytes, stored.arena_bytes / 2);
 }
 
+TEST(RepeatedElementwise, StoresNoReluAfterABatchNorm) {
+  Graph g;
+  Value x = g.Input("x", kFloat32, {kBatch, 32});
+  for (int i = 0; i < 8; ++i) {
+    x = Relu(
+        nn::BatchNorm("norm" + std::to_string(i), nn::Dense("layer" + std::to_string(i), x, 32)));
+  }
+  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(Square(x))));
+  Tensor rows(kFloat32, {1000, 32});
+  for (int64_t i = 0; i < rows.elements(); ++i) rows.Set(i, static_cast<double>(i % 17 - 8) / 4);
+  Trial storing = {.feeds = {{"x", rows}}, .steps = 2};
+  const Outcome repeated = RunFused(g, storing);
+  storing.options.disabled_passes = {"repeat-elementwise"};
+  const Outcome stored = RunFused(g, storing);
+  EXPECT_TRUE(Agree(repeated, stored));
+  EXPECT_LT(repeated.arena_bytes, stored.arena_bytes * 3 / 4);
+}
+
 constexpr int64_t kTableRows = 40000;
 
 Graph WithLargeTable(const nn::Optimizer& optimizer, const nn::UpdateOptions& options = {}) {
@@ -75,13 +93,33 @@ Feeds RepeatingIds(int64_t length) {
 }
 
 TEST(SparseUpdates, GiveTheBitsOfTheDenseGradient) {
-  const Graph graph = WithLargeTable(nn::Sgd({.rate = 0.5}));
-  for (const auto& [towers, micro_batches] : {std::pair{1, 1}, {3, 1}, {9, 1}, {2, 2}}) {
-    Trial trial = {{.towers = towers, .micro_batches = micro_batches}, RepeatingIds(9), 3};
-    Outcome sparse = RunFused(graph, trial);
-    EXPECT_EQ(sparse.kernels["ApplySgdToRows"], 1) << towers;
-    trial.options.disabled_passes = {"sparse-updates"};
-    EXPECT_TRUE(Agree(sparse, RunFused(graph, trial))) << towers;
+  for (const auto& [op, optimizer] : {std::pair{"ApplySgdToRows", nn::Sgd({.rate = 0.5})},
+                                      {"ApplyAdamToRows", nn::AdamW({.lazy = true})}}) {
+    const Graph graph = WithLargeTable(optimizer);
+    for (const auto& [towers, micro_batches] : {std::pair{1, 1}, {3, 1}, {9, 1}, {2, 2}}) {
+      Trial trial = {{.towers = towers, .micro_batches = micro_batches}, RepeatingIds(9), 3};
+      Outcome sparse = RunFused(graph, trial);
+      EXPECT_EQ(sparse.kernels[op], 1) << towers;
+      trial.options.disabled_passes = {"sparse-updates"};
+      EXPECT_TRUE(Agree(sparse, RunFused(graph, trial))) << towers;
+    }
+  }
+}
+
+TEST(LazyAdam, LeavesRowsAloneUntilTheyAreLookedUpAgain) {
+  for (const bool lazy : {false, true}) {
+    Graph g;
+    const Value table = g.Variable("table", {2}, Initializer::Constant(1));
+    const Value ids = g.Input("ids", kInt64, {kBatch});
+    // A dense weight's gradient is 0 in the second step too, and its momentum goes on.
+    const Value dense = g.Variable("dense", {}, Initializer::Constant(1)) * Cast(1 - ids, kFloat32);
+    nn::Adam({.rate = 0.1, .form = nn::AdamForm::kTorch, .lazy = lazy})
+        .Minimize(nn::MeanOverRows(Gather(table, ids) + dense));
+    Session session(g, {.devices = "cpu:0"});
+    for (const int64_t id : {0, 1}) session.Train({{"ids", std::vector{id}}});
+    const double coasted = 0.9 - 0.1 * (0.09 / 0.19) / std::sqrt(0.000999 / 0.001999);
+    EXPECT_NEAR(session.Variable("table").At(0), lazy ? 0.9 : coasted, 1e-6);
+    EXPECT_NEAR(session.Variable("dense").At(0), coasted, 1e-6);
   }
 }
 

@@ -1,0 +1,129 @@
+#include "graphrun/runtime/cpu/kernels/body.h"
+
+#include <map>
+#include <set>
+
+#include "graphrun/base/messages.h"
+
+namespace gr::cpu {
+namespace {
+
+class BodyKernels final : public KernelSource {
+ public:
+  bool HasKernel(const OpContext& context) const override {
+    return CpuKernels().Has(context.node().op->name);
+  }
+  Kernel MakeKernel(const OpContext& context, int) override { return CpuKernels().Make(context); }
+  // Each value keeps bytes of its own, so a result's can be exchanged for the caller's.
+  size_t ReuseThreshold() const override { return SIZE_MAX; }
+};
+
+// Each argument becomes an input that is named by its number, and each output by its end's.
+Plan PlanOf(GraphDef body, const std::vector<InputBinding>& arguments, const Ints& unused) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    body.nodes[i] = {
+        .name = std::to_string(i), .op = &FindOp("Input"), .attrs = {{"type", arguments[i].type}}};
+  }
+  for (Node& node : body.nodes) InferNode(body, node);
+  for (size_t k = 0; k < body.outputs.size(); ++k) {
+    const bool is_unused = std::ranges::count(unused, k) > 0;
+    body.outputs[k].name = is_unused ? "" : std::to_string(arguments.size() + k);
+  }
+  std::erase_if(body.outputs, [](const OutputDef& output) { return output.name.empty(); });
+  BodyKernels kernels;
+  const auto bind = [&](const Node& input) { return arguments[std::stoi(input.name)]; };
+  // Without the passes that change rounding, no bit depends on which results are used.
+  return MakePlan(Specialize(std::move(body), {bind, &kernels, {"move-across-pools", "conv-pool"}}),
+                  kernels);
+}
+
+}  // namespace
+
+InputBinding ArgumentOf(const OpContext& context, int input) {
+  InputBinding binding{context.input(input)};
+  if (const Tensor* constant = context.constant(input)) binding.constant = *constant;
+  return binding;
+}
+
+PlannedBody::PlannedBody(const Subgraph& body, const std::vector<InputBinding>& arguments,
+                         const Ints& unused) {
+  Plan plan = PlanOf(body.def(), arguments, unused);
+  graph_ = plan.graph;
+  for (const Plan::Slot& slot : plan.constants)
+    constants_.push_back(*graph_->constant({slot.node}));
+  scratch_.Add(plan.arenas.empty() ? 0 : plan.arenas[0].bytes);
+
+  std::set<std::pair<size_t, size_t>> blocks;
+  for (const Instruction& instruction : plan.instructions) {
+    if (instruction.only_reads) continue;
+    for (const Buffer& output : instruction.outputs) blocks.emplace(output.offset, output.bytes);
+  }
+  // By their offset in the arena, the results that are written where the caller wants them.
+  std::map<size_t, std::pair<int, size_t>> in_place;
+  const auto address_of = [&](const Buffer& buffer) -> Address {
+    if (buffer.kind == Buffer::Kind::kNone) return {};
+    if (buffer.kind == Buffer::Kind::kConstant)
+      return {Address::kConstant, buffer.index, buffer.offset};
+    if (buffer.kind == Buffer::Kind::kFeed) {
+      const int argument = std::stoi(graph_->nodes[plan.feeds[buffer.index].node].name);
+      return {Address::kEnd, argument, buffer.offset};
+    }
+    if (auto result = in_place.upper_bound(buffer.offset); result != in_place.begin()) {
+      const auto [end, bytes] = (--result)->second;
+      const size_t offset = buffer.offset - result->first;
+      if (offset < bytes) return {Address::kEnd, end, offset};
+    }
+    return {Address::kScratch, 0, buffer.offset};
+  };
+  std::vector<std::pair<int, Buffer>> others;
+  for (size_t k = 0; k < plan.fetches.size(); ++k) {
+    const Buffer& buffer = plan.fetches[k].buffer;
+    const int end = std::stoi(graph_->outputs[k].name);
+    if (buffer.kind == Buffer::Kind::kArena && blocks.erase({buffer.offset, buffer.bytes}) > 0) {
+      in_place[buffer.offset] = {end, buffer.bytes};
+    } else if (buffer.bytes > 0) {
+      others.emplace_back(end, buffer);
+    }
+  }
+  for (const auto& [end, buffer] : others)
+    copies_.push_back({address_of(buffer), end, buffer.bytes});
+
+  size_t most_addresses = 0;
+  for (Instruction& instruction : plan.instructions) {
+    piece_scratch_bytes_ = std::max(piece_scratch_bytes_, instruction.kernel.piece_scratch_bytes);
+    Step& step = steps_.emplace_back(Step{std::move(instruction.kernel), instruction.node,
+                                          static_cast<int>(instruction.inputs.size())});
+    for (const Buffer& buffer : instruction.inputs) step.addresses.push_back(address_of(buffer));
+    for (const Buffer& buffer : instruction.outputs) step.addresses.push_back(address_of(buffer));
+    step.addresses.push_back(address_of(instruction.scratch));
+    most_addresses = std::max(most_addresses, step.addresses.size());
+  }
+  table_at_ = scratch_.Add(most_addresses * sizeof(void*));
+}
+
+void* PlannedBody::Resolve(const Address& address, void* const* ends, void* scratch) const {
+  if (address.base == Address::kNull) return nullptr;
+  void* const base = address.base == Address::kScratch ? scratch
+                     : address.base == Address::kEnd
+                         ? ends[address.index]
+                         : const_cast<void*>(constants_[address.index].raw());
+  return At(base, address.offset);
+}
+
+void PlannedBody::Run(void* const* ends, void* scratch, Workers& workers) const {
+  void** const table = At<void*>(scratch, table_at_);
+  for (const Step& step : steps_) {
+    void** last = table;
+    for (const Address& address : step.addresses) *last++ = Resolve(address, ends, scratch);
+    try {
+      step.kernel.run({table, table + step.inputs, last[-1], &workers});
+    } catch (const Error&) {
+      RethrowAt(Describe(graph_->nodes[step.node]), std::current_exception());
+    }
+  }
+  for (const Copy& copy : copies_) {
+    std::memcpy(ends[copy.end], Resolve(copy.from, ends, scratch), copy.bytes);
+  }
+}
+
+}  // namespace gr::cpu
