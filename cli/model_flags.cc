@@ -44,20 +44,25 @@ void AddHead(Flags& flags, Options& options) {
 void AddLoss(Flags& flags, Options& options) {
   ModelOptions& model = options.model;
   flags.Group("For a model without a loss");
-  AddWord(flags, "--loss", model.loss, {"cross-entropy", "mse"},
-          "cross-entropy or mse, against the input 'labels'");
+  AddWord(flags, "--loss", model.loss, {"cross-entropy", "mse", "bce", "l1", "huber", "output"},
+          "cross-entropy, mse, bce, l1 or huber against the input\n'labels', or output if the "
+          "model computes its loss");
   flags.Number<int64_t>("--class-axis N", model.class_axis, -kMaxRank,
                         "Of the logits [the last; for images, 1]");
   flags.Number<int64_t>("--ignore-label N", model.ignore_label, INT64_MIN,
                         "A label that marks padding");
+  flags.Text("--class-weights LIST", model.class_weights, "One for each class, as in 1,2.5");
+  flags.Number("--label-smoothing X", model.label_smoothing, 0.0,
+               "The share of a target that all classes get [0]");
 }
 
 void AddTraining(Flags& flags, Options& options) {
   AddLoss(flags, options);
   ModelOptions& model = options.model;
   flags.Group("For a model without an optimizer");
-  AddWord(flags, "--optimizer", model.optimizer, {"sgd", "adam", "adamw"},
-          "sgd (at the rate 0.01), adam or adamw (0.001) [adam]");
+  AddWord(flags, "--optimizer", model.optimizer, {"sgd", "adam", "adamw", "lbfgs"},
+          "sgd (at the rate 0.01), adam or adamw (0.001), or\nlbfgs (1) [adam]");
+  flags.Number<int64_t>("--history N", model.history, 1, "The steps that lbfgs remembers [100]");
   flags.Number("--momentum X", model.momentum, 0.0, "For sgd [0]");
   flags.Switch("--nesterov", model.nesterov, "Nesterov's form of that");
   flags.Number("--weight-decay X", model.weight_decay, 0.0, "For sgd [0] and adamw [0.01]");

@@ -83,6 +83,12 @@ void AddTableFlags(Flags& flags, TableOptions& tables) {
       .Value("--decimal MARK", "A table's decimal mark: point or comma [found]",
              [&](const std::string& text) { tables.decimal_mark = ParseDecimalMark(text); })
       .Offers({"point", "comma"});
+  flags.List("--categorical COLUMN", tables.categorical,
+             "A column of features that gets one for each of\nits values; repeatable");
+  flags.List("--fill-missing INPUT", tables.fill_missing,
+             "Fill its empty cells with their column's mean;\nrepeatable");
+  flags.List("--standardize INPUT", tables.standardize,
+             "Give its columns the mean 0 and the deviation 1;\nrepeatable");
 }
 
 void AddData(Flags& flags, Options& options, const std::string& help) {

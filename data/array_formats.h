@@ -28,6 +28,10 @@ Dataset::Array OpenArray(const std::string& path, const DataOptions& options);
 NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options,
                             Metadata* metadata = nullptr);
 NamedArrays OpenNpz(const std::string& path, const DataOptions& options);
+NamedArrays OpenHdf5(const std::string& path, const DataOptions& options);
+
+// Archives often hold strings or objects beside the numbers. Those are an error only if used.
+Dataset::Array UnreadableArray(const std::string& name, const std::string& cause);
 
 // Of an IDX or .npy file.
 ArrayHeader ReadArrayHeader(ByteStream& file);

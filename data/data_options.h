@@ -18,6 +18,21 @@ using ClassNames = std::map<std::string, std::vector<std::string>>;
 // For each input that comes from a table, the names of its columns in order.
 using ColumnNames = std::map<std::string, std::vector<std::string>>;
 
+// How a column of a table becomes features.
+struct ColumnCoding {
+  // If there are any, it gives one feature for each: 1 for its own, and else 0.
+  std::vector<std::string> categories;
+  // What stands for a missing number. Without it, a missing cell is an error.
+  std::optional<double> fill;
+  double mean = 0;
+  double deviation = 1;
+
+  bool is_categorical() const { return !categories.empty(); }
+  bool fills() const { return fill.has_value(); }
+  bool standardizes() const { return mean != 0 || deviation != 1; }
+};
+using ColumnCodings = std::vector<ColumnCoding>;
+
 // What is not set is worked out from the file.
 struct TableOptions {
   // A space stands for any run of blanks.
@@ -26,6 +41,13 @@ struct TableOptions {
   std::optional<int64_t> header_row;
   // '.' or ','.
   std::optional<char> decimal_mark;
+
+  // Columns, by name or by number from 1, that hold categories.
+  std::vector<std::string> categorical;
+  // Inputs whose missing numbers become their column's mean, and missing categories zeros.
+  std::vector<std::string> fill_missing;
+  // Inputs whose columns of numbers get the mean 0 and the deviation 1.
+  std::vector<std::string> standardize;
 };
 
 struct ImageOptions {
@@ -68,6 +90,14 @@ struct DataOptions {
   // If all of an input's are among the columns that its source picks, it gets just those, in this
   // order.
   ColumnNames columns;
+  // By input, those that a model was trained with. Others are fitted, on the rows that
+  // Dataset::HoldOut() leaves for training.
+  std::map<std::string, ColumnCodings> codings;
+  struct Fitting {
+    bool allowed = true;
+    double held_out_fraction = 0;
+    uint64_t seed = 0;
+  } fitting;
 };
 
 }  // namespace gr

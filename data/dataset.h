@@ -80,6 +80,7 @@ enum class DataSplit : uint8_t { kTrain, kTest };
 
 // Joins the arrays of the sources. Each is one of:
 //   FILE.safetensors, FILE.npz  its arrays, under their own names;
+//   FILE.h5[:GROUP]             the same for the data sets of an HDF5 file, or of one group;
 //   INPUT=FILE                  an IDX or .npy file, gzipped or not, or an ONNX tensor (.pb);
 //   INPUT=FILE.csv[:COLUMNS]    columns of a table, by default all;
 //   FOLDER                      MNIST's files, or a folder of images for each class; its `split`

@@ -6,6 +6,7 @@
 
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/messages.h"
+#include "graphrun/data/ragged.h"
 
 namespace gr {
 namespace {
@@ -57,10 +58,19 @@ void Convert(const Tensor& stored, std::span<const int64_t> rows, Tensor& to) {
 
 }  // namespace
 
+Shape Examples::Column::ShapeFor(std::span<const int64_t> batch, int64_t count) const {
+  Shape shape = WithRows(values.shape(), count);
+  if (!width_follows_batch) return shape;
+  shape[1] = 1;
+  for (const int64_t row : batch) shape[1] = std::max(shape[1], ragged->length(row));
+  return shape;
+}
+
 void Examples::Column::Gather(std::span<const int64_t> rows, const ReadContext& context,
                               Tensor& to) const {
   const DefaultFloatMode float_mode;
   if (to.elements() == 0) return;
+  if (ragged) return ragged->Gather(rows, context, to);
   if (!source) return GatherFromMemory(values, rows, to);
   try {
     const DType dtype = source->type().dtype;
@@ -74,7 +84,8 @@ void Examples::Column::Gather(std::span<const int64_t> rows, const ReadContext& 
 }
 
 Feeds Examples::Slice(int64_t first, int64_t count) const {
-  if (chosen || std::ranges::any_of(columns, [](const Column& one) { return !!one.source; })) {
+  if (chosen ||
+      std::ranges::any_of(columns, [](const Column& one) { return one.source || one.ragged; })) {
     std::vector<int64_t> examples(count);
     std::iota(examples.begin(), examples.end(), first);
     return Gather(examples);
@@ -92,7 +103,7 @@ Feeds Examples::Gather(std::span<const int64_t> examples, const ReadContext& con
   for (const int64_t example : examples) wanted.push_back(RowOf(example));
   Feeds feeds = whole;
   for (const Column& column : columns) {
-    Tensor values(column.input_dtype, WithRows(column.values.shape(), std::ssize(wanted)));
+    Tensor values(column.input_dtype, column.ShapeFor(wanted, std::ssize(wanted)));
     column.Gather(wanted, context, values);
     feeds.emplace_back(column.input, std::move(values));
   }

@@ -10,6 +10,8 @@
 
 namespace gr {
 
+struct RaggedRows;
+
 struct Examples {
   struct Column {
     std::string input;
@@ -20,6 +22,12 @@ struct Examples {
     std::shared_ptr<const RowSource> source;
     // Names the array in messages.
     std::string place;
+    // If set, it has the rows, and `values` has the shape of the widest.
+    std::shared_ptr<const RaggedRows> ragged;
+    bool width_follows_batch = false;
+
+    // Of `count` rows out of a batch.
+    Shape ShapeFor(std::span<const int64_t> batch, int64_t count) const;
 
     // Fills `to`, of the input's type, with these rows of the array.
     void Gather(std::span<const int64_t> rows, const ReadContext& context, Tensor& to) const;

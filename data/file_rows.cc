@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "graphrun/base/messages.h"
 #include "graphrun/data/reserve.h"
 
 namespace gr {
@@ -10,12 +11,23 @@ namespace {
 
 constexpr std::string_view kForFortranOrder = "reading an array in Fortran order";
 
-// The number of consecutive rows from rows[first] on.
-int64_t RunLength(std::span<const int64_t> rows, int64_t first) {
-  int64_t count = 1;
-  while (first + count < std::ssize(rows) && rows[first + count] == rows[first] + count) ++count;
-  return count;
-}
+class UnreadableRows : public RowSource {
+ public:
+  explicit UnreadableRows(std::string cause) : cause_(std::move(cause)) {}
+
+  TensorType type() const override { return {kUInt8, {kAnyDim}}; }
+  void Read(std::span<const int64_t> /*rows*/, const ReadContext& /*context*/,
+            Tensor& /*to*/) const override {
+    throw InputError(cause_);
+  }
+  std::shared_ptr<const RowSource> For(const TensorType& /*input*/) const override {
+    throw InputError(cause_);
+  }
+  std::string Fingerprint(Coverage /*coverage*/) const override { return "unreadable"; }
+
+ private:
+  std::string cause_;
+};
 
 class FileRows : public RowSource {
  public:
@@ -79,6 +91,17 @@ class FileRows : public RowSource {
 };
 
 }  // namespace
+
+int64_t RunLength(std::span<const int64_t> rows, int64_t first) {
+  int64_t count = 1;
+  while (first + count < std::ssize(rows) && rows[first + count] == rows[first] + count) ++count;
+  return count;
+}
+
+Dataset::Array UnreadableArray(const std::string& name, const std::string& cause) {
+  return {.note = fmt::format("'{}' is passed over: {}", name, cause),
+          .source = std::make_shared<UnreadableRows>(cause)};
+}
 
 bool StaysInFile(const ArrayHeader& header, const DataOptions& options) {
   return !header.shape.empty() &&

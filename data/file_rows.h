@@ -7,6 +7,9 @@
 
 namespace gr {
 
+// The number of consecutive rows from rows[first] on.
+int64_t RunLength(std::span<const int64_t> rows, int64_t first);
+
 bool StaysInFile(const ArrayHeader& header, const DataOptions& options);
 
 // The caller sees to it that the file holds the array's bytes from `offset` on.

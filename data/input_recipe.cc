@@ -38,6 +38,23 @@ ImageOptions ImageFrom(const Json& image) {
   return images;
 }
 
+Json CodingJson(const ColumnCoding& coding) {
+  Json json = coding.categories.empty() ? Json{{"mean", coding.mean}, {"std", coding.deviation}}
+                                        : Json{{"categories", coding.categories}};
+  if (coding.fill) json["fill"] = *coding.fill;
+  return json;
+}
+
+ColumnCoding CodingFrom(const Json& json) {
+  ColumnCoding coding = {json.value("categories", std::vector<std::string>()),
+                         {},
+                         json.value("mean", 0.0),
+                         json.value("std", 1.0)};
+  if (json.contains("fill")) coding.fill = json["fill"].get<double>();
+  if (!(coding.deviation > 0)) Fail("its input recipe has a deviation that is not positive");
+  return coding;
+}
+
 InputRecipe RecipeFrom(const Json& json) {
   if (json.at("version") != kInputRecipeVersion) {
     Fail("its input recipe has the version {}, but this release reads up to {}",
@@ -48,6 +65,8 @@ InputRecipe RecipeFrom(const Json& json) {
     for (const Json& column : parts.value("columns", Json::array())) {
       recipe.columns[input].push_back(column.at("name").get<std::string>());
     }
+    for (const Json& coding : parts.value("coding", Json::array()))
+      recipe.codings[input].push_back(CodingFrom(coding));
     if (parts.contains("image")) recipe.images[input] = ImageFrom(parts["image"]);
     if (parts.contains("classes")) parts["classes"].get_to(recipe.classes[input]);
   }
@@ -72,6 +91,8 @@ void InputRecipe::Record(const Dataset& data, const std::map<std::string, Tensor
     const std::string input = InputFor(name, data, inputs);
     if (!inputs.contains(input)) continue;
     if (array.table && !array.table->names.empty()) columns[input] = array.table->names;
+    if (array.table) codings.erase(input);
+    if (array.table && !array.table->codings.empty()) codings[input] = array.table->codings;
     if (!array.classes.empty()) classes[input] = array.classes;
     if (array.source && array.source->image_options()) {
       images[input] = SettledImages(array, inputs.at(input));
@@ -84,6 +105,10 @@ std::string ToText(const InputRecipe& recipe) {
   Json inputs;
   for (const auto& [input, names] : recipe.columns) {
     for (const std::string& name : names) inputs[input]["columns"].push_back({{"name", name}});
+  }
+  for (const auto& [input, codings] : recipe.codings) {
+    for (const ColumnCoding& coding : codings)
+      inputs[input]["coding"].push_back(CodingJson(coding));
   }
   for (const auto& [input, images] : recipe.images) inputs[input]["image"] = ImageJson(images);
   for (const auto& [input, names] : recipe.classes) inputs[input]["classes"] = names;
@@ -106,6 +131,8 @@ TextTable DescribeInputRecipe(const std::string& text) {
   const InputRecipe recipe = ParseInputRecipe(text);
   TextTable rows;
   for (const auto& [input, names] : recipe.columns) rows.push_back({input, "columns", Join(names)});
+  for (const auto& [input, codings] : recipe.codings)
+    rows.push_back({input, "coding", Describe(codings)});
   for (const auto& [input, images] : recipe.images) {
     rows.push_back({input, "images", ImageFlags(images)});
   }

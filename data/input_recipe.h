@@ -15,6 +15,7 @@ struct InputRecipe {
   // Without what only training does to them.
   std::map<std::string, ImageOptions> images;
   ClassNames classes;
+  std::map<std::string, ColumnCodings> codings;
 
   // Takes over how `data` was read for these inputs. What it does not tell, as arrays tell nothing,
   // stays.

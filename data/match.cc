@@ -5,7 +5,7 @@
 #include "graphrun/base/files.h"
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/messages.h"
-#include "graphrun/data/examples.h"
+#include "graphrun/data/ragged.h"
 #include "graphrun/data/shuffle.h"
 #include "graphrun/data/table_origin.h"
 #include "graphrun/data/table_row_checks.h"
@@ -93,19 +93,7 @@ void ExpectRowsBackedByValues(const Examples& examples, const std::string& first
 }
 
 void Choose(const Dataset::Part& part, Examples& examples) {
-  const auto held = std::llround(part.fraction * static_cast<double>(examples.rows));
-  if (held == 0 || held == examples.rows) {
-    Fail("holding out {} of {} rows leaves none for {}", part.fraction, examples.rows,
-         held == 0 ? "evaluation" : "training");
-  }
-  // No epoch has this number.
-  std::vector<int64_t> rows = ShuffledRows(examples.rows, part.seed, -1);
-  if (part.held_out) {
-    rows.resize(held);
-  } else {
-    rows.erase(rows.begin(), rows.begin() + held);
-  }
-  std::ranges::sort(rows);
+  std::vector<int64_t> rows = RowsOfPart(examples.rows, part);
   for (int64_t& row : rows) row = examples.RowOf(row);
   examples.rows = std::ssize(rows);
   auto [rest, held_out] = examples.used.HoldOut(part.fraction, part.seed);
@@ -141,6 +129,17 @@ Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType
   const DefaultFloatMode float_mode;
   std::map<std::string, Dataset::Array> arrays;
   for (const auto& [name, array] : data.arrays()) arrays[InputFor(name, data, inputs)] = array;
+  Examples examples;
+  std::map<std::string, Examples::Column> ragged;
+  for (const auto& [name, type] : inputs) {
+    if (!IsRagged(name, data, inputs)) continue;
+    for (Examples::Column& column : RaggedColumns(name, data, inputs, Fit))
+      ragged[column.input] = std::move(column);
+    for (const char* ending : {"", "_offsets", "_padding"}) {
+      if (auto part = arrays.extract(name + ending))
+        examples.used.Add(part.key(), std::move(part.mapped()));
+    }
+  }
   for (const auto& [name, array] : arrays) {
     if (inputs.contains(name) || array.may_be_unused) continue;
     const std::string nearest = Suggestion(name, KeysOf(inputs));
@@ -148,7 +147,8 @@ Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType
          nearest.empty() && !inputs.empty() ? "; it has " + Join(KeysOf(inputs)) : nearest);
   }
   for (const std::string& name : needed) {
-    if (!arrays.contains(name)) RefuseMissing(data, name, inputs.at(name));
+    if (!arrays.contains(name) && !ragged.contains(name))
+      RefuseMissing(data, name, inputs.at(name));
   }
 
   Dataset by_rows;
@@ -159,8 +159,22 @@ Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType
   }
   ExpectRowsInStep(by_rows);
 
-  Examples examples;
   std::string first_column;
+  const auto add = [&](Examples::Column column) {
+    const int64_t rows = column.ragged   ? std::ssize(column.ragged->offsets) - 1
+                         : column.source ? column.source->type().shape[0]
+                                         : column.values.shape()[0];
+    const std::string name = column.place.substr(column.place.find(' ') + 1);
+    if (examples.columns.empty()) {
+      examples.rows = rows;
+      first_column = name;
+    } else if (rows != examples.rows) {
+      Fail("expected the same number of rows in every array, but {} has {} and {} has {}",
+           first_column, examples.rows, name, rows);
+    }
+    examples.columns.push_back(std::move(column));
+  };
+  for (auto& [name, column] : ragged) add(std::move(column));
   for (auto& [name, array] : arrays) {
     const auto input = inputs.find(name);
     if (input == inputs.end()) continue;
@@ -171,15 +185,7 @@ Examples MatchInputs(const Dataset& data, const std::map<std::string, TensorType
       examples.whole.emplace_back(name, std::move(column.values));
       continue;
     }
-    const int64_t rows = column.source ? column.source->type().shape[0] : column.values.shape()[0];
-    if (examples.columns.empty()) {
-      examples.rows = rows;
-      first_column = Describe(name, array);
-    } else if (rows != examples.rows) {
-      Fail("expected the same number of rows in every array, but {} has {} and {} has {}",
-           first_column, examples.rows, Describe(name, array), rows);
-    }
-    examples.columns.push_back(std::move(column));
+    add(std::move(column));
   }
   ExpectRowsBackedByValues(examples, first_column);
   for (const Dataset::Part& part : data.parts()) Choose(part, examples);

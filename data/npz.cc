@@ -9,25 +9,6 @@
 namespace gr {
 namespace {
 
-// Archives often hold strings or objects beside the numbers. Those are an error only if used.
-class UnreadableRows : public RowSource {
- public:
-  explicit UnreadableRows(std::string cause) : cause_(std::move(cause)) {}
-
-  TensorType type() const override { return {kUInt8, {kAnyDim}}; }
-  void Read(std::span<const int64_t> /*rows*/, const ReadContext& /*context*/,
-            Tensor& /*to*/) const override {
-    throw InputError(cause_);
-  }
-  std::shared_ptr<const RowSource> For(const TensorType& /*input*/) const override {
-    throw InputError(cause_);
-  }
-  std::string Fingerprint(Coverage /*coverage*/) const override { return "unreadable"; }
-
- private:
-  std::string cause_;
-};
-
 void ReadToEnd(ByteStream& stream, int64_t bytes) {
   constexpr int64_t kPiece = 1 << 20;
   for (; bytes > 0; bytes -= kPiece) stream.ReadString(std::min(bytes, kPiece), "the array");
@@ -42,8 +23,7 @@ Dataset::Array OpenMember(const std::shared_ptr<const RandomAccessFile>& file,
   try {
     header = ReadArrayHeader(*stream);
   } catch (const InputError& error) {
-    return {.note = fmt::format("'{}' is passed over: {}", member.name, error.what()),
-            .source = std::make_shared<UnreadableRows>(error.what())};
+    return UnreadableArray(member.name, error.what());
   }
   if (member.deflated || !StaysInFile(header, options)) {
     return {ReadArrayValues(*stream, header)};

@@ -88,6 +88,9 @@ class TableFile : public PredictionFile {
                 : HasClass(type) ? name + "_" + labels_.classes[k]
                                  : fmt::format("{}_{}", name, k));
       }
+      for (int64_t k = 0; k < width && HasProbabilities(name, type); ++k) {
+        AddText((types.size() == 1 ? "p_" : name + "_p_") + labels_.classes[k]);
+      }
     }
     if (text_.empty()) Fail("{}: the results are empty, so the table would have no columns", path_);
     text_.back() = '\n';
@@ -97,7 +100,12 @@ class TableFile : public PredictionFile {
     for (int64_t row = 0; row < RowsOf(results.begin()->second.shape()); ++row, ++rows_written_) {
       if (named_rows_ != nullptr)
         AddText(named_rows_->RowName(labels_.examples->RowOf(rows_written_)));
-      for (const std::string& name : labels_.names) AddCells(results.at(name), row);
+      for (const std::string& name : labels_.names) {
+        const Tensor& values = results.at(name);
+        AddCells(values, row);
+        if (HasProbabilities(name, values.type()))
+          AddProbabilities(values.Rows(row, 1).ToDoubles());
+      }
       text_.back() = '\n';
     }
     file_.Write(text_);
@@ -111,6 +119,18 @@ class TableFile : public PredictionFile {
     if (IsFloat(type.dtype))
       return classes > 1 && type.shape.rank() == 2 && type.shape[1] == classes;
     return classes > 0 && WidthOf(type.shape) == 1;
+  }
+
+  bool HasProbabilities(const std::string& name, const TensorType& type) const {
+    return IsFloat(type.dtype) && HasClass(type) && labels_.logits.contains(name);
+  }
+
+  void AddProbabilities(std::vector<double> scores) {
+    const double peak = std::ranges::max(scores);
+    double sum = 0;
+    for (double& score : scores) sum += score = std::exp(score - peak);
+    for (const double score : scores)
+      fmt::format_to(std::back_inserter(text_), "{:.6g}{}", score / sum, separator_);
   }
 
   void AddCells(const Tensor& values, int64_t row) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "graphrun/base/files.h"
 #include "graphrun/data/examples.h"
@@ -15,6 +16,8 @@ struct PredictionLabels {
   std::vector<std::string> classes;
   // They may have names for their rows, and must outlive the file.
   const Examples* examples = nullptr;
+  // The results whose scores, if they are one for each class, get probabilities beside them.
+  std::set<std::string> logits;
 };
 
 class PredictionFile {

@@ -104,8 +104,7 @@ void Prefetcher::FillBatch(Chunk& chunk, int64_t index) {
   own_rows_.clear();
   for (const Range& part : own_parts_.at(place.count)) {
     for (int64_t row = 0; row < part.count; ++row) {
-      const int64_t at = place.first + part.first + row;
-      own_rows_.push_back(examples_.RowOf(position_.shuffle ? epoch_order_[at] : at));
+      own_rows_.push_back(RowAt(place.first + part.first + row));
     }
   }
   const ReadContext context = {!position_.evaluation, position_.seed, position_.epoch, threads_};
@@ -120,8 +119,22 @@ void Prefetcher::FillBatch(Chunk& chunk, int64_t index) {
     }
   }
   for (size_t k = 0; k < examples_.columns.size(); ++k) {
-    examples_.columns[k].Gather(own_rows_, context, batch.feeds[examples_.whole.size() + k].value);
+    const Examples::Column& column = examples_.columns[k];
+    Tensor& value = batch.feeds[examples_.whole.size() + k].value;
+    if (column.width_follows_batch) {
+      // All workers pad alike, to the longest row of the global batch.
+      std::vector<int64_t> all;
+      for (int64_t at = place.first; at < place.first + place.count; ++at) all.push_back(RowAt(at));
+      const Shape shape = column.ShapeFor(all, std::ssize(own_rows_));
+      const Tensor room = chunk.storage[k].Rows(index * most_own_rows_, most_own_rows_);
+      value = room.Reshaped({room.elements()}).Rows(0, shape.elements()).Reshaped(shape);
+    }
+    column.Gather(own_rows_, context, value);
   }
+}
+
+int64_t Prefetcher::RowAt(int64_t place) const {
+  return examples_.RowOf(position_.shuffle ? epoch_order_[place] : place);
 }
 
 Range Prefetcher::Advance() {

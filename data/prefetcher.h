@@ -65,6 +65,7 @@ class Prefetcher {
   void FillBatch(Chunk& chunk, int64_t index);
   // The place in the epoch of the next batch.
   Range Advance();
+  int64_t RowAt(int64_t place) const;
 
   const Examples examples_;
   std::array<Chunk, kChunks> chunks_;

@@ -1,6 +1,10 @@
 #include "graphrun/data/shuffle.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <Random123/philox.h>
+#include "graphrun/base/messages.h"
 
 #include <numeric>
 #include <utility>
@@ -22,6 +26,23 @@ std::vector<int64_t> ShuffledRows(int64_t rows, uint64_t seed, int64_t epoch) {
     std::swap(order[last], order[bits % (place + 1)]);
   }
   return order;
+}
+
+std::vector<int64_t> RowsOfPart(int64_t count, const Dataset::Part& part) {
+  const auto held = std::llround(part.fraction * static_cast<double>(count));
+  if (part.fraction != 0 && (held == 0 || held == count)) {
+    Fail("holding out {} of {} rows leaves none for {}", part.fraction, count,
+         held == 0 ? "evaluation" : "training");
+  }
+  // No epoch has this number.
+  std::vector<int64_t> rows = ShuffledRows(count, part.seed, -1);
+  if (part.held_out) {
+    rows.resize(held);
+  } else {
+    rows.erase(rows.begin(), rows.begin() + held);
+  }
+  std::ranges::sort(rows);
+  return rows;
 }
 
 }  // namespace gr

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graphrun/data/data_options.h"
 #include "graphrun/graph/tensor.h"
 
 namespace gr {
@@ -16,6 +17,10 @@ struct TableOrigin {
   std::vector<std::string> columns;
   // Those columns' names, or none if the table has no header.
   std::vector<std::string> names;
+  // One for each of the names, if the values are coded. `columns` then names the features.
+  ColumnCodings codings;
+  // Those of TableOptions::categorical that name one of its columns.
+  std::vector<std::string> categorical;
   // The user has said which columns to take, and not just which to leave out.
   bool listed = false;
 
@@ -43,6 +48,9 @@ struct TableOrigin {
 
 // Leaves out the middle of a long list.
 std::string ShortList(std::vector<std::string> names);
+
+// Such as "2 categorical, standardised".
+std::string Describe(const ColumnCodings& codings);
 
 // Unlike ConvertedTo(), it rounds large integers.
 Tensor AsFloat64(const Tensor& values);

@@ -1,6 +1,7 @@
 #include "graphrun/graph/autodiff.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <set>
 
@@ -9,6 +10,8 @@
 #include "graphrun/graph/micro_batches.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/graph/passes.h"
+#include "graphrun/graph/pull_back.h"
+#include "graphrun/graph/tower_view.h"
 
 namespace gr {
 namespace {
@@ -28,21 +31,34 @@ Value Sum(const Value& a, const Value& b) {
 // gradient travels unreduced for as long as it can, so that a tied weight is reduced once.
 class BackwardSweep {
  public:
-  BackwardSweep(const Value& y, const std::vector<Value>& xs, bool over_batch)
-      : graph_(y.graph()), y_(y), xs_(xs), over_batch_(over_batch) {}
+  BackwardSweep(Graph graph, const std::vector<Value>& xs, bool over_batch)
+      : graph_(std::move(graph)), xs_(xs), over_batch_(over_batch) {}
 
-  Backward Run() {
-    for (const Value& x : xs_) dependents_.insert(x.id());
-    MarkDependents(0, y_.id().node + 1);
-    late_ = LateNodes(graph_.def());
-    follows_write_ = late_[y_.id().node] ||
-                     std::ranges::any_of(graph_.scope().after, [&](int n) { return late_[n]; });
-    if (dependents_.contains(y_.id())) {
-      const Serving scope(y_, Role::kBackward, "gradients");
-      GradientParts& seed = gradients_[y_.id()];
-      (y_.per_tower() ? seed.per_tower : seed.shared) = graph_.Scalar(1, y_.dtype());
+  // An absent seed is the scalar 1.
+  Backward Run(const std::vector<Value>& ys, const std::vector<Value>& seeds) {
+    int first = INT_MAX;
+    int last = -1;
+    for (const Value& x : xs_) {
+      dependents_.insert(x.id());
+      first = std::min(first, x.id().node);
     }
-    for (int n = y_.id().node; n >= 0; --n) Visit(n);
+    late_ = LateNodes(graph_.def());
+    follows_write_ = std::ranges::any_of(graph_.scope().after, [&](int n) { return late_[n]; });
+    for (const Value& y : ys) {
+      last = std::max(last, y.id().node);
+      follows_write_ |= late_[y.id().node];
+    }
+    MarkDependents(first, last + 1);
+    for (size_t k = 0; k < ys.size(); ++k) {
+      const Value& y = ys[k];
+      if (!dependents_.contains(y.id())) continue;
+      const Serving scope(y, Role::kBackward, "gradients");
+      const Value seed = seeds[k] ? seeds[k] : graph_.Scalar(1, y.dtype());
+      GradientParts& parts = gradients_[y.id()];
+      Value& total = y.per_tower() ? parts.per_tower : parts.shared;
+      total = Sum(total, seed);
+    }
+    for (int n = last; n >= first; --n) Visit(n);
     for (const Value& x : xs_) {
       const GradientParts& parts = result_.gradients.emplace_back(gradients_[x.id()]);
       if (!x.node().is_variable() || !(parts.per_tower || parts.shared)) continue;
@@ -195,7 +211,6 @@ class BackwardSweep {
   }
 
   Graph graph_;
-  const Value& y_;
   const std::vector<Value>& xs_;
   const bool over_batch_;
   std::set<ValueId> dependents_;
@@ -206,16 +221,31 @@ class BackwardSweep {
   Backward result_;
 };
 
-Backward Sweep(const Value& y, const std::vector<Value>& xs, bool over_batch) {
-  if (y.rank() != 0 || !IsFloat(y.dtype())) {
-    Fail("only a float scalar can be differentiated, but '{}' is {}", y.name(), ToString(y.type()));
-  }
+void ExpectDifferentiable(const Value& y, const std::vector<Value>& xs) {
   for (const Value& x : xs) {
     if (x.graph() != y.graph()) Fail("'{}' is in another graph than '{}'", x.name(), y.name());
     if (!IsFloat(x.dtype()))
       Fail("'{}' is {}, so it has no gradient", x.name(), ToString(x.type()));
   }
-  return BackwardSweep(y, xs, over_batch).Run();
+}
+
+Backward Sweep(const Value& y, const std::vector<Value>& xs, bool over_batch) {
+  if (y.rank() != 0 || !IsFloat(y.dtype())) {
+    Fail("only a float scalar can be differentiated, but '{}' is {}", y.name(), ToString(y.type()));
+  }
+  ExpectDifferentiable(y, xs);
+  return BackwardSweep(y.graph(), xs, over_batch).Run({y}, {Value()});
+}
+
+// Only in a graph that uses towers by hand do the two parts mean different things.
+Value BothParts(const GradientParts& parts, const Value& y, const Value& x) {
+  if (parts.per_tower && parts.shared && HasTowerView(y.graph().def())) {
+    Fail(
+        "the gradient of '{}' with respect to '{}' has a shared and a per-tower part; "
+        "use Differentiate() to get both",
+        y.name(), x.name());
+  }
+  return Sum(parts.per_tower, parts.shared);
 }
 
 }  // namespace
@@ -226,21 +256,36 @@ Backward DifferentiateOverBatch(const Value& y, const std::vector<Value>& xs) {
   return Sweep(y, xs, true);
 }
 
+std::vector<Value> PullBack(const std::vector<Value>& ys, const std::vector<Value>& seeds,
+                            const std::vector<Value>& xs) {
+  std::vector<Value> seeded;
+  std::vector<Value> given;
+  for (size_t k = 0; k < ys.size(); ++k) {
+    if (!seeds[k]) continue;
+    if (seeds[k].dtype() != ys[k].dtype())
+      Fail("'{}' is {}, but its gradient is {}", ys[k].name(), ToString(ys[k].type()),
+           ToString(seeds[k].type()));
+    ExpectDifferentiable(ys[k], xs);
+    seeded.push_back(ys[k]);
+    given.push_back(seeds[k]);
+  }
+  std::vector<Value> gradients(xs.size());
+  if (seeded.empty()) return gradients;
+  const Backward backward = BackwardSweep(ys[0].graph(), xs, false).Run(seeded, given);
+  for (size_t i = 0; i < xs.size(); ++i) {
+    const Serving scope(xs[i], Role::kBackward, "gradients");
+    gradients[i] = Sum(backward.gradients[i].per_tower, backward.gradients[i].shared);
+  }
+  return gradients;
+}
+
 std::vector<Value> Gradients(const Value& y, const std::vector<Value>& xs) {
   const Backward backward = Differentiate(y, xs);
   std::vector<Value> gradients;
   for (size_t i = 0; i < xs.size(); ++i) {
-    const auto& [per_tower, shared] = backward.gradients[i];
-    if (per_tower && shared) {
-      Fail(
-          "the gradient of '{}' with respect to '{}' has a shared and a per-tower part; "
-          "use Differentiate() to get both",
-          y.name(), xs[i].name());
-    }
     const Serving scope(xs[i], Role::kBackward, "gradients");
-    gradients.push_back(per_tower ? per_tower
-                        : shared  ? shared
-                                  : y.graph().Add("ZerosLike", {xs[i]}));
+    const Value gradient = BothParts(backward.gradients[i], y, xs[i]);
+    gradients.push_back(gradient ? gradient : y.graph().Add("ZerosLike", {xs[i]}));
   }
   return gradients;
 }

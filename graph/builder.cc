@@ -115,6 +115,14 @@ Value Graph::Scalar(double value, DType dtype) { return Constant(Tensor::Scalar(
 
 Value Graph::Variable(const std::string& name, const Shape& shape, const Initializer& start,
                       const VariableOptions& options) {
+  const auto made = state_->node_by_name.find(scope().prefix + name);
+  if (scope().shares_variables && made != state_->node_by_name.end()) {
+    Value variable(*this, {made->second, 0});
+    const TensorType type = {options.dtype, shape};
+    if (variable.node().is_variable() && variable.type() == type) return variable;
+    Fail("the layer's '{}' is {}, but this use of it needs {}", variable.name(),
+         ToString(variable.type()), ToString(type));
+  }
   Initializer own = start;
   if (own.values.elements() > 0) own.values = own.values.Clone();
   return {*this, state_->Append(state_->Start(scope().prefix + name, "Variable",

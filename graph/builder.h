@@ -26,6 +26,8 @@ struct Scope {
   bool built_in = false;
   // In a loop's body it stands for the reserved input "$random", so that each turn draws anew.
   std::optional<ValueId> random;
+  // A variable whose name is taken is that variable. See nn::Layer.
+  bool shares_variables = false;
 };
 
 // A handle: copies refer to the same graph, and its values keep it alive. Not thread-safe.

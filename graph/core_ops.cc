@@ -120,7 +120,7 @@ std::string reserved::NameFor(std::string_view base, std::string_view input) {
 
 TensorType reserved::TypeOf(std::string_view name) {
   const std::string_view base = BaseName(name);
-  if (base == kRows || base == kFirstRow || base == kAllRows) return {kInt64, {}};
+  if (base == kRows || base == kFirstRow || base == kAllRows || base == kSize) return {kInt64, {}};
   if (name == kStep || name == kEpoch) return {kInt64, {}};
   if (name == kRate) return {kFloat64, {}};
   if (name == kTraining) return {kBool, {}};

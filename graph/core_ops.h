@@ -29,6 +29,10 @@ inline constexpr std::string_view kRandom = "$random";
 inline constexpr std::string_view kRows = "$rows";
 inline constexpr std::string_view kFirstRow = "$first_row";
 inline constexpr std::string_view kAllRows = "$all_rows";
+// int64, and a constant in each plan: "$size/N" stands for the DataSize node N.
+inline constexpr std::string_view kSize = "$size";
+// Not an input but a sum metric, which the caller never sees. While it is not 0, a step runs again.
+inline constexpr std::string_view kAgain = "$again";
 
 // "$rows" and "X" of "$rows/X", and back. The input may be empty.
 std::string_view BaseName(std::string_view name);

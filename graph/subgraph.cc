@@ -9,8 +9,13 @@
 namespace gr {
 namespace {
 
-// A body is a function of its arguments, and runs on one tower.
-void ExpectPlain(const Node& node) {
+bool SameNode(const Node& a, const Node& b) {
+  return a.op == b.op && a.inputs == b.inputs && a.role == b.role && a.attrs == b.attrs;
+}
+
+}  // namespace
+
+void ExpectFitForBody(const Node& node) {
   const OpDef& op = *node.op;
   const char* fault = op.writes                               ? "writes a variable"
                       : op.sharing != Sharing::kFollowsInputs ? "needs the other towers"
@@ -21,16 +26,10 @@ void ExpectPlain(const Node& node) {
   if (fault != nullptr) Fail("{} {}, so no loop or branch may hold it", Describe(node), fault);
 }
 
-bool SameNode(const Node& a, const Node& b) {
-  return a.op == b.op && a.inputs == b.inputs && a.role == b.role && a.attrs == b.attrs;
-}
-
-}  // namespace
-
 Subgraph::Subgraph() : Subgraph(GraphDef()) {}
 
 Subgraph::Subgraph(GraphDef def) {
-  for (size_t n = ArgumentCount(def); n < def.nodes.size(); ++n) ExpectPlain(def.nodes[n]);
+  for (size_t n = ArgumentCount(def); n < def.nodes.size(); ++n) ExpectFitForBody(def.nodes[n]);
   def_ = std::make_shared<const GraphDef>(std::move(def));
 }
 

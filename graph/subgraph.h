@@ -13,6 +13,8 @@ namespace gr {
 inline bool IsArgument(const Node& node) {
   return node.is_blank() && node.name.starts_with("$argument");
 }
+// A body is a function of its arguments, and runs on one tower.
+void ExpectFitForBody(const Node& node);
 // The number of the body's leading Blank nodes, which stand for its arguments.
 int ArgumentCount(const GraphDef& body);
 
@@ -35,6 +37,8 @@ class BodyMaker {
 
   // Has the body take `to`, a parameter, wherever it would take `from`.
   void Replace(ValueId from, ValueId to) { replaced_[from] = to; }
+  // The nodes inside that these results need, in graph order.
+  std::vector<int> PartsFor(const std::vector<ValueId>& results) const;
   // The values that these results need from outside, parameters included.
   std::vector<ValueId> Needs(const std::vector<ValueId>& results) const;
   // Adds those to the arguments. Bodies that must have the same ones all do so before Make().
@@ -45,8 +49,6 @@ class BodyMaker {
 
  private:
   ValueId Replaced(ValueId value) const;
-  // In graph order.
-  std::vector<int> PartsFor(const std::vector<ValueId>& results) const;
 
   const GraphDef& graph_;
   std::function<bool(int)> inside_;

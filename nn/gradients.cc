@@ -151,6 +151,19 @@ GradientSet AverageGradients(const Objective& objective, const std::vector<Value
   return set;
 }
 
+Value ValueOf(const Objective& objective) {
+  const RoleScope scope(objective.graph(), Role::kBackward, "objective");
+  Value total;
+  for (const WeightedMean& mean : objective.means()) {
+    const Value weight = Whole(Cast(CheckedMeanWeight(mean.weight), kFloat64));
+    const Value value = Cast(Whole(OnEveryTower(mean.sum)), kFloat64) / weight;
+    total = AddPresent(total, Where(weight > 0, value, 0));
+  }
+  const Value& scalar = objective.shared();
+  return scalar ? AddPresent(total, Cast(scalar.per_tower() ? Whole(scalar) : scalar, kFloat64))
+                : total;
+}
+
 Value GlobalNorm(const GradientSet& set) {
   if (set.gradients.empty()) Fail("there are no gradients to take the norm of");
   const RoleScope scope(set.gradients.front().variable.graph(), Role::kUpdate, "global_norm");

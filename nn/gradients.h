@@ -36,6 +36,9 @@ std::vector<Value> TrainableVariables(const Graph& graph);
 // reach are left out; it is an error if it reaches none.
 GradientSet AverageGradients(const Objective& objective, const std::vector<Value>& variables = {});
 
+// The float64 scalar whose gradients those are.
+Value ValueOf(const Objective& objective);
+
 // The square root of the sum of the squares of all the gradients, as a float64 scalar.
 Value GlobalNorm(const GradientSet& set);
 // Scales all gradients alike, so that their global norm is at most `limit`.

@@ -5,12 +5,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/nn/support.h"
-#include "graphrun/ops/check.h"
-#include "graphrun/ops/elementwise.h"
-#include "graphrun/ops/gather.h"
-#include "graphrun/ops/reduce.h"
-#include "graphrun/ops/shape.h"
-#include "graphrun/ops/softmax.h"
+#include "graphrun/ops/ops.h"
 
 namespace gr::nn {
 namespace {
@@ -61,12 +56,32 @@ Value CheckedLabels(const Value& logits, const Value& labels, const Value& weigh
                    {{"axis", int64_t{0}}, {"from_end", false}}, "label");
 }
 
+// Rounded away from 0, a label must be one of two classes. So -1 for "no" fails the step.
+Value CheckedShares(const Value& labels) {
+  Graph graph = labels.graph();
+  const Value rounded = Ceil(Abs(labels));
+  const Value classes = Cast(rounded * Sign(labels), kInt64);
+  const Value zeros = graph.Constant(Tensor::Of<double>({2}, {0, 0}).ConvertedTo(labels.dtype()));
+  return labels + graph.Add("Gather", {zeros, classes}, {{"axis", int64_t{0}}, {"from_end", false}},
+                            "label");
+}
+
 Value IsKept(const Value& labels, Ignore ignore) {
   if (IsFloat(labels.dtype()) || labels.dtype() == kBool) {
     Fail("the labels '{}' must be integers, but are {}", labels.name(), ToString(labels.type()));
   }
   const Value ignored = Size(ignore.label).In(labels.graph());
   return NotEqual(Cast(labels, kInt64), ignored);
+}
+
+Value TargetsFor(std::string_view loss, const Value& predictions, const Value& targets) {
+  // Broadcasting [batch] against [batch, 1] would compare every row with every other.
+  if (!IsFloat(predictions.dtype()) || !Compatible(predictions.shape(), targets.shape())) {
+    Fail("{} needs float predictions and targets of their shape, but '{}' is {} and '{}' is {}",
+         loss, predictions.name(), ToString(predictions.type()), targets.name(),
+         ToString(targets.type()));
+  }
+  return Cast(targets, predictions.dtype());
 }
 
 }  // namespace
@@ -77,15 +92,68 @@ WeightedMean CrossEntropy(const Value& logits, const Value& labels, const Value&
 }
 
 WeightedMean SquaredError(const Value& predictions, const Value& targets, const Value& weights) {
-  // Broadcasting [batch] against [batch, 1] would compare every row with every other.
-  if (!IsFloat(predictions.dtype()) || !Compatible(predictions.shape(), targets.shape())) {
-    Fail(
-        "SquaredError needs float predictions and targets of their shape, but '{}' is {} and '{}' "
-        "is {}",
-        predictions.name(), ToString(predictions.type()), targets.name(), ToString(targets.type()));
-  }
   const NameScope scope(predictions.graph(), "squared_error");
-  return MeanOverRows(Square(predictions - Cast(targets, predictions.dtype())), weights);
+  return MeanOverRows(Square(predictions - TargetsFor("SquaredError", predictions, targets)),
+                      weights);
+}
+
+WeightedMean AbsoluteError(const Value& predictions, const Value& targets, const Value& weights) {
+  const NameScope scope(predictions.graph(), "absolute_error");
+  return MeanOverRows(Abs(predictions - TargetsFor("AbsoluteError", predictions, targets)),
+                      weights);
+}
+
+WeightedMean Huber(const Value& predictions, const Value& targets, double delta,
+                   const Value& weights) {
+  ExpectPositive("Huber's delta", delta);
+  const NameScope scope(predictions.graph(), "huber");
+  const Value difference = predictions - TargetsFor("Huber", predictions, targets);
+  const Value slope = Clip(difference, -delta, delta);
+  return MeanOverRows(slope * (difference - slope * 0.5), weights);
+}
+
+WeightedMean BinaryCrossEntropy(const Value& logits, const Value& targets, const Value& weights) {
+  const NameScope scope(logits.graph(), "binary_cross_entropy");
+  const Value wanted = CheckedShares(TargetsFor("BinaryCrossEntropy", logits, targets));
+  // Not Softplus(x) - x y, which cancels for a confident and right answer.
+  const Value against_zero = Softplus(logits);
+  const Value if_zero = against_zero * (1 - wanted);
+  return MeanOverRows(if_zero + Softplus(-logits) * wanted, weights);
+}
+
+WeightedMean CrossEntropyWith(const Value& logits, const Value& labels,
+                              const ClassOptions& options) {
+  const double smoothing = options.label_smoothing;
+  if (!(smoothing >= 0 && smoothing <= 1))
+    Fail("label smoothing must be from 0 to 1, not {}", smoothing);
+  if (options.class_weights.empty() && smoothing == 0) {
+    return options.ignored_label ? CrossEntropy(logits, labels, Ignore(*options.ignored_label))
+                                 : CrossEntropy(logits, labels);
+  }
+  Graph graph = logits.graph();
+  const NameScope scope(graph, "cross_entropy");
+  const Value kept =
+      options.ignored_label ? IsKept(labels, Ignore(*options.ignored_label)) : Value();
+  const Value classes = kept ? Where(kept, labels, 0) : labels;
+  Value losses = SoftmaxCrossEntropy(logits, classes);
+  Value spread = LogSoftmax(logits);
+  Value own;
+  if (const int64_t count = std::ssize(options.class_weights)) {
+    if (count != logits.shape().back())
+      Fail("there are {} class weights for the logits {}", count, ToString(logits.type()));
+    for (const double weight : options.class_weights) ExpectNonNegative("a class's weight", weight);
+    const Value by_class =
+        graph.Constant(Tensor::Of({count}, options.class_weights).ConvertedTo(logits.dtype()));
+    own = Gather(by_class, classes);
+    losses = losses * own;
+    spread = spread * by_class;
+  }
+  if (smoothing > 0) {
+    losses = losses * (1 - smoothing);
+    losses = losses - ReduceMean(spread, {-1}) * smoothing;
+  }
+  const WeightedMean plain = MeanOverRows(losses, kept);
+  return own ? WeightedMean{plain.sum, MeanOverRows(Cast(own, kFloat64), kept).sum} : plain;
 }
 
 WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& weights) {

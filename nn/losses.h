@@ -4,6 +4,9 @@
 // and no gradient. A negative or non-finite weight fails the step.
 #pragma once
 
+#include <optional>
+#include <vector>
+
 #include "graphrun/graph/builder.h"
 
 #pragma GCC visibility push(default)
@@ -16,6 +19,16 @@ WeightedMean CrossEntropy(const Value& logits, const Value& labels, const Value&
 WeightedMean SquaredError(const Value& predictions, const Value& targets,
                           const Value& weights = {});
 
+// The same of |predictions - targets|.
+WeightedMean AbsoluteError(const Value& predictions, const Value& targets,
+                           const Value& weights = {});
+// Half the square of a difference up to `delta`, and linear beyond it.
+WeightedMean Huber(const Value& predictions, const Value& targets, double delta = 1,
+                   const Value& weights = {});
+// The same of the cross-entropy of Sigmoid(logits). A target outside [0, 1] fails the step.
+WeightedMean BinaryCrossEntropy(const Value& logits, const Value& targets,
+                                const Value& weights = {});
+
 // The share of `labels` [...] that name the largest of their `logits` [..., classes].
 WeightedMean Accuracy(const Value& logits, const Value& labels, const Value& weights = {});
 
@@ -27,6 +40,17 @@ struct Ignore {
 // The same over the other labels alone.
 WeightedMean CrossEntropy(const Value& logits, const Value& labels, Ignore ignore);
 WeightedMean Accuracy(const Value& logits, const Value& labels, Ignore ignore);
+
+// As in PyTorch's CrossEntropyLoss.
+struct ClassOptions {
+  // One for each class, or none. A row weighs what its label's class does.
+  std::vector<double> class_weights;
+  // The share of each target that is spread evenly over all classes.
+  double label_smoothing = 0;
+  std::optional<int64_t> ignored_label;
+};
+WeightedMean CrossEntropyWith(const Value& logits, const Value& labels,
+                              const ClassOptions& options);
 
 // The mean of all elements of `values`, whose first axis is the batch.
 WeightedMean MeanOverRows(const Value& values, const Value& weights = {});

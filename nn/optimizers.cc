@@ -57,10 +57,7 @@ std::string FreeName(Graph& graph, const std::string& name) {
 }
 
 Value ScheduledRate(Graph& graph, double own_rate, const Schedule& schedule) {
-  double& base = graph.defaults().rate;
-  if (base == 0) base = own_rate;
-  Value rate = graph.Reserved(reserved::kRate);
-  if (own_rate != base) rate = rate * (own_rate / base);
+  const Value rate = BaseRate(graph, own_rate);
   return schedule ? rate * Cast(schedule(graph), kFloat64) : rate;
 }
 

@@ -35,6 +35,13 @@ Value CountOver(const Value& x, int axes) {
   return rest->Is(1) ? rows : rows * rest->In(graph);
 }
 
+Value BaseRate(Graph graph, double own_rate) {
+  double& base = graph.defaults().rate;
+  if (base == 0) base = own_rate;
+  const Value rate = graph.Reserved(reserved::kRate);
+  return own_rate == base ? rate : rate * (own_rate / base);
+}
+
 void ExpectWithin(std::string_view what, double value, double low, double high) {
   if (value >= low && value < high) return;
   Fail("{} must be at least {} and below {}, not {}", what, low, high, value);

@@ -17,6 +17,9 @@ bool IsTowersOwn(const Value& x);
 // The product of the first `axes` sizes of `x`, as an int64 scalar.
 Value CountOver(const Value& x, int axes);
 
+// The session's rate, times the ratio of an optimizer's own to that of the graph's first.
+Value BaseRate(Graph graph, double own_rate);
+
 // Throws, naming `what`, unless low <= value < high.
 void ExpectWithin(std::string_view what, double value, double low, double high);
 void ExpectPositive(std::string_view what, double value);

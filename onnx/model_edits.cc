@@ -6,10 +6,35 @@
 
 namespace gr {
 
+std::vector<std::string> ReadsOf(const onnx_proto::NodeProto& node) {
+  std::vector<std::string> names(node.input().begin(), node.input().end());
+  // Protobuf bounds the depth of these when it parses them.
+  for (const auto& attribute : node.attribute()) {
+    for (const auto& inner : attribute.g().node())
+      std::ranges::move(ReadsOf(inner), std::back_inserter(names));
+    for (const auto& output : attribute.g().output()) names.push_back(output.name());
+  }
+  return names;
+}
+
+void RenameValues(onnx_proto::GraphProto& graph, const std::function<void(std::string&)>& rename) {
+  for (auto* values : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()}) {
+    for (auto& value : *values) rename(*value.mutable_name());
+  }
+  for (auto& tensor : *graph.mutable_initializer()) rename(*tensor.mutable_name());
+  for (auto& node : *graph.mutable_node()) {
+    std::ranges::for_each(*node.mutable_input(), rename);
+    std::ranges::for_each(*node.mutable_output(), rename);
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) RenameValues(*attribute.mutable_g(), rename);
+    }
+  }
+}
+
 std::map<std::string, int> CountReads(const onnx_proto::GraphProto& graph) {
   std::map<std::string, int> reads;
   for (const auto& node : graph.node()) {
-    for (const std::string& input : node.input()) ++reads[input];
+    for (const std::string& input : ReadsOf(node)) ++reads[input];
   }
   for (const auto& output : graph.output()) ++reads[output.name()];
   // The name of an input that is left out.
@@ -63,7 +88,7 @@ void RemoveUnread(onnx_proto::GraphProto& graph, std::set<std::string> values) {
     if (!std::ranges::all_of(node->output(), is_unread)) continue;
     dead_nodes.insert(&*node);
     gone.insert(node->output().begin(), node->output().end());
-    for (const std::string& input : node->input()) {
+    for (const std::string& input : ReadsOf(*node)) {
       --reads[input];
       if (!input.empty()) values.insert(input);
     }

@@ -1,6 +1,7 @@
 // Look-ups and changes in an ONNX graph. Not part of the public API.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -10,6 +11,11 @@
 #include "graphrun/proto/onnx.pb.h"
 
 namespace gr {
+
+// Its inputs, and all that the nodes and outputs of its subgraphs read.
+std::vector<std::string> ReadsOf(const onnx_proto::NodeProto& node);
+// Wherever a name stands, in its subgraphs too.
+void RenameValues(onnx_proto::GraphProto& graph, const std::function<void(std::string&)>& rename);
 
 // How often nodes and the graph's outputs read each value.
 std::map<std::string, int> CountReads(const onnx_proto::GraphProto& graph);

@@ -146,6 +146,9 @@ class ExternalData {
     for (onnx_proto::NodeProto& node : nodes) {
       for (onnx_proto::AttributeProto& attribute : *node.mutable_attribute()) {
         if (attribute.has_t()) Load(*attribute.mutable_t());
+        if (!attribute.has_g()) continue;
+        for (TensorProto& tensor : *attribute.mutable_g()->mutable_initializer()) Load(tensor);
+        Load(*attribute.mutable_g()->mutable_node());
       }
     }
   }

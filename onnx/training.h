@@ -13,6 +13,13 @@ namespace gr {
 // The labels have the shape of the output. An empty name stands for the graph's first output.
 WeightedMean AddSquaredErrorLoss(Graph graph, const std::string& output = "");
 
+WeightedMean AddAbsoluteErrorLoss(Graph graph, const std::string& output = "");
+WeightedMean AddHuberLoss(Graph graph, const std::string& output = "");
+// With the metric "accuracy" too. If the model ends in Sigmoid, it takes the logits from before it.
+WeightedMean AddBinaryCrossEntropyLoss(Graph graph, const std::string& output = "");
+// For a model that computes its own loss, as a scalar or for each row. It adds no input.
+WeightedMean AddOutputAsLoss(Graph graph, const std::string& output = "");
+
 struct CrossEntropyOptions {
   // By default the graph's first.
   std::string output;
@@ -21,6 +28,9 @@ struct CrossEntropyOptions {
   std::optional<int64_t> class_axis;
   // A label that marks padding, and counts for nothing.
   std::optional<int64_t> ignored_label;
+  // As in nn::ClassOptions.
+  std::vector<double> class_weights;
+  double label_smoothing = 0;
 };
 
 // The same for logits, with the metric "accuracy" too. The labels are int64, and lack the class

@@ -38,6 +38,16 @@ std::vector<Value> TransposedConvGradient(const GradientContext& context) {
   return gradients;
 }
 
+std::vector<Value> KernelGradientGradient(const GradientContext& context) {
+  const Value& x = context.input(1);
+  const Value& g = context.gradient();
+  std::vector<Value> gradients(2);
+  if (context.wanted[0]) gradients[0] = AddConv("Conv", {x, g}, context.attrs);
+  if (context.wanted[1])
+    gradients[1] = AddConv("ConvGradInput", {context.input(0), g, x}, context.attrs);
+  return gradients;
+}
+
 double ConvFlops(const OpContext& context) {
   const WindowGeometry geometry = ConvGeometryOf(context);
   const int64_t group = geometry.in_channels / GroupsOf(context);
@@ -78,6 +88,7 @@ const OpFamily kConvOps({
             .summary = "(gradient, x, like) -> Conv's gradient for the kernel",
             .min_inputs = 3,
             .infer = InferConvGradient,
+            .gradient = KernelGradientGradient,
             .shape_only_from = 2,
             .sharding_rule =
                 [](const OpContext& c) {

@@ -56,6 +56,7 @@ Value Log(const Value& x) { return Unary("Log", x); }
 Value Log1p(const Value& x) { return Unary("Log1p", x); }
 Value Sin(const Value& x) { return Unary("Sin", x); }
 Value Cos(const Value& x) { return Unary("Cos", x); }
+Value Atan(const Value& x) { return Unary("Atan", x); }
 Value Erf(const Value& x) { return Unary("Erf", x); }
 Value Relu(const Value& x) { return Unary("Relu", x); }
 Value Sigmoid(const Value& x) { return Unary("Sigmoid", x); }
@@ -71,6 +72,7 @@ Value Mod(const Operand& a, const Operand& b) { return Binary("Mod", a, b); }
 Value Pow(const Operand& a, const Operand& b) { return Binary("Pow", a, b); }
 Value Maximum(const Operand& a, const Operand& b) { return Binary("Maximum", a, b); }
 Value Minimum(const Operand& a, const Operand& b) { return Binary("Minimum", a, b); }
+Value BitwiseAnd(const Operand& a, const Operand& b) { return Binary("BitwiseAnd", a, b); }
 Value Equal(const Operand& a, const Operand& b) { return Binary("Equal", a, b); }
 Value operator<(const Operand& a, const Operand& b) { return Binary("Less", a, b); }
 Value operator<=(const Operand& a, const Operand& b) { return Binary("LessEqual", a, b); }

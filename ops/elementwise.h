@@ -18,11 +18,14 @@
 // Of floats:
 //   Floor Ceil Round         Round takes halves to even.
 //   Sqrt Pow Exp Log Log1p
-//   Sin Cos Erf
+//   Sin Cos Atan Erf
 //   Tanh Sigmoid Gelu
 //   IsFinite                 To bool.
 //   ReluGrad(gradient, x)    The gradient times the slope at x, which at 0 is 0.
 //   GeluGrad(gradient, x)    The gradient times the slope at x.
+//
+// Of integers:
+//   BitwiseAnd
 //
 // Of bools:
 //   Not And Or
@@ -70,6 +73,7 @@ Value Log(const Value& x);
 Value Log1p(const Value& x);
 Value Sin(const Value& x);
 Value Cos(const Value& x);
+Value Atan(const Value& x);
 Value Erf(const Value& x);
 
 Value Relu(const Value& x);
@@ -91,6 +95,7 @@ Value Mod(const Operand& a, const Operand& b);
 Value Pow(const Operand& a, const Operand& b);
 Value Maximum(const Operand& a, const Operand& b);
 Value Minimum(const Operand& a, const Operand& b);
+Value BitwiseAnd(const Operand& a, const Operand& b);
 Value Clip(const Value& x, const Operand& low, const Operand& high);
 
 Value Equal(const Operand& a, const Operand& b);

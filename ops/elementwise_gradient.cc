@@ -31,6 +31,8 @@ Value UnaryGradient(ScalarOp op, const Value& x, const Value& y, const Value& g)
       return g * Cos(x);
     case ScalarOp::kCos:
       return g * -Sin(x);
+    case ScalarOp::kAtan:
+      return g / (1 + Square(x));
     case ScalarOp::kTanh:
       return g * (1 - Square(y));
     case ScalarOp::kSigmoid:
@@ -92,6 +94,8 @@ std::vector<Value> ElementwiseGradient(ScalarOp op, const GradientContext& conte
     if (!context.wanted[i] || !IsFloat(input.dtype())) continue;
     if (gradients.size() == 1) {
       gradients[i] = UnaryGradient(op, input, context.output(), g);
+    } else if (op == ScalarOp::kReluGrad) {
+      if (i == 0) gradients[i] = SumLike(g.graph().Add("ReluGrad", {g, context.input(1)}), input);
     } else if (op == ScalarOp::kWhere) {
       const Value& condition = context.input(0);
       gradients[i] = SumLike(i == 1 ? Where(condition, g, 0) : Where(condition, 0, g), input);
@@ -100,6 +104,19 @@ std::vector<Value> ElementwiseGradient(ScalarOp op, const GradientContext& conte
     }
   }
   return gradients;
+}
+
+Value ProductOfZeros(const Value& x, const std::function<Value(const Value&)>& sum_of_others) {
+  const Value is_zero = Equal(x, 0);
+  const Value count = sum_of_others(Cast(is_zero, x.dtype()));
+  const Value zeros = Where(is_zero, x, 0);
+  const Value one = sum_of_others(zeros);
+  const Value squares = sum_of_others(Square(zeros));
+  const Value two = Cast(x.graph().Scalar(2, kInt32), x.dtype());
+  const Value pair = (Square(one) - squares) / two;
+  const Value several = Where(Equal(count, two), pair, 0);
+  const Value any = Where(Equal(count, 1), one, several);
+  return Where(Equal(count, 0), 1, any);
 }
 
 std::vector<Value> BroadcastGradient(const GradientContext& context) {

@@ -10,4 +10,8 @@ std::vector<Value> ElementwiseGradient(ScalarOp op, const GradientContext& conte
 // Of BroadcastLike.
 std::vector<Value> BroadcastGradient(const GradientContext& context);
 
+// For each factor of some products: 1 if none of the others is 0, and else 0. It is built from
+// those zeros themselves, so that a product's derivatives are right there up to the third.
+Value ProductOfZeros(const Value& x, const std::function<Value(const Value&)>& sum_of_others);
+
 }  // namespace gr

@@ -13,11 +13,11 @@ namespace gr {
 namespace {
 
 bool PicksElements(const OpContext& context) {
-  return context.node().op->name.starts_with("GatherElements");
+  return context.node().op->name.find("Elements") != std::string::npos;
 }
 
 const TensorType& SourceOf(const OpContext& context) {
-  return context.input(context.input_count() == 3 ? 2 : 0);
+  return context.input(context.node().op->shape_only_from == 2 ? 2 : 0);
 }
 
 TensorType GatheredType(const OpContext& context) {

@@ -3,7 +3,9 @@
 
 #include "graphrun/ops/check.h"
 #include "graphrun/ops/collective.h"
+#include "graphrun/ops/control_flow.h"
 #include "graphrun/ops/conv.h"
+#include "graphrun/ops/derivatives.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/gather.h"
 #include "graphrun/ops/matmul.h"
@@ -12,6 +14,8 @@
 #include "graphrun/ops/precision.h"
 #include "graphrun/ops/random.h"
 #include "graphrun/ops/reduce.h"
+#include "graphrun/ops/scatter.h"
+#include "graphrun/ops/select.h"
 #include "graphrun/ops/shape.h"
 #include "graphrun/ops/sizes.h"
 #include "graphrun/ops/softmax.h"

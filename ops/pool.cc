@@ -29,10 +29,11 @@ OpDef PoolOp(OpDef op) {
   op.sharding_rule = [](const OpContext& context) {
     const int last = context.input_count() - 1;
     const std::vector<int> images = rules::Count(last + 1);
-    return last == 0 ? rules::Window(context, images) : rules::Window(context, images, last);
+    const bool lends_shape = last == context.node().op->shape_only_from;
+    return !lends_shape ? rules::Window(context, images) : rules::Window(context, images, last);
   };
   op.window = OpDef::Window::kPool;
-  op.gpu = OpDef::Gpu::kAnyDType;
+  if (op.name != "MaxPoolGradGrad") op.gpu = OpDef::Gpu::kAnyDType;
   return op;
 }
 
@@ -53,7 +54,24 @@ const OpFamily kPoolOps({
             .summary = "(gradient, choice, like) -> MaxPool's gradient",
             .min_inputs = 3,
             .infer = InferPoolGradient,
+            .gradient = [](const GradientContext& c) -> std::vector<Value> {
+              return {
+                  c.gradient().graph().Add("MaxPoolGradGrad", {c.input(1), c.gradient()}, c.attrs)};
+            },
             .shape_only_from = 2}),
+    PoolOp({.name = "MaxPoolGradGrad",
+            .summary = "(choice, x) -> the cell of each window that MaxPool chose",
+            .min_inputs = 2,
+            .infer = [](const OpContext& context) -> Types {
+              const TensorType y = PooledType(context);
+              ExpectType(context.input(0), {kInt32, y.shape}, "the choice");
+              return {y};
+            },
+            .gradient = [](const GradientContext& c) -> std::vector<Value> {
+              return {{},
+                      c.gradient().graph().Add("MaxPoolGrad",
+                                               {c.gradient(), c.input(0), c.input(1)}, c.attrs)};
+            }}),
     PoolOp({.name = "AveragePool",
             .summary = "(x) -> each window's mean",
             .infer = [](const OpContext& context) { return Types{PooledType(context)}; },
@@ -65,6 +83,9 @@ const OpFamily kPoolOps({
             .summary = "(gradient, like) -> AveragePool's gradient",
             .min_inputs = 2,
             .infer = InferPoolGradient,
+            .gradient = [](const GradientContext& c) -> std::vector<Value> {
+              return {c.gradient().graph().Add("AveragePool", {c.gradient()}, c.attrs)};
+            },
             .shape_only_from = 1}),
 });
 

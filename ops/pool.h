@@ -9,6 +9,8 @@
 //       the window, padded cells counted. The last NaN wins, or else the first of the tied.
 //   MaxPoolGrad(gradient, choice, like x)
 //       Adds each gradient to its chosen cell. A choice outside the window or image adds nothing.
+//   MaxPoolGradGrad(choice, x)
+//       x at each chosen cell, or 0 for a choice outside the window or image.
 //   AveragePool(x)
 //       Divides by the number of cells that lie inside the image.
 //   AveragePoolGrad(gradient, like x)

@@ -5,6 +5,7 @@
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/graph/size.h"
 #include "graphrun/ops/elementwise.h"
+#include "graphrun/ops/elementwise_gradient.h"
 #include "graphrun/ops/geometry.h"
 #include "graphrun/ops/shape.h"
 #include "graphrun/ops/type_rules.h"
@@ -60,8 +61,10 @@ std::vector<Value> ProductGradient(const GradientContext& context) {
   const Value is_zero = Equal(x, 0);
   const Value factors = Where(is_zero, 1, x);
   const Value own_zeros = Cast(is_zero, kInt64);
-  const Value others_nonzero = Equal(ReduceSum(own_zeros, axes, true), own_zeros);
-  const Value slope = Where(others_nonzero, ReduceProd(factors, axes, true) / factors, 0);
+  const Value per_product = ReduceSum(own_zeros, axes, true);
+  const auto of_others = [&](const Value& terms) { return SumLike(terms, per_product) - terms; };
+  const Value nonzero = ReduceProd(factors, axes, true) / factors;
+  const Value slope = nonzero * ProductOfZeros(x, of_others);
   return {WithReducedAxes(context.gradient(), context.attrs) * slope};
 }
 

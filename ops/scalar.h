@@ -48,8 +48,10 @@ enum class ScalarOp : uint8_t {
   kWhere,
   kGelu,
   kGeluGrad,
+  kAtan,
+  kBitwiseAnd,
 };
-inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::kGeluGrad) + 1;
+inline constexpr int kScalarOpCount = static_cast<int>(ScalarOp::kBitwiseAnd) + 1;
 
 namespace scalar {
 
@@ -107,6 +109,8 @@ GRAPHRUN_HOST_DEVICE T FloatArithmetic(ScalarOp op, T a, T b) {
       return std::sin(a);
     case ScalarOp::kCos:
       return std::cos(a);
+    case ScalarOp::kAtan:
+      return std::atan(a);
     case ScalarOp::kTanh:
       return std::tanh(a);
     case ScalarOp::kSigmoid:
@@ -154,6 +158,8 @@ GRAPHRUN_HOST_DEVICE T IntegerArithmetic(ScalarOp op, T a, T b) {
     case ScalarOp::kDiv:
       if (by_minus_one) return static_cast<T>(0 - x);
       return static_cast<T>(b == 0 ? 0 : a / b);
+    case ScalarOp::kBitwiseAnd:
+      return static_cast<T>(x & y);
     case ScalarOp::kMod:
       return static_cast<T>(b == 0 || by_minus_one ? 0 : a % b);
     default:

@@ -10,7 +10,7 @@
 namespace gr {
 namespace {
 
-enum class Takes : uint8_t { kAny, kNumbers, kFloats, kBools };
+enum class Takes : uint8_t { kAny, kNumbers, kFloats, kIntegers, kBools };
 struct ScalarOpInfo {
   const char* name;
   int operands;
@@ -49,7 +49,7 @@ constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
     {"Maximum", 2, Takes::kNumbers, true, "(a, b) -> the larger"},
     {"Minimum", 2, Takes::kNumbers, true, "(a, b) -> the smaller"},
     {"Pow", 2, Takes::kFloats, true, "(a, b) -> a to the power b"},
-    {"ReluGrad", 2, Takes::kFloats, false, "(gradient, y) -> the gradient where y > 0, else 0"},
+    {"ReluGrad", 2, Takes::kFloats, true, "(gradient, y) -> the gradient where y > 0, else 0"},
     {"Equal", 2, Takes::kAny, false, "(a, b) -> a == b"},
     {"Less", 2, Takes::kAny, false, "(a, b) -> a < b"},
     {"LessEqual", 2, Takes::kAny, false, "(a, b) -> a <= b"},
@@ -58,6 +58,8 @@ constexpr std::array kScalarOps = std::to_array<ScalarOpInfo>({
     {"Where", 3, Takes::kAny, true, "(condition, a, b) -> a where the condition holds, else b"},
     {"Gelu", 1, Takes::kFloats, true, "(x) -> x times the standard normal distribution function"},
     {"GeluGrad", 2, Takes::kFloats, true, "(gradient, x) -> the gradient times Gelu's slope at x"},
+    {"Atan", 1, Takes::kFloats, true, "(x) -> the inverse tangent"},
+    {"BitwiseAnd", 2, Takes::kIntegers, false, "(a, b) -> the bits that both have"},
 });
 static_assert(kScalarOps.size() == kScalarOpCount);
 
@@ -208,6 +210,9 @@ DType ResultDType(ScalarOp op, const Types& operands) {
   const Takes takes = InfoOf(op).takes;
   if (takes == Takes::kNumbers) ExpectNumber(last, "the input");
   if (takes == Takes::kFloats) ExpectFloat(last, "the input");
+  if (takes == Takes::kIntegers && (IsFloat(last.dtype) || last.dtype == kBool)) {
+    Fail("the input must be integers, but is {}", ToString(last));
+  }
   if (takes == Takes::kBools) ExpectType(last, {kBool, last.shape}, "the input");
   if (op == ScalarOp::kWhere) ExpectType(operands[0], {kBool, operands[0].shape}, "the condition");
   return scalar::IsTest(op) ? kBool : last.dtype;

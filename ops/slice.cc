@@ -125,6 +125,14 @@ const OpFamily kSliceOps({
      .max_inputs = kAnyCount,
      .attrs = {{"axis", int64_t{0}, kRequired}, {"index", int64_t{0}, kRequired}},
      .infer = InferConcatGrad,
+     .gradient = [](const GradientContext& context) -> std::vector<Value> {
+       std::vector<Value> parts;
+       for (int i = 1; i < std::ssize(context.inputs); ++i) {
+         const bool is_own = i == context.attrs.GetInt("index") + 1;
+         parts.push_back(is_own ? context.gradient() : ZerosLike(context.input(i)));
+       }
+       return {Concat(parts, context.attrs.GetInt("axis"))};
+     },
      .view = SliceView,
      .shape_only_from = 1,
      .sharding_rule =
@@ -151,6 +159,10 @@ const OpFamily kSliceOps({
      .infer = [](const OpContext& context) -> Types {
        ExpectType(context.input(0), Sliced(context.input(1), context.attrs()), "the gradient");
        return {context.input(1)};
+     },
+     .gradient = [](const GradientContext& context) -> std::vector<Value> {
+       const Value& g = context.gradient();
+       return {g.graph().Add("Slice", {g}, context.attrs)};
      },
      .shape_only_from = 1,
      .sharding_rule = [](const OpContext& context) { return SliceRule(context, 1); },

@@ -10,6 +10,8 @@
 #pragma GCC visibility push(default)
 namespace gr {
 
+class OpContext;
+
 class Attrs;
 struct AttrDef;
 

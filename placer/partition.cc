@@ -58,7 +58,7 @@ class Partitioner {
     const Node& node = source_.nodes[n];
     if (!sharding_.of(n).takes.empty()) {
       conversions_.Serve(n, ReasonOf(node, sharding_.of(n).cause));
-      if (node.op->writes) {
+      if (node.op->writes || node.op->decides_size) {
         for (int i = 0; i < OperandCountOf(node); ++i) SetInput(n, i, Shared(node.inputs[i]));
       } else if (is_cut_ && node.op->collective == OpDef::Collective::kNo) {
         Convert(n);
@@ -96,12 +96,13 @@ class Partitioner {
     const Node& node = source_.nodes[n];
     const NodeMarks& marks = sharding_.of(n);
     const ShardingRule rule = ShardingRuleOf({source_, node}).value_or(ShardingRule());
-    const bool is_split =
-        !marks.is_own && !marks.gives.empty() && marks.gives[0].kind == Mark::kSplit;
+    const auto split = std::ranges::find(marks.gives, Mark::kSplit, &Mark::kind);
+    const auto cut = split != marks.gives.end() ? split->cut : nullptr;
+    const bool is_split = !marks.is_own && cut != nullptr;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const ValueId input = node.inputs[i];
       if (is_split && i == rule.first_row) {
-        SetInput(n, i, FirstRow(input, *marks.gives[0].cut));
+        SetInput(n, i, FirstRow(input, *cut));
       } else if (i < OperandCountOf(node)) {
         SetInput(n, i, conversions_.As(input, marks.takes[i], rule.broadcasts));
       } else {

@@ -53,6 +53,12 @@ void CheckRequest(const GraphDef& tower, const Topology& topology, const PlacerO
 void CheckWrites(const GraphDef& tower, int micro_batches) {
   const std::vector<Traits> traits = TraitsOf(tower);
   for (const Node& node : tower.nodes) {
+    if (node.op->decides_size && node.per_tower) {
+      Fail(
+          "{} is a size that differs between towers; that needs a graph that does not use towers "
+          "by hand",
+          Describe(node));
+    }
     for (const int written : WrittenVariables(tower, node)) {
       const Node& variable = tower.nodes[written];
       // Only terms can be written once per micro-batch, and a model's weights not even so.

@@ -14,6 +14,7 @@ size_t HashOfShapes(const Call& call) {
       for (const int64_t size : feed.value.shape()) hash = hash * 1000003 + size;
     }
   }
+  for (const auto& [name, size] : call.sizes) hash = hash * 1000003 + size;
   return hash;
 }
 
@@ -24,12 +25,17 @@ bool ServesFeeds(const CachedPlan& plan, const Call& call) {
   const auto same_batch = [&](const FeedTypes& known, const Feeds& batch) {
     return std::equal(known.begin(), known.end(), batch.begin(), batch.end(), same_feed);
   };
-  return plan.per_tower == call.per_tower && plan.rows == call.rows &&
+  return plan.per_tower == call.per_tower && plan.rows == call.rows && plan.sizes == call.sizes &&
          std::equal(plan.batches.begin(), plan.batches.end(), call.batches.begin(),
                     call.batches.end(), same_batch);
 }
 
 }  // namespace
+
+CachedCall& PlanCache::CallFor(const Call& call, const MakeCall& make_call) {
+  CachedCall* const known = FindCall(call);
+  return known != nullptr ? *known : AddCall(call, make_call);
+}
 
 CachedPlan* PlanCache::Find(const Call& call) {
   const CachedCall* const known = FindCall(call);
@@ -44,12 +50,11 @@ CachedPlan* PlanCache::Find(const Call& call) {
 
 CachedPlan& PlanCache::Add(const Call& call, const MakeCall& make_call,
                            const std::function<void(CachedPlan&)>& prepare) {
-  CachedCall* known = FindCall(call);
-  if (known == nullptr) known = &AddCall(call, make_call);
+  CachedCall* const known = &CallFor(call, make_call);
   // First, as the new plan may need the memory.
   MakeRoom(kLargestShare);
   if (plans_.size() == kMostPlans) Drop(std::prev(plans_.end()));
-  CachedPlan plan{known, call.per_tower, call.rows};
+  CachedPlan plan{known, call.per_tower, call.rows, call.sizes};
   plan.hash = HashOfShapes(call);
   for (const Feeds& batch : call.batches) {
     FeedTypes& types = plan.batches.emplace_back();

@@ -18,6 +18,8 @@ struct Call {
   std::span<const std::string> fetches;
   // Of the global batch, if only this worker's share is given.
   std::optional<int64_t> rows;
+  // Those that its graph needs, once the session has computed them.
+  DataSizes sizes;
 
   bool fetches_metrics() const { return kind == CallKind::kTrain || kind == CallKind::kEvaluate; }
 };
@@ -33,6 +35,7 @@ struct CachedPlan {
   CachedCall* call;
   bool per_tower;
   std::optional<int64_t> rows;
+  DataSizes sizes;
   std::vector<FeedTypes> batches;
   std::unique_ptr<PreparedCall> prepared;
   // Reused from step to step.
@@ -51,14 +54,16 @@ class PlanCache {
   static constexpr size_t kFewestPlans = 16;
   // Their bytes are only estimated, as a kernel does not tell what it holds.
   static constexpr size_t kMostPlans = 2000;
-  static constexpr size_t kMostCalls = 16;
+  // Each size that the data decides takes a call of its own.
+  static constexpr size_t kMostCalls = 48;
 
   using MakeCall = std::function<std::unique_ptr<SymbolicCall>(const CachedCall&)>;
 
+  // `make_call` is used if the call is the first of its kind.
+  CachedCall& CallFor(const Call& call, const MakeCall& make_call);
   // Null if none serves the call.
   CachedPlan* Find(const Call& call);
-  // `make_call` is used if the call is the first of its kind. `prepare` gets the plan with all but
-  // its `prepared` and `metric_totals`, and fills those in.
+  // `prepare` gets the plan with all but its `prepared` and `metric_totals`, and fills those in.
   CachedPlan& Add(const Call& call, const MakeCall& make_call,
                   const std::function<void(CachedPlan&)>& prepare);
   // For a plan whose run has failed, as it then keeps all that it can be explained or retried with.

@@ -54,10 +54,10 @@ std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
   const Feeding feeding(inputs, *placed.placement, {fed}, false, true);
   AbsentDevices devices(*placed.placement);
   const auto plan_of = [&](GraphDef call) {
-    return MakePlan(
-        Specialize(std::move(call), {.bind = [&](const Node& input) { return feeding.Bind(input); },
-                                     .backend = &devices}),
-        devices);
+    return MakePlan(Specialize(WithSizesAsInputs(std::move(call)),
+                               {.bind = [&](const Node& input) { return feeding.Bind(input); },
+                                .backend = &devices}),
+                    devices);
   };
   const Plan plan = [&] {
     // A graph that only predicts still has the placer's own metric, which counts the rows.

@@ -1,6 +1,8 @@
 #include "graphrun/runtime/session.h"
 
 #include <algorithm>
+#include <deque>
+#include <set>
 
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/messages.h"
@@ -65,6 +67,9 @@ class Session::Impl {
         inputs(InputsOf(placed)),
         input_recipe(graph.defaults.input_recipe),
         lacks_rate_(!given.rate && graph.defaults.rate == 0 && ReadsRate(graph)),
+        has_data_sizes_(std::ranges::any_of(
+            placed.nodes, [](const Node& node) { return node.op->decides_size; })),
+        repeats_(std::ranges::count(placed.metrics, reserved::kAgain, &MetricDef::name) > 0),
         tower_(graph.placement ? std::nullopt : std::optional(graph)),
         backend_(OpenBackend(std::move(backend), options, worker_map.own_placement())),
         lowered_(Lowered(Plannable(placed))),
@@ -73,21 +78,26 @@ class Session::Impl {
   }
 
   void StartTrain(const Call& call) {
-    if (started_ - finished_ == kRunsInFlight) {
+    if (started_ - finished_ + std::ssize(waiting_) == kRunsInFlight) {
       Fail("finish a step first: at most {} may be unfinished", kRunsInFlight);
     }
     if (placed.updates.empty()) Fail("the graph has no updates, so there is nothing to train");
     if (lacks_rate_) Fail("the graph has no default learning rate, and none was given");
+    if (has_data_sizes_ || repeats_) {
+      waiting_.push_back({{call.batches.begin(), call.batches.end()}, call, epoch, stop_wanted});
+      return;
+    }
     const int64_t number = step + (started_ - finished_);
-    Start(call, number, number % kOtherCalls);
+    Start(call, ScalarsFor(number, number % kOtherCalls, epoch, stop_wanted));
   }
 
   void FinishTrain(Metrics& metrics) {
-    if (started_ == finished_) Fail("there is no step to finish");
+    if (started_ == finished_ && waiting_.empty()) Fail("there is no step to finish");
     try {
-      FinishMetrics(metrics);
+      waiting_.empty() ? FinishMetrics(metrics) : RunWaitingStep(metrics);
       ++step;
     } catch (const Error&) {
+      waiting_.clear();
       RethrowAt(fmt::format("step {}", step + 1), std::current_exception());
     }
   }
@@ -194,8 +204,38 @@ class Session::Impl {
     RunInputs inputs;
   };
 
+  struct WaitingStep {
+    std::vector<Feeds> batches;
+    Call call;
+    int64_t epoch;
+    bool stop_wanted;
+  };
+
+  // The metrics are those of the first run. If a later one fails, the step is undone.
+  void RunWaitingStep(Metrics& metrics) {
+    WaitingStep waiting = std::move(waiting_.front());
+    waiting_.pop_front();
+    waiting.call.batches = waiting.batches;
+    const auto run = [&](Metrics& into) {
+      Start(waiting.call, ScalarsFor(step, step % kOtherCalls, waiting.epoch, waiting.stop_wanted));
+      FinishMetrics(into);
+    };
+    const TensorMap before = repeats_ ? variables_.GatherAll(/*as_views=*/false) : TensorMap();
+    run(metrics);
+    try {
+      for (Metrics later; again_;) run(later);
+    } catch (const InputError&) {
+      variables_.SetAll(before);
+      throw;
+    } catch (const NumericsError&) {
+      variables_.SetAll(before);
+      throw;
+    }
+  }
+
   void ExpectIdle() const {
-    if (started_ != finished_) Fail("call FinishTrain() first: a step is unfinished");
+    if (started_ != finished_ || !waiting_.empty())
+      Fail("call FinishTrain() first: a step is unfinished");
   }
 
   Flight& Oldest() { return flights_[finished_ % kRunsInFlight]; }
@@ -214,19 +254,59 @@ class Session::Impl {
     const int64_t number = call.kind == CallKind::kRunAlone
                                ? kOtherCalls - 1 - calls_alone_++ % kOtherCalls
                                : other_calls++ % kOtherCalls;
-    Start(call, step, kOtherCalls + number, results);
+    Start(call, ScalarsFor(step, kOtherCalls + number, epoch, stop_wanted), results);
+  }
+
+  RunScalars ScalarsFor(int64_t step_number, int64_t random_counter, int64_t in_epoch,
+                        bool stop) const {
+    return {step_number,
+            in_epoch,
+            *options.rate,
+            {static_cast<int64_t>(options.seed), random_counter},
+            {.random_counter = random_counter, .epoch = in_epoch, .stop_wanted = stop ? 1 : 0}};
+  }
+
+  // Computes each size that the call needs and that is not `known`, by a run with the same feeds
+  // and the same random numbers.
+  void SettleSizes(Call& call, const RunScalars& scalars, DataSizes& known) {
+    std::set<std::string> names;
+    OrEndJob(WorkersIn(call.kind), [&] {
+      const DefaultFloatMode float_mode;
+      const CachedCall& cached = plans_.CallFor(
+          call, [&](const CachedCall& first) { return NewCall(call, first.fetches); });
+      for (const Node& node : cached.symbolic->graph().nodes) {
+        if (node.is_input() && reserved::BaseName(node.source) == reserved::kSize)
+          names.emplace(reserved::InputOf(node.source));
+      }
+    });
+    for (const std::string& name : names) {
+      if (!known.contains(name)) {
+        // A graph that came placed has the node only under the names of its copies.
+        const std::string fetch =
+            tower_ ? name : std::ranges::find(placed.nodes, name, PublicName)->name;
+        const CallKind kind = call.kind == CallKind::kTrain      ? CallKind::kRunTraining
+                              : call.kind == CallKind::kEvaluate ? CallKind::kRun
+                                                                 : call.kind;
+        Call probe = {kind, call.batches, call.per_tower, {&fetch, 1}, call.rows};
+        SettleSizes(probe, scalars, known);
+        std::vector<Tensor> results;
+        Launch(probe, scalars, &results);
+        Finish(results);
+        known[name] = results[0].data<int64_t>()[0];
+      }
+      call.sizes[name] = known[name];
+    }
+  }
+
+  void Start(Call call, const RunScalars& scalars, std::vector<Tensor>* results = nullptr) {
+    if (DataSizes known; has_data_sizes_) SettleSizes(call, scalars, known);
+    Launch(call, scalars, results);
   }
 
   // Makes the `results`, if given, before the run is under way, as there may be no memory for them.
-  void Start(const Call& call, int64_t step_number, int64_t random_counter,
-             std::vector<Tensor>* results = nullptr) {
+  void Launch(const Call& call, const RunScalars& scalars, std::vector<Tensor>* results) {
     Flight& flight = flights_[started_ % kRunsInFlight];
-    flight.inputs.scalars = {
-        step_number,
-        epoch,
-        *options.rate,
-        {static_cast<int64_t>(options.seed), random_counter},
-        {.random_counter = random_counter, .epoch = epoch, .stop_wanted = stop_wanted ? 1 : 0}};
+    flight.inputs.scalars = scalars;
     OrEndJob(WorkersIn(call.kind), [&] {
       flight.plan = &PlanFor(call);
       if (results != nullptr) *results = flight.plan->prepared->NewResults();
@@ -273,6 +353,7 @@ class Session::Impl {
 
   void FinishMetrics(Metrics& metrics) {
     std::vector<Tensor>& totals = Oldest().plan->metric_totals;
+    const bool trains = Oldest().plan->call->kind == CallKind::kTrain;
     stop_agreed = Finish(totals);
     const auto is_there = [&](const MetricDef& metric) { return metrics.contains(metric.name); };
     if (metrics.size() != placed.metrics.size() || !std::ranges::all_of(placed.metrics, is_there)) {
@@ -280,6 +361,10 @@ class Session::Impl {
     }
     auto total = totals.begin();
     for (const MetricDef& metric : placed.metrics) {
+      if (repeats_ && metric.name == reserved::kAgain) {
+        again_ = trains && (total++)->At(0) != 0;
+        continue;
+      }
       const double sum = (total++)->At(0);
       metrics[metric.name] = metric.weight ? Metric::Mean(sum, (total++)->At(0)) : Metric::Sum(sum);
     }
@@ -302,7 +387,8 @@ class Session::Impl {
                      : call.kind == CallKind::kRunAlone
                          ? CallAlone(fetches)
                          : FetchCall(Lowered(PlacedWith(fetches, options)), true);
-    return std::make_unique<SymbolicCall>(std::move(graph), *backend_, options.disabled_passes,
+    return std::make_unique<SymbolicCall>(WithSizesAsInputs(std::move(graph), fetches), *backend_,
+                                          options.disabled_passes,
                                           WorkersIn(call.kind) != nullptr ? &worker_map : nullptr);
   }
 
@@ -332,6 +418,7 @@ class Session::Impl {
     if (call.rows) share = {*call.rows, own};
     Feeding feeding(inputs, alone ? *symbolic.graph().placement : *placed.placement, plan.batches,
                     call.per_tower, training, share);
+    feeding.set_sizes(call.sizes);
     return std::make_unique<PreparedCall>(
         symbolic, std::move(feeding),
         CallSite{*backend_, variables_, worker_map, WorkersIn(call.kind),
@@ -352,6 +439,11 @@ class Session::Impl {
 
   // Training would then go on at the rate 0, and seem to work.
   const bool lacks_rate_;
+  // With either, a step takes several runs, and so waits whole for FinishTrain().
+  const bool has_data_sizes_;
+  const bool repeats_;
+  std::deque<WaitingStep> waiting_;
+  bool again_ = false;
   // The graph as it was given, unless it was already placed.
   std::optional<GraphDef> tower_;
   const std::unique_ptr<Backend> backend_;

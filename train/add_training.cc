@@ -6,6 +6,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/base/text.h"
+#include "graphrun/nn/lbfgs.h"
 #include "graphrun/nn/optimizers.h"
 #include "graphrun/onnx/training.h"
 
@@ -20,17 +21,33 @@ std::string FirstGiven(std::initializer_list<std::pair<const char*, bool>> flags
   return "";
 }
 
-std::string OptimizerFlag(const ModelOptions& options) {
-  return FirstGiven({{"--optimizer", !options.optimizer.empty()},
-                     {"--momentum", options.momentum.has_value()},
+// Of those that L-BFGS does not take.
+std::string FirstOrderFlag(const ModelOptions& options) {
+  return FirstGiven({{"--momentum", options.momentum.has_value()},
                      {"--nesterov", options.nesterov},
                      {"--lazy-embeddings", options.lazy_embeddings},
                      {"--weight-decay", options.weight_decay.has_value()},
                      {"--clip-norm", options.clip_norm.has_value()},
                      {"--clip-value", options.clip_value.has_value()},
                      {"--schedule", !options.schedule.empty()},
-                     {"--warmup", !options.warmup.empty()},
-                     {"--freeze", !options.freeze.empty()}});
+                     {"--warmup", !options.warmup.empty()}});
+}
+
+std::string OptimizerFlag(const ModelOptions& options) {
+  const std::string flag = FirstGiven({{"--optimizer", !options.optimizer.empty()},
+                                       {"--history", options.history != 0},
+                                       {"--freeze", !options.freeze.empty()}});
+  return flag.empty() ? FirstOrderFlag(options) : flag;
+}
+
+double ParseNonNegative(std::string_view flag, std::string_view text) {
+  double number = -1;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number).ptr != end || !std::isfinite(number) ||
+      number < 0) {
+    Fail("{}: expected a number of at least 0, got '{}'", flag, text);
+  }
+  return number;
 }
 
 struct Length {
@@ -61,13 +78,7 @@ nn::Schedule ParseSchedule(const std::string& text) {
   }
   if (parts[0] == "step" && parts.size() == 3) {
     const Length every = ParseLength("--schedule", parts[1]);
-    double factor = -1;
-    const char* end = parts[2].data() + parts[2].size();
-    if (std::from_chars(parts[2].data(), end, factor).ptr != end || !std::isfinite(factor) ||
-        factor < 0) {
-      Fail("--schedule: expected a number of at least 0, got '{}'", parts[2]);
-    }
-    return nn::StepDecay(factor, every.count, every.unit);
+    return nn::StepDecay(ParseNonNegative("--schedule", parts[2]), every.count, every.unit);
   }
   Fail(
       "--schedule: expected cosine:LENGTH or step:LENGTH:FACTOR, such as cosine:10epochs, got '{}'",
@@ -103,13 +114,22 @@ nn::Optimizer MakeOptimizer(const ModelOptions& options) {
          .lazy = options.lazy_embeddings});
   }
   if (!options.optimizer.empty() && options.optimizer != "adam") {
-    Fail("--optimizer: expected sgd, adam or adamw, got '{}'", options.optimizer);
+    Fail("--optimizer: expected sgd, adam, adamw or lbfgs, got '{}'", options.optimizer);
   }
   if (options.weight_decay) Fail("--weight-decay needs --optimizer adamw or sgd");
   return nn::Adam({.rate = rate(nn::AdamOptions()),
                    .form = nn::AdamForm::kTorch,
                    .schedule = schedule,
                    .lazy = options.lazy_embeddings});
+}
+
+nn::Lbfgs MakeLbfgs(const ModelOptions& options) {
+  if (const std::string flag = FirstOrderFlag(options); !flag.empty())
+    Fail("{} does not go with --optimizer lbfgs", flag);
+  nn::LbfgsOptions lbfgs;
+  if (options.rate > 0) lbfgs.rate = options.rate.value_or(0);
+  if (options.history != 0) lbfgs.history = options.history;
+  return nn::Lbfgs(lbfgs);
 }
 
 std::optional<WeightedMean> OwnLoss(const Graph& graph) {
@@ -138,13 +158,26 @@ void WarnOfOutput(const GraphDef& graph, const ModelOptions& options) {
 
 WeightedMean AddNamedLoss(const Graph& graph, const ModelOptions& options) {
   if (OwnLoss(graph) || HasOptimizer(graph)) Fail("--loss: the graph has a loss of its own");
-  if (options.loss != "mse" && options.loss != "cross-entropy") {
-    Fail("--loss: expected cross-entropy or mse, got '{}'", options.loss);
-  }
-  WeightedMean loss =
-      options.loss == "mse"
-          ? AddSquaredErrorLoss(graph, options.head)
-          : AddCrossEntropyLoss(graph, {options.head, options.class_axis, options.ignore_label});
+  const auto cross_entropy = [&](const Graph& model, const std::string& head) {
+    CrossEntropyOptions how = {
+        head, options.class_axis, options.ignore_label, {}, options.label_smoothing.value_or(0)};
+    if (!options.class_weights.empty()) {
+      for (const std::string& text : SplitList(options.class_weights, ','))
+        how.class_weights.push_back(ParseNonNegative("--class-weights", text));
+    }
+    return AddCrossEntropyLoss(model, how);
+  };
+  const std::map<std::string, std::function<WeightedMean(const Graph&, const std::string&)>>
+      losses = {{"cross-entropy", cross_entropy},
+                {"mse", AddSquaredErrorLoss},
+                {"bce", AddBinaryCrossEntropyLoss},
+                {"l1", AddAbsoluteErrorLoss},
+                {"huber", AddHuberLoss},
+                {"output", AddOutputAsLoss}};
+  const auto add = losses.find(options.loss);
+  if (add == losses.end())
+    Fail("--loss: expected cross-entropy, mse, bce, l1, huber or output, got '{}'", options.loss);
+  WeightedMean loss = add->second(graph, options.head);
   if (options.on_warning) WarnOfOutput(graph.def(), options);
   return loss;
 }
@@ -157,9 +190,13 @@ bool HasOptimizer(const Graph& graph) {
 }
 
 void AddLossAndOptimizer(const Graph& graph, const ModelOptions& options) {
-  if (options.loss != "cross-entropy" && (options.class_axis || options.ignore_label)) {
-    Fail("{} needs --loss cross-entropy", options.class_axis ? "--class-axis" : "--ignore-label");
-  }
+  const std::string of_classes =
+      FirstGiven({{"--class-axis", options.class_axis.has_value()},
+                  {"--ignore-label", options.ignore_label.has_value()},
+                  {"--class-weights", !options.class_weights.empty()},
+                  {"--label-smoothing", options.label_smoothing.has_value()}});
+  if (options.loss != "cross-entropy" && !of_classes.empty())
+    Fail("{} needs --loss cross-entropy", of_classes);
   if (!options.head.empty() && options.loss.empty() && options.new_head == 0) {
     Fail("--head needs --loss or --new-head");
   }
@@ -169,11 +206,16 @@ void AddLossAndOptimizer(const Graph& graph, const ModelOptions& options) {
   const std::string flag = OptimizerFlag(options);
   if (flag.empty() && !(options.to_train && !options.loss.empty())) return;
   if (HasOptimizer(graph)) Fail("{}: the graph has an optimizer of its own", flag);
-  if (!loss) Fail("{}: the model has no loss; choose the loss cross-entropy or mse", flag);
+  if (!loss) Fail("{}: the model has no loss; choose a loss such as cross-entropy or mse", flag);
   if (nn::TrainableVariables(graph).empty()) {
     Fail("there is nothing to train: {}",
          options.freeze.empty() ? "the model has no weights" : "--freeze takes all the weights");
   }
+  if (options.optimizer == "lbfgs") {
+    MakeLbfgs(options).Minimize(*loss);
+    return;
+  }
+  if (options.history != 0) Fail("--history needs --optimizer lbfgs");
   MakeOptimizer(options).Minimize(*loss, {.clip_value = options.clip_value.value_or(0),
                                           .clip_norm = options.clip_norm.value_or(0)});
 }

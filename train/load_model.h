@@ -57,6 +57,10 @@ struct ModelOptions {
   std::vector<std::string> lora_on;
   std::string precision;
   bool lazy_embeddings = false;
+  // Numbers with commas between.
+  std::string class_weights;
+  std::optional<double> label_smoothing;
+  int64_t history = 0;
 };
 
 struct LoadedModel {

@@ -70,8 +70,10 @@ InputRecipe RecipeOf(const Session& session, const ModelDataOptions& options) {
 
 Dataset OpenByRecipe(const Session& session, const ModelDataOptions& options,
                      const std::vector<std::string>& sources, DataSplit split,
-                     const InputRecipe& recipe) {
+                     const InputRecipe& recipe, bool learns = false) {
   DataOptions reading = options.reading;
+  reading.codings.merge(std::map(recipe.codings));
+  reading.fitting = {learns, options.eval_fraction, session.options().seed};
   reading.classes = recipe.classes;
   reading.columns.merge(ColumnNames(recipe.columns));
   return WithImageRecipe(OpenData(sources, reading, split), recipe, reading.images,
@@ -121,14 +123,17 @@ bool AreAmong(const std::vector<std::string>& names, const std::vector<std::stri
 Dataset OpenNumberedAsBefore(const Session& session, const ModelDataOptions& options,
                              const std::vector<std::string>& sources, InputRecipe recipe) {
   const ClassNames kept = std::exchange(recipe.classes, GivenClasses(options, session.inputs()));
-  Dataset data = OpenByRecipe(session, options, sources, DataSplit::kTrain, recipe);
+  Dataset data =
+      OpenByRecipe(session, options, sources, DataSplit::kTrain, recipe, /*learns=*/true);
   const ClassNames own = data.classes();
   bool renumber = false;
   for (const auto& [input, names] : kept) {
     if (!own.contains(input) || own.at(input) == names || !AreAmong(own.at(input), names)) continue;
     renumber |= recipe.classes.emplace(input, names).second;
   }
-  return renumber ? OpenByRecipe(session, options, sources, DataSplit::kTrain, recipe) : data;
+  return renumber
+             ? OpenByRecipe(session, options, sources, DataSplit::kTrain, recipe, /*learns=*/true)
+             : data;
 }
 
 // So that names given for an array of class numbers are saved with the model.

@@ -7,6 +7,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/data/prediction_file.h"
 #include "graphrun/data/prefetcher.h"
+#include "graphrun/data/ragged.h"
 #include "graphrun/data/table_row_checks.h"
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/rows_apart.h"
@@ -33,6 +34,15 @@ std::vector<ValueId> CopiesOf(const GraphDef& graph, const std::string& name) {
   return copies;
 }
 
+// Unless the graph has made them probabilities already.
+bool AreLogits(const GraphDef& graph, const std::string& name) {
+  return std::ranges::none_of(CopiesOf(graph, name), [&](ValueId value) {
+    const Node* last = &graph.producer(value);
+    while (last->op->rearranges || last->Is("Cast")) last = &graph.producer(last->inputs[0]);
+    return last->Is("Softmax") || last->Is("Sigmoid");
+  });
+}
+
 // The session's inputs. If the data has arrays of different lengths, those that may have rows of
 // their own lose their batch axis here, and so are fed whole.
 std::map<std::string, TensorType> InputsToCut(const Session& session, const Dataset& data) {
@@ -42,7 +52,7 @@ std::map<std::string, TensorType> InputsToCut(const Session& session, const Data
     const Shape shape = TypeOf(array).shape;
     const auto input = inputs.find(name);
     if (input == inputs.end() || shape.empty() || input->second.shape.empty()) continue;
-    if (input->second.shape[0] == kBatch) lengths.insert(shape[0]);
+    if (input->second.shape[0] == kBatch && !IsRagged(name, data, inputs)) lengths.insert(shape[0]);
   }
   if (lengths.size() < 2) return inputs;
   for (const std::vector<std::string>& group : session.placed().placement->separate_rows) {
@@ -65,6 +75,16 @@ class Predictor {
     ExpectNoEmptyRows(examples_.used);
     if (fetches_.empty()) {
       for (const OutputDef& output : session.graph().outputs) fetches_.push_back(output.name);
+    }
+    // Results that have a ragged axis can be joined only if all batches are equally wide.
+    const auto has_open_rows = [&](const std::string& name) {
+      return std::ranges::any_of(CopiesOf(session.graph(), name), [&](ValueId value) {
+        const Shape& shape = session.graph().type(value).shape;
+        return !shape.empty() && RowElements(shape) < 0;
+      });
+    };
+    if (std::ranges::any_of(fetches_, has_open_rows)) {
+      for (Examples::Column& column : examples_.columns) column.width_follows_batch = false;
     }
     if (inputs_ != session.inputs() ||
         (options.batch == 0 && !KeepsRowsApart(session.graph(), fetches_))) {
@@ -124,7 +144,7 @@ class Predictor {
   const Dataset& data_;
   std::vector<std::string> fetches_;
   const std::map<std::string, TensorType> inputs_;
-  const Examples examples_;
+  Examples examples_;
   int64_t batch_;
   std::map<std::string, TensorType> types_;
 };
@@ -165,7 +185,10 @@ TensorMap Predict(Session& session, const Dataset& data, const PredictOptions& o
 PredictionSummary PredictToFile(Session& session, const Dataset& data, const std::string& path,
                                 const PredictOptions& options) {
   Predictor predictor(session, data, options);
-  const PredictionLabels labels = {predictor.fetches(), options.classes, &predictor.examples()};
+  PredictionLabels labels = {predictor.fetches(), options.classes, &predictor.examples()};
+  for (const std::string& name : labels.names) {
+    if (AreLogits(session.graph(), name)) labels.logits.insert(name);
+  }
   // The others would wait for a chief that cannot write.
   const auto on_chief = [&](const auto& write) {
     if (session.is_chief()) OrEndJob(session.options().communicator.get(), write);

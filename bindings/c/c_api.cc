@@ -130,10 +130,11 @@ std::unique_ptr<graphrun_session> Open(const char* path, const char* text) {
       .seed = options.Number<uint64_t>("seed").value_or(0),
       .rate = options.Number<double>("lr"),
   };
-  ModelOptions how = {.as_exported = options.Choice("as-exported", {"0", "1"}) == "1",
-                      .loss = options.Choice("loss", {"cross-entropy", "mse"}),
-                      .optimizer = options.Choice("optimizer", {"sgd", "adam", "adamw"}),
-                      .rate = layout.rate};
+  ModelOptions how = {
+      .as_exported = options.Choice("as-exported", {"0", "1"}) == "1",
+      .loss = options.Choice("loss", {"cross-entropy", "mse", "bce", "l1", "huber", "output"}),
+      .optimizer = options.Choice("optimizer", {"sgd", "adam", "adamw", "lbfgs"}),
+      .rate = layout.rate};
   how.to_train = !how.loss.empty() || !how.optimizer.empty();
   const LoadedModel model = LoadModel(path, how);
   std::unique_ptr<graphrun_session> opened(

@@ -1,6 +1,7 @@
 // Tells what kind of data a source names, and opens it.
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -9,6 +10,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/data/array_formats.h"
 #include "graphrun/data/images/folder.h"
+#include "graphrun/data/table_origin.h"
 #include "graphrun/data/tables/table.h"
 #include "graphrun/onnx/import.h"
 
@@ -63,13 +65,18 @@ NamedArrays OpenFolder(const std::string& folder, const DataOptions& options, Da
   return arrays;
 }
 
+bool IsHdf5(const std::string& path) {
+  return Extension(path) == ".h5" || Extension(path) == ".hdf5";
+}
+
 bool IsArchive(const std::string& path) {
-  return Extension(path) == ".safetensors" || Extension(path) == ".npz";
+  return Extension(path) == ".safetensors" || Extension(path) == ".npz" || IsHdf5(path);
 }
 
 NamedArrays OpenArchive(const std::string& path, const DataOptions& options) {
-  NamedArrays arrays =
-      Extension(path) == ".npz" ? OpenNpz(path, options) : OpenSafetensors(path, options);
+  NamedArrays arrays = IsHdf5(path)                ? OpenHdf5(path, options)
+                       : Extension(path) == ".npz" ? OpenNpz(path, options)
+                                                   : OpenSafetensors(path, options);
   for (auto& [name, array] : arrays) array.file = path;
   return arrays;
 }
@@ -101,7 +108,8 @@ Dataset::Array OpenFile(const std::string& name, const std::string& text,
   if (!IsArchive(path)) return OpenArray(path, options);
   const NamedArrays arrays = OpenArchive(path, options);
   if (arrays.size() == 1 && part.empty()) return arrays.begin()->second;
-  const std::string& wanted = part.empty() ? name : part;
+  const std::string wanted =
+      part.empty() ? name : part.substr(IsHdf5(path) && part.starts_with('/') ? 1 : 0);
   if (!arrays.contains(wanted)) {
     std::vector<std::string> names;
     for (const auto& entry : arrays) names.push_back(entry.first);
@@ -119,6 +127,19 @@ void AddAll(Dataset& data, const NamedArrays& arrays) {
   }
 }
 
+NamedArrays OpenGroup(const std::string& path, std::string group, const DataOptions& options) {
+  if (!group.ends_with('/')) group += '/';
+  if (group.starts_with('/')) group.erase(0, 1);
+  NamedArrays members;
+  for (auto& [name, array] : OpenArchive(path, options)) {
+    if (name.starts_with(group)) members[name.substr(group.size())] = std::move(array);
+  }
+  if (members.empty())
+    Fail("{0}: it has no data sets in a group '{1}'; one data set is given as INPUT={0}:NAME", path,
+         group);
+  return members;
+}
+
 void AddSource(Dataset& data, const std::string& source, const DataOptions& options,
                DataSplit split) {
   if (IsFolder(source)) return AddAll(data, OpenFolder(source, options, split));
@@ -126,7 +147,8 @@ void AddSource(Dataset& data, const std::string& source, const DataOptions& opti
   if (Exists(source) && IsImage(source)) {
     return AddAll(data, {{"images", OpenImage(source, options)}});
   }
-  if (const std::string path = SplitOffPart(source).first; Exists(path)) {
+  if (const auto [path, part] = SplitOffPart(source); Exists(path)) {
+    if (IsHdf5(path)) return AddAll(data, OpenGroup(path, part, options));
     // An unreadable file has a more useful error than the one below.
     const bool is_table = IsTable(path) || OpenFile("", source, options).table;
     Fail("{0}: say which input this {1} is for, as INPUT={0}{2}", source,
@@ -144,6 +166,24 @@ void AddSource(Dataset& data, const std::string& source, const DataOptions& opti
   AddAll(data, arrays);
 }
 
+// A misspelt name would otherwise train on columns as they stand.
+void ExpectCodingsUsed(const Dataset& data, const TableOptions& options) {
+  for (const auto* inputs : {&options.fill_missing, &options.standardize}) {
+    for (const std::string& input : *inputs) {
+      if (data.arrays().contains(input) && data.arrays().at(input).table) continue;
+      Fail("{}: no table is given for an input '{}'",
+           inputs == &options.standardize ? "--standardize" : "--fill-missing", input);
+    }
+  }
+  for (const std::string& name : options.categorical) {
+    const auto has_it = [&](const auto& entry) {
+      return entry.second.table && std::ranges::count(entry.second.table->categorical, name) > 0;
+    };
+    if (std::ranges::none_of(data.arrays(), has_it))
+      Fail("--categorical: no column '{}' is among those taken", name);
+  }
+}
+
 }  // namespace
 
 Dataset OpenData(const std::vector<std::string>& sources, const DataOptions& options,
@@ -151,6 +191,7 @@ Dataset OpenData(const std::vector<std::string>& sources, const DataOptions& opt
   const DefaultFloatMode float_mode;
   Dataset data;
   for (const std::string& source : sources) AddSource(data, source, options, split);
+  if (!sources.empty() && options.fitting.allowed) ExpectCodingsUsed(data, options.tables);
   return data;
 }
 

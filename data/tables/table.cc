@@ -13,6 +13,7 @@
 #include "graphrun/data/reserve.h"
 #include "graphrun/data/table_cells.h"
 #include "graphrun/data/table_origin.h"
+#include "graphrun/data/tables/coding.h"
 #include "graphrun/data/tables/columns.h"
 #include "graphrun/data/tables/decode.h"
 
@@ -82,8 +83,14 @@ bool AreSentences(const std::vector<std::string>& names, int64_t rows) {
 class TableReader {
  public:
   TableReader(const TableLayout& layout, std::vector<int64_t> columns, const TableOptions& options,
-              const std::vector<std::string>* classes, bool listed = false)
-      : layout_(layout), columns_(std::move(columns)), mark_(options.decimal_mark) {
+              const std::vector<std::string>* classes, bool listed = false,
+              const TableCoder* coder = nullptr)
+      : layout_(layout),
+        columns_(std::move(columns)),
+        mark_(options.decimal_mark),
+        coder_(coder != nullptr && coder->changes_values() ? coder : nullptr),
+        words_(columns_.size()),
+        places_of_words_(columns_.size()) {
     origin_.listed = listed;
     origin_.may_start_with_header = layout.may_start_with_header;
     origin_.doubtful_title = layout.doubtful_title;
@@ -101,16 +108,21 @@ class TableReader {
   void Add(const Record& row, int64_t gap = 0) {
     if (gap > 0) origin_.gaps.emplace(origin_.lines.size(), gap);
     if (origin_.lines.empty())
-      holds_names_ = columns_.size() == 1 && IsName(row.cells[columns_[0]]);
+      holds_names_ = coder_ == nullptr && columns_.size() == 1 && IsName(row.cells[columns_[0]]);
     ReserveMore(origin_.lines, 1, "its rows");
     ReserveMore(values_, columns_.size(), "its values");
     origin_.lines.push_back(row.line);
-    for (const int64_t column : columns_) {
-      values_.push_back(holds_names_ ? ClassOf(row, column) : NumberOf(row, column));
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      values_.push_back(coder_ != nullptr ? ValueToCode(row, i)
+                        : holds_names_    ? ClassOf(row, columns_[i])
+                                          : NumberOf(row, columns_[i]));
     }
   }
 
-  Dataset::Array Finish() && {
+  // For each categorical column, what its numbers stand for.
+  const std::vector<std::vector<std::string>>& words() const { return words_; }
+
+  Dataset::Array Finish() {
     if (origin_.lines.empty()) Fail("the table has no rows below its header");
     CheckDecimalMarks();
     if (holds_names_ && !known_) {
@@ -142,6 +154,22 @@ class TableReader {
     });
   }
 
+  double ValueToCode(const Record& row, size_t place) {
+    const int64_t column = columns_[place];
+    const std::string& cell = row.cells[column];
+    all_are_integers_ = false;
+    if (IsMissing(cell) && coder_->MayBeMissing()) return NAN;
+    if (IsMissing(cell) || !coder_->IsCategorical(place)) return NumberOf(row, column);
+    // A code is the same category as 3 and as 3.0, which pandas writes once one is missing.
+    const std::optional<CellNumber> code = ParseCell(cell);
+    const bool has_zeros_added = code && code->mark != 0 && !code->may_be_thousands &&
+                                 code->value == std::trunc(code->value);
+    const std::string word = has_zeros_added ? fmt::format("{}", code->value) : Tidied(cell);
+    const auto [entry, is_new] = places_of_words_[place].emplace(word, words_[place].size());
+    if (is_new) words_[place].push_back(word);
+    return static_cast<double>(entry->second);
+  }
+
   double NumberOf(const Record& row, int64_t column) {
     const std::string& cell = row.cells[column];
     const std::optional<CellNumber> number = ParseCell(cell);
@@ -150,7 +178,11 @@ class TableReader {
                                 std::ranges::all_of(row.cells, IsWord);
       Fail("{}: {}{}", Place(row, column), WhyNoNumber(cell),
            below_header ? fmt::format("; if that row is the header, say --header {}", row.line)
-                        : "");
+           : columns_.size() == 1 ? ""
+           : IsMissing(cell)      ? "; --fill-missing fills such cells of features"
+           : origin_.lines.size() == 1
+               ? "; if the column holds categories, name it with --categorical"
+               : "");
     }
     if (number->mark != 0) {
       MarkUse& use = number->mark == ',' ? commas_ : points_;
@@ -248,6 +280,9 @@ class TableReader {
   const TableLayout& layout_;
   const std::vector<int64_t> columns_;
   const std::optional<char> mark_;
+  const TableCoder* coder_;
+  std::vector<std::vector<std::string>> words_;
+  std::vector<std::map<std::string, size_t>> places_of_words_;
   std::vector<double> values_;
   // Each with its place among the values.
   std::vector<std::pair<size_t, int64_t>> large_integers_;
@@ -310,17 +345,20 @@ Dataset::Array ReadTable(const std::string& path, const std::string& columns,
     const TableLayout layout = FindLayout(text, options.tables, picks, wanted, known.get());
     const std::vector<int64_t> picked = OrderColumns(PickColumns(picks, layout), wanted, layout);
 
-    TableReader table(layout, picked, options.tables, names, ListsColumns(picks));
+    const TableCoder coder(input, layout, picked, options);
+    TableReader table(layout, picked, options.tables, coder.changes_values() ? nullptr : names,
+                      ListsColumns(picks), &coder);
     Record last;
     const int64_t blank_rows = VisitDataRows(text, layout, [&](Record& row, int64_t gap) {
       table.Add(row, gap);
       std::swap(row, last);
     });
-    Dataset::Array array = std::move(table).Finish();
+    Dataset::Array array = table.Finish();
     RefuseTotals(last, picked, text, layout.separator);
     array.file = path;
     array.note = Summary(layout, array.values.shape()[0], blank_rows,
                          !ListsColumns(picks) && CountIndexColumns(layout) > 0);
+    coder.Code(table.words(), array);
     return array;
   } catch (const std::exception&) {
     RefuseOtherFormat(path);
@@ -354,8 +392,7 @@ TableColumns ReadEachColumn(const std::string& path, const DataOptions& options)
       for_each_column([&](TableReader& table, auto& /*column*/) { table.Add(row); });
       ++rows;
     });
-    for_each_column(
-        [](TableReader& table, auto& column) { column.array = std::move(table).Finish(); });
+    for_each_column([](TableReader& table, auto& column) { column.array = table.Finish(); });
     result.summary = Summary(layout, rows, blank_rows);
     return result;
   } catch (const std::exception&) {

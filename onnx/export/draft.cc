@@ -8,12 +8,32 @@ namespace gr::onnx_export {
 
 Ref Draft::Append(DraftNode node) {
   node.source = source_;
+  node.depth = depth_;
   nodes_.push_back(std::move(node));
   return {static_cast<int>(nodes_.size()) - 1};
 }
 
 Ref Draft::Add(std::string op, Refs inputs, Attrs attrs) {
   return Append({DraftNode::Kind::kOperator, std::move(op), std::move(inputs), std::move(attrs)});
+}
+
+Refs Draft::AddWithOutputs(std::string op, Refs inputs, Attrs attrs, size_t outputs,
+                           std::vector<DraftBody> bodies) {
+  Refs all = {Add(std::move(op), std::move(inputs), std::move(attrs))};
+  nodes_.back().bodies = std::move(bodies);
+  nodes_.back().outputs = static_cast<int>(std::max<size_t>(outputs, 1));
+  while (all.size() < outputs) all.push_back(Append({DraftNode::Kind::kLaterOutput, "", {all[0]}}));
+  return all;
+}
+
+DraftBody Draft::StartBody(std::string attribute) {
+  ++depth_;
+  return {std::move(attribute), static_cast<int>(nodes_.size())};
+}
+
+Ref Draft::AddArgument(DraftBody& body, const TensorType& type) {
+  body.arguments.push_back({Append({DraftNode::Kind::kArgument}), type});
+  return body.arguments.back().value;
 }
 
 Ref Draft::AddLeaf(DraftNode::Kind kind) { return Append({kind}); }

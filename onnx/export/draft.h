@@ -11,14 +11,28 @@ namespace gr::onnx_export {
 // The first to have dilations in every pool.
 inline constexpr int kOpset = 19;
 
-// The one output of the node with this index.
+// The first output of the node with this index.
 struct Ref {
   int index = -1;
 };
 using Refs = std::vector<Ref>;
 
+// A subgraph. Its nodes lie before the node that holds it.
+struct DraftBody {
+  struct End {
+    Ref value;
+    TensorType type;
+  };
+
+  std::string attribute;
+  int first = 0;
+  std::vector<End> arguments;
+  std::vector<End> results;
+};
+
 struct DraftNode {
-  enum class Kind : uint8_t { kOperator, kInput, kVariable, kRefused };
+  // An operator's later outputs follow it, each as a node.
+  enum class Kind : uint8_t { kOperator, kLaterOutput, kArgument, kInput, kVariable, kRefused };
 
   Kind kind = Kind::kOperator;
   // ONNX's operator, or why the node is refused.
@@ -27,6 +41,13 @@ struct DraftNode {
   Attrs attrs;
   // The node that it comes from.
   const Node* source = nullptr;
+  std::vector<DraftBody> bodies;
+  int outputs = 1;
+  // How many bodies it lies in.
+  int depth = 0;
+
+  // Whether it has the name of its source.
+  bool is_leaf() const { return kind == Kind::kInput || kind == Kind::kVariable; }
 };
 
 // Nodes are added freely: only those that an output needs are written, or refused.
@@ -38,6 +59,12 @@ class Draft {
   void set_source(const Node& source) { source_ = &source; }
 
   Ref Add(std::string op, Refs inputs, Attrs attrs = {});
+  Refs AddWithOutputs(std::string op, Refs inputs, Attrs attrs, size_t outputs,
+                      std::vector<DraftBody> bodies = {});
+  // The nodes between these two calls are the body's.
+  DraftBody StartBody(std::string attribute);
+  void EndBody() { --depth_; }
+  Ref AddArgument(DraftBody& body, const TensorType& type);
   Ref AddLeaf(DraftNode::Kind kind);
   Ref Refuse(std::string why, Refs inputs = {});
 
@@ -64,6 +91,7 @@ class Draft {
 
   std::vector<DraftNode> nodes_;
   const Node* source_ = nullptr;
+  int depth_ = 0;
 };
 
 // A graph's outputs, in its order, and all the nodes made for them.

@@ -128,11 +128,12 @@ Rules ElementwiseRules() {
       {"RandomNormal", Random("RandomNormalLike")},
   };
   for (const char* op : {"Add", "Sub", "Mul", "Neg", "Abs", "Sign"}) rules[op] = Arithmetic(op);
-  for (const char* op : {"Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh",
-                         "Sigmoid", "Erf", "Pow", "Not", "And", "Or"}) {
+  for (const char* op : {"Floor", "Ceil", "Round", "Sqrt", "Exp", "Log", "Sin", "Cos", "Atan",
+                         "BitwiseAnd", "Tanh", "Sigmoid", "Erf", "Pow", "Not", "And", "Or"}) {
     rules[op] = Plain(op);
   }
-  for (const char* op : {"Identity", "ReadVariable", "Check", "CheckNumerics", "CheckWeights"}) {
+  for (const char* op :
+       {"Identity", "DataSize", "ReadVariable", "Check", "CheckNumerics", "CheckWeights"}) {
     rules[op] = FirstInput;
   }
   // A node, which the file's metadata can name.

@@ -62,7 +62,7 @@ std::vector<std::string> NameValues(const GraphDef& graph, const Translation& tr
   std::vector<std::string> names(nodes.size());
   std::set<std::string> taken;
   for (size_t n = 0; n < nodes.size(); ++n) {
-    if (nodes[n].kind == Kind::kOperator) continue;
+    if (!nodes[n].is_leaf()) continue;
     names[n] = nodes[n].source->name;
     taken.insert(names[n]);
   }
@@ -93,6 +93,35 @@ onnx_proto::NodeProto& AddNode(onnx_proto::GraphProto& graph, const std::string&
   node.set_name(output);
   node.add_output(output);
   return node;
+}
+
+void WriteOperator(const Translation& translation, const std::vector<std::string>& names, int n,
+                   onnx_proto::GraphProto& graph) {
+  const DraftNode& draft = translation.draft.nodes()[n];
+  onnx_proto::NodeProto& node = AddNode(graph, draft.op, names[n]);
+  for (int k = 1; k < draft.outputs; ++k) node.add_output(names[n + k]);
+  for (const auto input : draft.inputs) node.add_input(names[input.index]);
+  for (const auto& [name, value] : draft.attrs.entries()) {
+    onnx_proto::AttributeProto& attribute = *node.add_attribute();
+    attribute.set_name(name);
+    SetAttribute(value, attribute);
+  }
+  for (const onnx_export::DraftBody& body : draft.bodies) {
+    onnx_proto::AttributeProto& attribute = *node.add_attribute();
+    attribute.set_name(body.attribute);
+    attribute.set_type(onnx_proto::AttributeProto::GRAPH);
+    onnx_proto::GraphProto& inner = *attribute.mutable_g();
+    inner.set_name(names[n] + "/" + body.attribute);
+    for (const auto& [value, type] : body.arguments)
+      Declare(names[value.index], type, *inner.add_input());
+    for (const auto& [value, type] : body.results)
+      Declare(names[value.index], type, *inner.add_output());
+    for (int k = body.first; k <= body.results.back().value.index; ++k) {
+      const DraftNode& part = translation.draft.nodes()[k];
+      if (translation.needed[k] && part.kind == Kind::kOperator && part.depth == draft.depth + 1)
+        WriteOperator(translation, names, k, inner);
+    }
+  }
 }
 
 // So that an import of the file trains what the graph trains.
@@ -135,14 +164,8 @@ void FillModel(const GraphDef& source, const TensorMap& weights, onnx_proto::Mod
       onnx_proto::TensorProto& tensor = *graph.add_initializer();
       tensor.set_name(names[n]);
       SetWeight(weights, names[n], draft.source->types[0], tensor);
-    } else {
-      onnx_proto::NodeProto& node = AddNode(graph, draft.op, names[n]);
-      for (const auto input : draft.inputs) node.add_input(names[input.index]);
-      for (const auto& [name, value] : draft.attrs.entries()) {
-        onnx_proto::AttributeProto& attribute = *node.add_attribute();
-        attribute.set_name(name);
-        SetAttribute(value, attribute);
-      }
+    } else if (draft.kind == Kind::kOperator && draft.depth == 0) {
+      WriteOperator(translation, names, static_cast<int>(n), graph);
     }
   }
   for (size_t i = 0; i < source.outputs.size(); ++i) {

@@ -30,12 +30,13 @@ bool AnyIn(const Names& names, auto first, auto last) {
 // Extends `varying` and `needed` from the body's ends to all its values.
 void Trace(Body& body) {
   for (const NodeProto& node : body.nodes) {
-    if (!AnyIn(body.varying, node.input().begin(), node.input().end())) continue;
+    const std::vector<std::string> reads = ReadsOf(node);
+    if (!AnyIn(body.varying, reads.begin(), reads.end())) continue;
     body.varying.insert(node.output().begin(), node.output().end());
   }
   for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
     if (!AnyIn(body.needed, node->output().begin(), node->output().end())) continue;
-    body.needed.insert(node->input().begin(), node->input().end());
+    for (const std::string& name : ReadsOf(*node)) body.needed.insert(name);
   }
   body.varying.erase("");
 }
@@ -57,6 +58,13 @@ Names SwitchToInference(Body body, Names& modes) {
   Trace(body);
   Names gone;
   for (NodeProto& node : body.nodes) {
+    for (auto& attribute : *node.mutable_attribute()) {
+      if (!attribute.has_g()) continue;
+      Body inner{*attribute.mutable_g()->mutable_node(), body.fed, body.varying};
+      for (const auto& input : attribute.g().input()) inner.varying.insert(input.name());
+      for (const auto& output : attribute.g().output()) inner.needed.insert(output.name());
+      SwitchToInference(std::move(inner), modes);
+    }
     if (node.op_type() == "Dropout" && node.input_size() == 3 &&
         !body.varying.contains(node.input(2))) {
       modes.insert(node.input(2));

@@ -14,7 +14,7 @@ namespace gr::onnx_export {
 class Call : public OpContext {
  public:
   Call(const GraphDef& graph, const Node& node, Draft& draft, Refs in)
-      : OpContext(graph, node), draft(draft), in(std::move(in)) {}
+      : OpContext(graph, node), graph(graph), draft(draft), in(std::move(in)) {}
 
   DType dtype(int i = 0) const { return input(i).dtype; }
   const Shape& shape(int i = 0) const { return input(i).shape; }
@@ -30,6 +30,7 @@ class Call : public OpContext {
     return SizeOf(result) == 1 ? draft.Cast(wide_result, kInt32, result) : wide_result;
   }
 
+  const GraphDef& graph;
   Draft& draft;
   const Refs in;
 };

@@ -113,6 +113,32 @@ Ref GatherGrad(const Call& call) {
   return draft.Transpose(draft.Add("MatMul", {parts, draft.Cast(hits, kBool, call.dtype())}), swap);
 }
 
+Ref ScatterElements(const Call& call) {
+  const std::map<std::string, std::string> words = {
+      {"replace", "none"}, {"sum", "add"}, {"product", "mul"}, {"max", "max"}, {"min", "min"}};
+  return call.draft.Add(
+      "ScatterElements", {call.in[0], call.Wide(1), call.in[2]},
+      {{"axis", call.axis()}, {"reduction", words.at(call.attrs().GetString("reduction"))}});
+}
+
+Ref GatherElementsGrad(const Call& call) {
+  const Ref zeros = call.draft.Zeros(call.ShapeOf(2), call.dtype());
+  return call.draft.Add("ScatterElements", {zeros, call.Wide(1), call.in[0]},
+                        {{"axis", call.axis()}, {"reduction", std::string("add")}});
+}
+
+Ref ArgSort(const Call& call) {
+  Draft& draft = call.draft;
+  const int64_t count = call.attrs().GetInt("count");
+  const Ref k =
+      count >= 0
+          ? draft.List({count})
+          : draft.Stack({draft.SizeOf(call.in[0], call.shape(), static_cast<int>(call.axis()))});
+  return draft.AddWithOutputs(
+      "TopK", {call.Wide(), k},
+      {{"axis", call.axis()}, {"largest", int64_t{call.attrs().GetBool("descending")}}}, 2)[1];
+}
+
 Rule Picks(const char* op) {
   return [op](const Call& call) {
     return call.draft.Add(op, {call.in[0], call.Wide(1)}, {{"axis", call.axis()}});
@@ -150,6 +176,9 @@ Rules ShapeRules() {
       {"Gather", Picks("Gather")},
       {"GatherGrad", GatherGrad},
       {"GatherElements", Picks("GatherElements")},
+      {"GatherElementsGrad", GatherElementsGrad},
+      {"ScatterElements", ScatterElements},
+      {"ArgSort", ArgSort},
   };
 }
 

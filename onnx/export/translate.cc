@@ -5,7 +5,7 @@
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/decompose.h"
-#include "graphrun/onnx/export/rules.h"
+#include "graphrun/onnx/export/control_flow.h"
 
 namespace gr::onnx_export {
 namespace {
@@ -32,6 +32,20 @@ std::vector<bool> Ancestors(const GraphDef& graph) {
     for (const ValueId input : graph.nodes[n].inputs) reached[input.node] = true;
   }
   return reached;
+}
+
+// For each output of a node, whether the graph's outputs need it.
+std::vector<bool> UsedOutputs(const GraphDef& graph, const Node& node) {
+  std::vector<bool> used(node.types.size());
+  const auto mark = [&](ValueId value) {
+    if (&graph.producer(value) == &node) used[value.output] = true;
+  };
+  const std::vector<bool> reached = Ancestors(graph);
+  for (size_t n = 0; n < reached.size(); ++n) {
+    if (reached[n]) std::ranges::for_each(graph.nodes[n].inputs, mark);
+  }
+  for (const OutputDef& output : graph.outputs) mark(output.value);
+  return used;
 }
 
 class Translator {
@@ -90,6 +104,12 @@ class Translator {
   Refs Apply(const Call& call, const Refs& causes, int depth) {
     const Node& node = call.node();
     if (node.is_constant()) return {draft_.Constant(node.attrs.GetTensor("value"))};
+    if (node.Is("Scan") || node.Is("While") || node.Is("Cond")) {
+      return TranslateWithBodies(call, UsedOutputs(call.graph, node),
+                                 [&](const GraphDef& body, const Refs& arguments) {
+                                   return Inline(body, arguments, depth);
+                                 });
+    }
     const auto rule = AllRules().find(node.op->name);
     if (rule == AllRules().end()) {
       if (node.op->decompose) return ApplyParts(call, depth);
@@ -104,9 +124,13 @@ class Translator {
 
   Refs ApplyParts(const Call& call, int depth) {
     ExpectDecompositionToEnd(call.node(), depth);
-    const GraphDef parts = DecompositionOf(call);
+    return Inline(DecompositionOf(call), call.in, depth + 1);
+  }
+
+  // The first nodes of `parts` stand for the arguments.
+  Refs Inline(const GraphDef& parts, const Refs& arguments, int depth) {
     std::vector<Refs> values;
-    for (const Ref input : call.in) values.push_back({input});
+    for (const Ref input : arguments) values.push_back({input});
     const auto ref_of = [&](ValueId value) {
       return OutputOf(parts.producer(value), values[value.node], value.output);
     };
@@ -114,7 +138,7 @@ class Translator {
       const Node& part = parts.nodes[values.size()];
       Refs inputs;
       for (const ValueId input : part.inputs) inputs.push_back(ref_of(input));
-      values.push_back(Apply(Call(parts, part, draft_, inputs), inputs, depth + 1));
+      values.push_back(Apply(Call(parts, part, draft_, inputs), inputs, depth));
     }
     Refs outputs;
     for (const OutputDef& output : parts.outputs) outputs.push_back(ref_of(output.value));
@@ -158,6 +182,11 @@ std::vector<bool> Needed(const Draft& draft, const Refs& outputs) {
   for (size_t n = needed.size(); n-- > 0;) {
     if (!needed[n]) continue;
     for (const Ref input : draft.nodes()[n].inputs) needed[input.index] = true;
+    std::fill_n(needed.begin() + static_cast<int64_t>(n), draft.nodes()[n].outputs, true);
+    for (const DraftBody& body : draft.nodes()[n].bodies) {
+      for (const auto& argument : body.arguments) needed[argument.value.index] = true;
+      for (const auto& result : body.results) needed[result.value.index] = true;
+    }
   }
   return needed;
 }
@@ -185,7 +214,7 @@ void ExpectDistinctNames(const GraphDef& graph, const Translation& translation) 
   std::map<std::string, int> leaves;
   for (int n = 0; n < std::ssize(translation.needed); ++n) {
     const DraftNode& node = translation.draft.nodes()[n];
-    if (translation.needed[n] && node.kind != Kind::kOperator) leaves[node.source->name] = n;
+    if (translation.needed[n] && node.is_leaf()) leaves[node.source->name] = n;
   }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const auto leaf = leaves.find(graph.outputs[i].name);

@@ -71,6 +71,7 @@ TrainingRecord RecoverTraining(onnx_proto::ModelProto& model) {
                           : model.producer_name() == "pytorch" ? ReadTorchScript(graph)
                           : model.producer_name() == "tf2onnx" ? ReadTf2onnx(graph)
                                                                : TrainingRecord();
+  if (IsFromDynamo(graph)) RecoverDropouts(graph, record);
   if (const std::optional<std::set<std::string>> frozen = FrozenAtExport(model)) {
     FreezeAsExported(*frozen, record);
   } else {

@@ -7,13 +7,14 @@
 namespace gr::onnx_exporters {
 
 // The model's stored record, or else what its exporter tells. May add initialisers and nodes, but
-// leaves what the model computes as it is.
+// leaves what the model computes in training as it is.
 TrainingRecord RecoverTraining(onnx_proto::ModelProto& model);
 
 // Whether PyTorch's default exporter wrote it, and not the older one.
 bool IsFromDynamo(const onnx_proto::GraphProto& graph);
 
 TrainingRecord ReadDynamo(onnx_proto::GraphProto& graph);
+void RecoverDropouts(onnx_proto::GraphProto& graph, TrainingRecord& record);
 TrainingRecord ReadTorchScript(onnx_proto::GraphProto& graph);
 TrainingRecord ReadTf2onnx(onnx_proto::GraphProto& graph);
 

@@ -48,10 +48,9 @@ class GraphIndex {
   void Redirect(Read read, const std::string& value);
   // Completes the edits, after which the index is out of date.
   void Finish();
-
- private:
   std::string FreeName(const std::string& wanted);
 
+ private:
   onnx_proto::GraphProto& graph_;
   std::unordered_map<std::string, const TensorProto*> initializers_;
   std::unordered_map<std::string, const NodeProto*> producers_;

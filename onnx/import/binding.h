@@ -38,6 +38,8 @@ class Binding {
   bool settled = true;
   // Whether it is a variable that a batch norm may update.
   bool is_running_statistic = false;
+  // Whether it is the indices that a MaxPool gives.
+  bool is_from_pool = false;
   // The float of 16 bits that the file has, where this is float32.
   std::optional<DType> half;
 

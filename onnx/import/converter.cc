@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "graphrun/graph/kernel.h"
+#include "graphrun/ops/ops.h"
 
 namespace gr::onnx_import {
 namespace {
@@ -74,6 +75,17 @@ class Converter {
         most_work_(kWorkOfAnyModel + kWorkPerEdge * program.edges_in_file),
         work_(-std::ssize(graph_.def().nodes)) {}
 
+  void Add(const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      try {
+        Add(step);
+      } catch (const Error&) {
+        RethrowAt(Describe(step.node), std::current_exception());
+      }
+    }
+  }
+
+ private:
   void Add(const Step& step) {
     Spend(step.node.input_size() + step.node.output_size());
     std::string name = step.node.name().empty() ? step.node.output(0) : step.node.name();
@@ -93,7 +105,48 @@ class Converter {
     }
   }
 
- private:
+  // A body may be converted several times, so its names go afterwards.
+  std::vector<Binding> RunBody(const Body& body, std::vector<Binding> arguments) {
+    if (arguments.size() != body.inputs.size())
+      Fail("its {} must have {} inputs, not {}", body.attribute, arguments.size(),
+           body.inputs.size());
+    Spend(1 + std::ssize(arguments) + std::ssize(body.outputs));
+    for (size_t i = 0; i < arguments.size(); ++i)
+      bindings_.emplace(body.inputs[i], std::move(arguments[i]));
+    Add(body.steps);
+    std::vector<Binding> results;
+    results.reserve(body.outputs.size());
+    for (const std::string& name : body.outputs) results.push_back(BindingOf(name));
+    for (const std::string& name : body.inputs) bindings_.erase(name);
+    for (const Step& step : body.steps) {
+      for (const std::string& name : step.node.output()) {
+        bindings_.erase(name);
+        producers_.erase(name);
+      }
+    }
+    return results;
+  }
+
+  Binding& BindingOf(const std::string& name) {
+    const auto found = bindings_.find(name);
+    if (found == bindings_.end()) Fail("the node that should give '{}' has no such output", name);
+    return found->second;
+  }
+
+  // A few integers from the data become sizes where shape arithmetic first takes them. Later they
+  // would be joined with what is known, such as a -1, and hide it.
+  void TakeAsSizes(Binding& x) {
+    const Size count = ProductOf(x.sizes());
+    const bool is_integer = x.dtype() == kInt32 || x.dtype() == kInt64;
+    if (x.settled || !is_integer || !count.known() || count.number() > int64_t{2} * kMaxRank)
+      return;
+    const Value vector = Cast(x.In(graph_).Reshaped({count}).Plain(), kInt64);
+    Sizes elements;
+    for (int64_t i = 0; i < count.number(); ++i)
+      elements.push_back(DataSize(Squeeze(Slice(vector, 0, i, i + 1), {0})));
+    x = Binding({x.dtype(), ShapeOf(x.sizes())}, elements);
+  }
+
   // Counts work that is about that of a node. The graph's own nodes count too.
   void Spend(int64_t work) {
     work_ += work;
@@ -111,7 +164,8 @@ class Converter {
   Outputs Run(const Step& step) {
     Inputs inputs;
     for (const std::string& name : step.node.input()) {
-      inputs.push_back(name.empty() ? nullptr : &bindings_.at(name));
+      inputs.push_back(name.empty() ? nullptr : &BindingOf(name));
+      if (program_.sizing.contains(name)) TakeAsSizes(*inputs.back());
     }
     if (freer_ != nullptr) freer_->Adapt(step, inputs);
     const auto convert = [&](const Inputs& changed) { return Run(step, changed); };
@@ -122,8 +176,9 @@ class Converter {
   }
 
   Outputs Run(const Step& step, const Inputs& inputs) {
-    bool settled = true;
-    bool constant = true;
+    if (!step.bodies.empty()) return CallOn(graph_, step, inputs);
+    bool settled = !step.op->is_random;
+    bool constant = settled;
     bool has_sizes = false;
     for (int i = 0; i < std::ssize(inputs) && i < step.op->types_from; ++i) {
       if (inputs[i] == nullptr) continue;
@@ -139,8 +194,10 @@ class Converter {
     for (int i = 0; i < step.node.output_size(); ++i) {
       std::optional<Binding>& binding = (*outputs)[i].binding;
       if (!binding || binding->sequence() != nullptr) continue;
+      const bool names_type = step.op->name.starts_with("Cast") ||
+                              step.op->attributes.find("dtype") != std::string::npos;
       if (binding->dtype() == kFloat32)
-        binding->half = step.op->name.starts_with("Cast") ? std::nullopt : HalfAmong(inputs);
+        binding->half = names_type ? std::nullopt : HalfAmong(inputs);
       binding = Widened(std::move(*binding), graph_);
       binding->settled = settled;
     }
@@ -152,7 +209,22 @@ class Converter {
     for (const std::string& name : step.node.output()) {
       outputs.push_back({program_.read.contains(name), program_.needed.contains(name)});
     }
-    return Call(step.node, step.opset, graph, inputs, outputs).Convert(*step.op);
+    const auto body = [&](std::string_view attribute) -> const Body& {
+      const auto found = std::ranges::find(step.bodies, attribute, &Body::attribute);
+      if (found == step.bodies.end()) Fail("attribute '{}' must be a graph", attribute);
+      return *found;
+    };
+    const Call::Surroundings around = {
+        [&](std::string_view attribute, std::vector<Binding> arguments) {
+          return RunBody(body(attribute), std::move(arguments));
+        },
+        [&](std::string_view attribute) {
+          return std::ranges::any_of(body(attribute).inputs, [&](const std::string& name) {
+            return program_.sizing.contains(name);
+          });
+        },
+        program_.is_from_pytorch};
+    return Call(step.node, step.opset, graph, inputs, outputs, around).Convert(*step.op);
   }
 
   // Converts a step on constants into a graph of its own, and runs that.
@@ -281,14 +353,7 @@ class Converter {
 
 void Convert(const Program& program, const Graph& graph, Bindings& bindings,
              GradientRules* gradients, BatchFreer* freer, bool local_batch_norm) {
-  Converter converter(program, graph, bindings, gradients, freer, local_batch_norm);
-  for (const Step& step : program.steps) {
-    try {
-      converter.Add(step);
-    } catch (const Error&) {
-      RethrowAt(Describe(step.node), std::current_exception());
-    }
-  }
+  Converter(program, graph, bindings, gradients, freer, local_batch_norm).Add(program.steps);
 }
 
 }  // namespace gr::onnx_import

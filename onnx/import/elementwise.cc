@@ -9,22 +9,6 @@ namespace gr::onnx_import {
 namespace {
 
 using MaybeSize = std::optional<Size>;
-using DimRule = MaybeSize (*)(DType, const Sizes&);
-
-Operator Unary(std::string_view name, Value (*function)(const Value&), DimRule on_sizes = nullptr) {
-  const auto convert = [function](Call& call) {
-    return call.input().With(function(call.input().stored()));
-  };
-  return {.name = name, .convert = convert, .on_sizes = on_sizes};
-}
-
-Operator Activation(std::string_view name, std::string_view attributes,
-                    Value (*function)(const Call&, const Value&)) {
-  const auto convert = [function](Call& call) {
-    return call.input().With(function(call, call.input().stored()));
-  };
-  return {.name = name, .convert = convert, .attributes = attributes};
-}
 
 // Folds the inputs from the left.
 Array Fold(const Call& call, const std::function<Value(const Value&, const Value&)>& function) {
@@ -38,7 +22,7 @@ Array Fold(const Call& call, const std::function<Value(const Value&, const Value
 
 template <typename Argument>
 Operator Binary(std::string_view name, Value (*function)(const Argument&, const Argument&),
-                DimRule on_sizes = nullptr) {
+                SizeRule on_sizes = nullptr) {
   return {.name = name,
           .convert = [function](Call& call) { return Fold(call, function); },
           .min_inputs = 2,
@@ -79,17 +63,7 @@ Binding Converted(Call& call, DType dtype) {
   return {{dtype, ShapeOf(call.binding(0).sizes())}, *elements};
 }
 
-Binding ConvertCast(Call& call) {
-  const std::optional<DType> dtype = DTypeFromOnnx(call.Int("to"));
-  if (!dtype) Fail("the element type {} is not supported", OnnxTypeName(call.Int("to")));
-  return Converted(call, *dtype);
-}
-
-Value Elu(const Value& x, double alpha) {
-  // The minimum keeps Exp, and so the gradient, finite on the side that is not taken.
-  const Value below = (Exp(Minimum(x, 0)) - 1) * alpha;
-  return Where(x > 0, x, below);
-}
+Binding ConvertCast(Call& call) { return Converted(call, call.Type("to")); }
 
 Value Selu(const Call& call, const Value& x) {
   return Elu(x, call.Float("alpha", 1.67326319F)) * call.Float("gamma", 1.05070102F);
@@ -291,6 +265,31 @@ std::vector<Operator> Arithmetic() {
 }
 
 }  // namespace
+
+Operator Unary(std::string_view name, Value (*function)(const Value&), SizeRule on_sizes) {
+  const auto convert = [function](Call& call) {
+    return call.input().With(function(call.input().stored()));
+  };
+  return {.name = name, .convert = convert, .on_sizes = on_sizes};
+}
+
+Operator Activation(std::string_view name, std::string_view attributes,
+                    Value (*function)(const Call&, const Value&)) {
+  const auto convert = [function](Call& call) {
+    return call.input().With(function(call, call.input().stored()));
+  };
+  return {.name = name, .convert = convert, .attributes = attributes};
+}
+
+Value Elu(const Value& x, double alpha) {
+  // The minimum keeps Exp, and so the gradient, finite on the side that is not taken.
+  const Value below = (Exp(Minimum(x, 0)) - 1) * alpha;
+  return Where(x > 0, x, below);
+}
+
+Operator OfTwo(std::string_view name, Value (*function)(const Operand&, const Operand&)) {
+  return Binary<Operand>(name, function);
+}
 
 std::vector<Operator> ElementwiseOperators() {
   std::vector<Operator> all = {

@@ -47,6 +47,13 @@ void BatchFreer::Adapt(const Step& step, std::vector<Binding*>& inputs) {
   } else if (op == "GatherND" && !sizes.empty() && sizes[0].is_batch() && inputs[1] != nullptr &&
              IntAttribute(step.node, "batch_dims", 0) == 0) {
     AdaptRowNumbers(inputs[1]);
+  } else if ((op == "LSTM" || op == "GRU" || op == "RNN") && AxisOfRows(sizes)) {
+    // The first states, which an exporter writes out as zeros for each row.
+    for (size_t i = 5; i < std::min<size_t>(inputs.size(), 7); ++i) {
+      if (inputs[i] == nullptr || inputs[i]->sizes().size() != 3) continue;
+      if (Binding* state = WithRows(*inputs[i], IntAttribute(step.node, "layout", 0) == 0 ? 1 : 0))
+        inputs[i] = state;
+    }
   } else if (step.op->is_elementwise || op == "Concat" || op == "MatMul") {
     AdaptOperands(step, inputs);
   }

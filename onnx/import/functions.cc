@@ -1,4 +1,4 @@
-// Writes out the calls of a model's own functions.
+// Turns a model's nodes into steps, with the calls of its own functions written out.
 #include <google/protobuf/unknown_field_set.h>
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 
 #include "graphrun/base/limits.h"
 #include "graphrun/onnx/import/program.h"
+#include "graphrun/onnx/model_edits.h"
 
 namespace gr::onnx_import {
 namespace {
@@ -59,10 +60,14 @@ class Inliner {
     }
   }
 
-  void Add(const NodeProto& node, int opset, int depth) {
+  void Add(const NodeProto& node, int opset, int depth, std::vector<Step>& steps) {
     const FunctionProto* called = FunctionOf(node);
     if (called == nullptr) {
-      steps.push_back({node, opset});
+      Step step = {node, opset};
+      for (AttributeProto& attribute : *step.node.mutable_attribute()) {
+        if (attribute.has_g()) step.bodies.push_back(TakeBody(attribute, opset, depth));
+      }
+      steps.push_back(std::move(step));
       return;
     }
     const FunctionProto& function = *called;
@@ -74,11 +79,11 @@ class Inliner {
     }
     Charge(function.ByteSizeLong());
     const int inner_opset = OpsetOf(function, opset);
-    const Body body(node, function, fmt::format("{}#{}/", function.name(), ++calls_));
+    const Binder body(node, function, fmt::format("{}#{}/", function.name(), ++calls_));
     for (const NodeProto& inner : function.node()) {
       const NodeProto bound = body.Bound(inner);
       Charge(bound.ByteSizeLong());
-      Add(bound, inner_opset, depth + 1);
+      Add(bound, inner_opset, depth + 1, steps);
     }
     for (int i = 0; i < node.output_size(); ++i) {
       NodeProto& result = steps.emplace_back(Step{{}, opset}).node;
@@ -89,15 +94,13 @@ class Inliner {
     }
   }
 
-  std::vector<Step> steps;
-
  private:
   using Overloads = std::map<std::string, const FunctionProto*>;
 
   // A function as one call sees it.
-  class Body {
+  class Binder {
    public:
-    Body(const NodeProto& call, const FunctionProto& function, std::string prefix)
+    Binder(const NodeProto& call, const FunctionProto& function, std::string prefix)
         : prefix_(std::move(prefix)) {
       for (int i = 0; i < function.input_size(); ++i) {
         arguments_[function.input(i)] = i < call.input_size() ? call.input(i) : "";
@@ -127,6 +130,15 @@ class Inliner {
       for (auto* names : {node.mutable_input(), node.mutable_output()}) {
         for (std::string& name : *names) count(bytes, (name = Renamed(name)).size());
       }
+      for (AttributeProto& attribute : *node.mutable_attribute()) {
+        if (!attribute.has_g()) continue;
+        google::protobuf::RepeatedPtrField<NodeProto> nodes;
+        nodes.Swap(attribute.mutable_g()->mutable_node());
+        RenameValues(*attribute.mutable_g(),
+                     [&](std::string& name) { count(bytes, (name = Renamed(name)).size()); });
+        for (const NodeProto& inner : nodes)
+          count(bytes, (*attribute.mutable_g()->add_node() = Bound(inner)).ByteSizeLong());
+      }
       google::protobuf::RepeatedPtrField<AttributeProto> own;
       own.Swap(node.mutable_attribute());
       for (const AttributeProto& attribute : own) {
@@ -145,6 +157,35 @@ class Inliner {
     std::map<std::string, std::string> arguments_;
     std::map<std::string, AttributeProto> attributes_;
   };
+
+  Body TakeBody(AttributeProto& attribute, int opset, int depth) {
+    const std::unique_ptr<onnx_proto::GraphProto> graph(attribute.release_g());
+    Names own;
+    for (const auto& input : graph->input()) own.insert(input.name());
+    for (const auto& tensor : graph->initializer()) own.insert(tensor.name());
+    for (const NodeProto& node : graph->node())
+      own.insert(node.output().begin(), node.output().end());
+    own.erase("");
+    const std::string prefix = fmt::format("{}#{}/", attribute.name().substr(0, 16), ++calls_);
+    RenameValues(*graph, [&](std::string& name) {
+      if (own.contains(name)) name.insert(0, prefix);
+    });
+    Body body = {attribute.name()};
+    for (const auto& input : graph->input()) body.inputs.push_back(input.name());
+    for (const auto& output : graph->output()) body.outputs.push_back(output.name());
+    for (const auto& tensor : graph->initializer()) {
+      std::erase(body.inputs, tensor.name());
+      NodeProto& constant = body.steps.emplace_back(Step{{}, opset}).node;
+      constant.set_op_type("Constant");
+      constant.add_output(tensor.name());
+      AttributeProto& value = *constant.add_attribute();
+      value.set_name("value");
+      value.set_type(AttributeProto::TENSOR);
+      *value.mutable_t() = tensor;
+    }
+    for (const NodeProto& node : graph->node()) Add(node, opset, depth, body.steps);
+    return body;
+  }
 
   // Null for an operator.
   const FunctionProto* FunctionOf(const NodeProto& node) const {
@@ -173,8 +214,9 @@ class Inliner {
 std::vector<Step> InlineFunctions(const onnx_proto::ModelProto& model) {
   Inliner inliner(model);
   const int opset = OpsetOf(model, 0);
-  for (const NodeProto& node : model.graph().node()) inliner.Add(node, opset, 0);
-  return std::move(inliner.steps);
+  std::vector<Step> steps;
+  for (const NodeProto& node : model.graph().node()) inliner.Add(node, opset, 0, steps);
+  return steps;
 }
 
 }  // namespace gr::onnx_import

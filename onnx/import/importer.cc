@@ -87,7 +87,7 @@ class Importer {
 
   void Run() {
     model_.refusal = RefusalOf(model_.source, options_);
-    program_ = onnx_import::ProgramOf(model_.source.proto);
+    program_ = onnx_import::ProgramOf(model_.source.proto, options_.feeds);
     AddInputs();
     AddInitializers();
     // Only now, so that no other node takes a name that the file has for one of those.
@@ -154,19 +154,17 @@ class Importer {
     const auto feed = options_.feeds.find(name);
     const auto given = options_.inputs.find(name);
     if (feed != options_.feeds.end()) ExpectFits(input, {dtype, feed->second.shape()}, dtype);
-    if (program_.deciding.contains(name)) {
-      if (feed == options_.feeds.end()) {
-        Fail(
-            "the input '{}' decides a shape or a setting, so its value must be fed when the model "
-            "is imported",
-            name);
-      }
+    if (program_.deciding.contains(name) && feed != options_.feeds.end()) {
       try {
         Bind(name, feed->second.ConvertedTo(dtype).Clone());
       } catch (const InputError&) {
         RethrowAt(fmt::format("the input '{}'", name), std::current_exception());
       }
       return;
+    }
+    // It may hold a -1 or a 0, which in a shape are no sizes.
+    if (program_.sizing.contains(name) && DeclaredSizes(input).size() == 1 && DeclaredSizes(input)[0].dim_value() > 1 && dtype == kInt64) {
+      Fail("the input '{}' decides a shape or a setting, so its value must be fed when the model is imported", name);
     }
     Value& value = model_.values[name];
     if (given != options_.inputs.end()) {
@@ -385,6 +383,7 @@ void RecoverTraining(OnnxSource& source, const OnnxImportOptions& options) {
   if (options.version < 1 || options.version > kOnnxImportVersion) {
     Fail("the import has the versions 1 to {}, not {}", kOnnxImportVersion, options.version);
   }
+  onnx_import::HoistInitializers(*source.proto.mutable_graph());
   if (options.version == 1 || source.training) return;
   try {
     source.training = onnx_exporters::RecoverTraining(source.proto);

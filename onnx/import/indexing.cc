@@ -8,24 +8,6 @@
 namespace gr::onnx_import {
 namespace {
 
-// `count` places of an axis, from `start` on.
-Array Part(const Array& x, int axis, const Size& start, const Size& count, int64_t step = 1) {
-  if (start == 0 && step == 1 && count == x.size(axis)) return x;
-  const Frame frame({x}, {axis});
-  const int at = frame.axis(axis);
-  if (!start.known() || !count.known() || step < 0) {
-    return frame.Result(Strided(frame.value(), at, start, count, step), {count});
-  }
-  const int64_t stop = (start + count * step).number();
-  return frame.Result(Slice(frame.value(), at, start.number(), stop, step), {count});
-}
-
-Array WithoutAxis(const Array& x, int axis) {
-  Sizes sizes = x.sizes();
-  sizes.erase(sizes.begin() + axis);
-  return x.Reshaped(sizes);
-}
-
 // Keeps arithmetic on the extremes that stand for "to the end" from overflowing.
 Size Bounded(const Size& number) {
   return number.known() ? std::clamp(number.number(), -kMaxElements, kMaxElements) : number;
@@ -145,16 +127,7 @@ Binding ConvertSequenceAt(Call& call) {
 
 Binding ConvertConcat(Call& call) {
   const std::vector<Array> parts = call.inputs();
-  const int axis = parts[0].Axis(call.Int("axis"));
-  Size total = 0;
-  for (const Array& part : parts) {
-    if (part.rank() != parts[0].rank()) {
-      Fail("cannot join {} and {}", ToString(parts[0].sizes()), ToString(part.sizes()));
-    }
-    total = total + part.size(axis);
-  }
-  const Frame frame(parts, {axis});
-  return frame.Result(Concat(frame.values(), frame.axis(axis)), {total});
+  return Joined(parts, parts[0].Axis(call.Int("axis")));
 }
 
 Binding ConvertGather(Call& call) {
@@ -197,17 +170,10 @@ Binding ConvertGatherND(Call& call) {
          ToString(x.sizes()), shared);
   }
   const auto cut = x.sizes().begin() + shared + depth;
-  std::optional<Array> place;
-  for (int axis = 0; axis < shared + depth; ++axis) {
-    const Array own =
-        axis < shared
-            ? Along(Places(call.graph(), x.size(axis)), axis, last)
-            : Checked(WithoutAxis(Part(indices, last, axis - shared, 1), last), x.size(axis));
-    place = place ? *place * Array(x.size(axis).In(call.graph())) + own : own;
-  }
+  const Array place = FlatPlaces(x, indices, shared);
   Sizes sizes = {ProductOf({x.sizes().begin(), cut})};
   sizes.insert(sizes.end(), cut, x.sizes().end());
-  return Gathered(x.Reshaped(sizes), place.value(), 0);
+  return Gathered(x.Reshaped(sizes), place, 0);
 }
 
 Binding ConvertPad(Call& call) {
@@ -269,6 +235,63 @@ Binding ConvertOneHot(Call& call) {
 }
 
 }  // namespace
+
+Array Part(const Array& x, int axis, const Size& start, const Size& count, int64_t step) {
+  if (start == 0 && step == 1 && count == x.size(axis)) return x;
+  const Frame frame({x}, {axis});
+  const int at = frame.axis(axis);
+  if (!start.known() || !count.known() || step < 0) {
+    return frame.Result(Strided(frame.value(), at, start, count, step), {count});
+  }
+  const int64_t stop = (start + count * step).number();
+  return frame.Result(Slice(frame.value(), at, start.number(), stop, step), {count});
+}
+
+Array WithoutAxis(const Array& x, int axis) {
+  Sizes sizes = x.sizes();
+  sizes.erase(sizes.begin() + axis);
+  return x.Reshaped(sizes);
+}
+
+Array Joined(const std::vector<Array>& parts, int axis) {
+  Size total = 0;
+  for (const Array& part : parts) {
+    if (part.rank() != parts[0].rank()) {
+      Fail("cannot join {} and {}", ToString(parts[0].sizes()), ToString(part.sizes()));
+    }
+    total = total + part.size(axis);
+  }
+  const Frame frame(parts, {axis});
+  return frame.Result(Concat(frame.values(), frame.axis(axis)), {total});
+}
+
+Array Padded(const Array& x, int axis, const Size& before, const Size& after) {
+  if (before == 0 && after == 0) return x;
+  const Frame frame({x}, {axis});
+  const Value padded = Pad(frame.value(), frame.axis(axis), before, after, PadMode::kConstant, {});
+  return frame.Result(padded, {x.size(axis) + (before + after)});
+}
+
+Array WithAxisMoved(const Array& x, int from, int to) {
+  Ints order = Span(0, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return x.Transposed(order);
+}
+
+Array FlatPlaces(const Array& x, const Array& indices, int64_t batch_axes) {
+  const int last = indices.Axis(-1);
+  std::optional<Array> place;
+  for (int axis = 0; axis < batch_axes + indices.size(last).number(); ++axis) {
+    const Array own =
+        axis < batch_axes
+            ? Along(Places(x.graph(), x.size(axis)), axis, last)
+            : Checked(WithoutAxis(Part(indices, last, axis - batch_axes, 1), last), x.size(axis));
+    place = place ? *place * Array(x.size(axis).In(x.graph())) + own : own;
+  }
+  if (!place) Fail("the indices are empty");
+  return *place;
+}
 
 Array Gathered(const Array& x, const Array& indices, int axis) {
   const Frame frame({x}, {axis});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <set>
 
 #include "graphrun/onnx/model_edits.h"
@@ -33,10 +34,11 @@ bool Picks(std::string_view pattern, std::string_view name) {
 }
 
 bool TakesParameters(std::string_view op, int input) {
-  if (op == "MatMul" || op == "Gemm") return true;
+  if (op == "MatMul" || op == "Gemm" || op == "Einsum") return true;
+  if (op == "LSTM" || op == "GRU" || op == "RNN") return input >= 1 && input <= 3;
   return input > 0 &&
          (op == "Conv" || op == "ConvTranspose" || op == "PRelu" || op == "BatchNormalization" ||
-          op == "LayerNormalization" || op == "GroupNormalization");
+          op == "LayerNormalization" || op == "GroupNormalization" || op == "RMSNormalization");
 }
 
 }  // namespace
@@ -98,7 +100,7 @@ void InitializerSorter::FindStatistics() {
     if (known != partner) known = name;
   };
   int norms = 0;
-  for (const auto& [node, opset, op] : program_.steps) {
+  for (const auto& [node, opset, op, bodies] : program_.steps) {
     if (op->name == "Identity") originals[node.output(0)] = original(node.input(0));
     if (op->name != "BatchNormalization") continue;
     if (++norms > kMostBatchNorms) Fail("the model has more than {} batch norms", kMostBatchNorms);
@@ -110,7 +112,9 @@ void InitializerSorter::FindStatistics() {
 }
 
 void InitializerSorter::FindParameters() {
-  for (auto step = program_.steps.rbegin(); step != program_.steps.rend(); ++step) {
+  std::deque<const Step*> backwards;
+  ForEachStep(program_.steps, [&](const Step& step) { backwards.push_front(&step); });
+  for (const Step* step : backwards) {
     const bool passes_on = (step->op->moves == 1 || step->op->name == "Identity") &&
                            step->op->name != "Expand" && parameters_.contains(step->node.output(0));
     for (int i = 0; i < step->node.input_size(); ++i) {

@@ -1,4 +1,4 @@
-// Batch, layer, group and instance normalisation.
+// The normalisations.
 #include <algorithm>
 
 #include "graphrun/nn/batch_norm.h"
@@ -141,6 +141,44 @@ Binding ConvertGroupNorm(Call& call) {
   return per_group ? Affine(call, y).Reshaped(x.sizes()) : Affine(call, y.Reshaped(x.sizes()));
 }
 
+Binding ConvertRmsNorm(Call& call) {
+  const Array& x = call.input();
+  const Array mean =
+      MeanOver(x.With(Square(x.stored())), Span(x.Axis(call.Int("axis", -1)), x.rank()));
+  const Array y = x * mean.With(1 / Sqrt(mean.stored() + Epsilon(call)));
+  ExpectBroadcasts(call.input(1), x.sizes(), "the scale");
+  return CastTo(y, call.input(1).dtype()) * call.input(1);
+}
+
+Binding ConvertMeanVarianceNorm(Call& call) {
+  const Moments moments(call.input(),
+                        AxesOf(call.IntList("axes", Ints{0, 2, 3}), call.input().sizes()));
+  return moments.centered / moments.variance.With(Sqrt(moments.variance.stored()) + 1e-9);
+}
+
+// Zeros stay zeros.
+Binding ConvertLpNorm(Call& call) {
+  const Array& x = call.input();
+  const Ints axes = {x.Axis(call.Int("axis", -1))};
+  const int64_t p = call.Int("p", 2);
+  if (p != 1 && p != 2) Fail("p must be 1 or 2, not {}", p);
+  const Array norm = p == 1 ? SumOver(x.With(Abs(x.stored())), axes) : NormOver(x, axes);
+  return x / norm.With(Where(Equal(norm.stored(), 0), 1, norm.stored()));
+}
+
+Binding ConvertLocalResponseNorm(Call& call) {
+  const Array& x = call.input();
+  const int64_t size = call.Int("size");
+  if (size < 1 || size > kLongestList)
+    Fail("its size must be from 1 to {}, not {}", kLongestList, size);
+  const Array squares = Padded(x.With(Square(x.stored())), x.Axis(1), (size - 1) / 2, size / 2);
+  Array sum = Part(squares, 1, 0, x.size(1));
+  for (int64_t i = 1; i < size; ++i) sum = sum + Part(squares, 1, i, x.size(1));
+  const Value base = sum.stored() * (call.Float("alpha", 1e-4F) / static_cast<double>(size)) +
+                     call.Float("bias", 1);
+  return x / sum.With(Pow(base, call.Float("beta", 0.75F)));
+}
+
 }  // namespace
 
 std::vector<Operator> NormOperators() {
@@ -151,6 +189,10 @@ std::vector<Operator> NormOperators() {
        [](Call& call) { return Affine(call, PerInstance(call, call.input())); }, 3, 3, 1,
        "epsilon"},
       {"LayerNormalization", ConvertLayerNorm, 2, 3, 3, "axis epsilon stash_type"},
+      {"LRN", ConvertLocalResponseNorm, 1, 1, 1, "alpha beta bias size"},
+      {"LpNormalization", ConvertLpNorm, 1, 1, 1, "axis p"},
+      {"MeanVarianceNormalization", ConvertMeanVarianceNorm, 1, 1, 1, "axes"},
+      {"RMSNormalization", ConvertRmsNorm, 2, 2, 1, "axis epsilon stash_type"},
   };
 }
 

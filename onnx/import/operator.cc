@@ -9,12 +9,18 @@ namespace gr::onnx_import {
 
 using onnx_proto::AttributeProto;
 
+constexpr const char* kFeedIt =
+    "; if an input decides it, its value must be fed when the model is imported";
+
 const Operator* FindOperator(std::string_view name) {
   static const std::map<std::string_view, Operator> table = [] {
     std::map<std::string_view, Operator> all;
     for (const auto family :
          {ElementwiseOperators, ShapeOperators, IndexingOperators, ReductionOperators,
-          ProductOperators, WindowOperators, NormOperators, LossOperators, ResizeOperators}) {
+          ProductOperators, WindowOperators, NormOperators, LossOperators, ResizeOperators,
+          AttentionOperators, ControlFlowOperators, EinsumOperators, FormulaOperators,
+          RandomOperators, RecurrentOperators, SamplingOperators, SelectionOperators,
+          SignalOperators}) {
       for (const Operator& op : family()) all.emplace(op.name, op);
     }
     return all;
@@ -24,12 +30,13 @@ const Operator* FindOperator(std::string_view name) {
 }
 
 Call::Call(const onnx_proto::NodeProto& node, int opset, Graph graph, std::vector<Binding*> inputs,
-           std::vector<Output> outputs)
+           std::vector<Output> outputs, const Surroundings& around)
     : node_(node),
       opset_(opset),
       graph_(std::move(graph)),
       inputs_(std::move(inputs)),
-      outputs_(std::move(outputs)) {}
+      outputs_(std::move(outputs)),
+      around_(around) {}
 
 Binding& Call::binding(int i) const {
   if (!has_input(i)) Fail("input {} is missing", i);
@@ -45,7 +52,8 @@ std::vector<Array> Call::inputs() const {
 
 const Tensor& Call::Constant(int i) const {
   const Tensor* constant = binding(i).constant();
-  if (constant == nullptr) Fail("its input '{}' must be a constant", node_.input(i));
+  if (constant == nullptr)
+    Fail("its input '{}' must be a constant{}", node_.input(i), binding(i).settled ? "" : kFeedIt);
   return *constant;
 }
 
@@ -59,8 +67,7 @@ Sizes Call::SizesIn(int i) const {
   }
   const std::optional<Sizes> dims = binding(i).AsSizes();
   if (!dims) {
-    Fail("its input '{}' must be a few integers that follow from constants and shapes",
-         node_.input(i));
+    Fail("its input '{}' must be a few integers", node_.input(i));
   }
   return *dims;
 }
@@ -112,6 +119,22 @@ Tensor Call::TensorAttribute(std::string_view name) const {
   return TensorFromOnnx(Require(name, AttributeProto::TENSOR).t());
 }
 
+std::string Call::Text(std::string_view name) const {
+  return Require(name, AttributeProto::STRING).s();
+}
+
+std::vector<std::string> Call::WordList(std::string_view name) const {
+  const auto& list = Require(name, AttributeProto::STRINGS).strings();
+  return {list.begin(), list.end()};
+}
+
+DType Call::Type(std::string_view name, std::optional<DType> otherwise) const {
+  if (otherwise && !has(name)) return *otherwise;
+  const std::optional<DType> dtype = DTypeFromOnnx(Int(name));
+  if (!dtype) Fail("the element type {} is not supported", OnnxTypeName(Int(name)));
+  return *dtype;
+}
+
 std::string Call::Word(std::string_view name, const std::vector<std::string>& words) const {
   if (!has(name)) return words[0];
   const std::string& word = Require(name, AttributeProto::STRING).s();
@@ -134,7 +157,7 @@ std::optional<Ints> Call::KnownSetting(std::string_view name, int input) const {
   if (!dims) return std::nullopt;
   Ints numbers;
   for (const Size& dim : *dims) {
-    if (!dim.known()) Fail("its {} must be constants", name);
+    if (!dim.known()) Fail("its {} must be constants{}", name, kFeedIt);
     numbers.push_back(dim.number());
   }
   return numbers;

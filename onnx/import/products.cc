@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix products, and determinants.
 #include <algorithm>
 
 #include "graphrun/onnx/import/operator.h"
@@ -51,17 +51,6 @@ Array OfMatrices(const Array& a, const Array& b) {
   return as_rows ? TimesMatrix(a, b) : Stacked(a, b);
 }
 
-// As NumPy's matmul.
-Array MatrixProduct(const Array& a, const Array& b) {
-  if (a.rank() == 0 || b.rank() == 0) Fail("a scalar is not a matrix");
-  const Array right = b.rank() == 1 ? Unsqueezed(b, 1) : b;
-  const Array product = OfMatrices(a.WithRank(2), right);
-  Sizes sizes = product.sizes();
-  if (a.rank() == 1) sizes.erase(sizes.end() - 2);
-  if (b.rank() == 1) sizes.pop_back();
-  return product.Reshaped(sizes);
-}
-
 Binding ConvertMatMul(Call& call) {
   const Array& right = call.input(1);
   return MatrixProduct(call.input(0), right);
@@ -91,10 +80,62 @@ Binding ConvertGemm(Call& call) {
   return y + Scaled(call.input(2), call.Float("beta", 1));
 }
 
+// Each step of the elimination takes the largest element left. So a matrix that lacks just one rank
+// has no pivot of 0 until the end, and keeps its gradient.
+Binding ConvertDet(Call& call) {
+  constexpr int64_t kLargestSide = 256;
+  const Array& x = call.input();
+  const int64_t side = x.size(-1).number();
+  if (x.size(-2) != side || side < 1 || side > kLargestSide) {
+    Fail("expected square matrices of up to {} rows, but got {}", kLargestSide,
+         ToString(x.sizes()));
+  }
+  const Sizes outer(x.sizes().begin(), x.sizes().end() - 2);
+  const Size count = ProductOf(outer);
+  Value flat = x.Reshaped({count, side * side}).Plain();
+  Value product;
+  const auto multiply = [&](const Value& factor) { product = product ? product * factor : factor; };
+  for (int64_t n = side; n > 2; --n) {
+    const Value place = ExpandDims(ArgMax(Abs(flat)), {1});
+    const Value row = place / n;
+    const Value column = place - row * n;
+    const Value others = Iota(call.graph(), (n - 1) * (n - 1));
+    const auto skipping = [](const Value& index, const Value& skipped) {
+      return index + Cast(index >= skipped, kInt64);
+    };
+    const Value rows = skipping(others / (n - 1), row) * n;
+    const Value columns = skipping(Mod(others, n - 1), column);
+    const Value pivot = GatherElements(flat, place, 1);
+    multiply(pivot * Cast(1 - Mod(row + column, 2) * 2, x.dtype()));
+    const Value safe_pivot = Where(Equal(pivot, 0), 1, pivot);
+    const Value ratios = GatherElements(flat, rows + column, 1) / safe_pivot;
+    const Value taken = ratios * GatherElements(flat, row * n + columns, 1);
+    flat = GatherElements(flat, rows + columns, 1) - taken;
+  }
+  const auto pair = [&](int64_t i, int64_t j) {
+    const Value first = Slice(flat, 1, i, i + 1);
+    return first * Slice(flat, 1, j, j + 1);
+  };
+  const Value along = side == 1 ? flat : pair(0, 3);
+  multiply(side == 1 ? along : along - pair(1, 2));
+  return Array(product, {count, 1}).Reshaped(outer);
+}
+
 }  // namespace
+
+Array MatrixProduct(const Array& a, const Array& b) {
+  if (a.rank() == 0 || b.rank() == 0) Fail("a scalar is not a matrix");
+  const Array right = b.rank() == 1 ? Unsqueezed(b, 1) : b;
+  const Array product = OfMatrices(a.WithRank(2), right);
+  Sizes sizes = product.sizes();
+  if (a.rank() == 1) sizes.erase(sizes.end() - 2);
+  if (b.rank() == 1) sizes.pop_back();
+  return product.Reshaped(sizes);
+}
 
 std::vector<Operator> ProductOperators() {
   return {
+      {"Det", ConvertDet},
       {"Gemm", ConvertGemm, 2, 3, 1, "alpha beta transA transB"},
       {"MatMul", ConvertMatMul, 2},
   };

@@ -74,27 +74,38 @@ const Operator* CheckNode(const NodeProto& node, Gaps& gaps) {
   const std::string where = Describe(node);
   const std::string& type = node.op_type();
   const bool is_standard = IsDefaultDomain(node.domain());
-  const Operator* op = is_standard ? FindOperator(type) : nullptr;
-  if (op == nullptr) {
-    gaps.Add(fmt::format("operator {}{}", is_standard ? "" : node.domain() + ".", type), where);
-  }
+  const std::string full_name = is_standard ? type : node.domain() + "." + type;
+  const Operator* op = FindOperator(full_name);
+  if (op == nullptr) gaps.Add("operator " + full_name, where);
   Names seen;
   for (const AttributeProto& attribute : node.attribute()) {
     const std::string& name = attribute.name();
     if (!seen.insert(name).second) Fail("{} has the attribute '{}' twice", where, name);
-    // Protobuf bounds the depth of these when it parses them.
-    for (const NodeProto& inner : attribute.g().node()) CheckNode(inner, gaps);
     if (op == nullptr) continue;
     if (!Lists(op->attributes, name)) {
       gaps.Add(fmt::format("attribute '{}' of {}", name, type), where);
     }
     if (attribute.has_t()) gaps.AddUnlessKnown(attribute.t().data_type(), where);
     if (type == "Cast" && name == "to") gaps.AddUnlessKnown(attribute.i(), where);
-    if (type == "Resize" && name == "mode" && attribute.s() == "cubic") {
-      gaps.Add("cubic mode of Resize", where);
-    }
   }
   return op;
+}
+
+void FindOperators(std::vector<Step>& steps, Gaps& gaps) {
+  for (Step& step : steps) {
+    step.op = CheckNode(step.node, gaps);
+    for (Body& body : step.bodies) FindOperators(body.steps, gaps);
+    if (step.op == nullptr || !IsDefaultDomain(step.node.domain()) ||
+        (step.opset >= kOldestOpset && step.opset <= kNewestOpset))
+      continue;
+    const std::string opset = step.opset == 0 ? "no opset" : fmt::format("opset {}", step.opset);
+    const bool is_old = step.opset > 0 && step.opset < kOldestOpset;
+    gaps.Add(fmt::format("{}, not one from {} to {}{}", opset, kOldestOpset, kNewestOpset,
+                         is_old ? " (export it again, or raise it with "
+                                  "onnx.version_converter.convert_version(model, 13))"
+                                : ""),
+             Describe(step.node));
+  }
 }
 
 void CheckSupport(const onnx_proto::GraphProto& graph, std::vector<Step>& steps) {
@@ -107,14 +118,40 @@ void CheckSupport(const onnx_proto::GraphProto& graph, std::vector<Step>& steps)
   for (const auto& sparse : graph.sparse_initializer()) {
     gaps.Add("sparse tensors", fmt::format("initialiser '{}'", sparse.values().name()));
   }
-  for (Step& step : steps) {
-    step.op = CheckNode(step.node, gaps);
-    if (step.op == nullptr || (step.opset >= kOldestOpset && step.opset <= kNewestOpset)) continue;
-    const std::string opset = step.opset == 0 ? "no opset" : fmt::format("opset {}", step.opset);
-    gaps.Add(fmt::format("{}, not one from {} to {}", opset, kOldestOpset, kNewestOpset),
-             Describe(step.node));
-  }
+  FindOperators(steps, gaps);
   gaps.ThrowIfAny();
+}
+
+void CheckEdges(const std::vector<Step>& steps, Names& defined) {
+  for (const auto& [node, opset, op, bodies] : steps) {
+    if (node.input_size() < op->min_inputs || node.input_size() > op->max_inputs) {
+      Fail("{} cannot have {} inputs", Describe(node), node.input_size());
+    }
+    if (node.output_size() < 1 || node.output_size() > op->max_outputs) {
+      Fail("{} cannot have {} outputs", Describe(node), node.output_size());
+    }
+    for (const std::string& input : node.input()) {
+      if (input.empty() || defined.contains(input)) continue;
+      Fail("{} reads '{}', which no input, initialiser or earlier node gives", Describe(node),
+           input);
+    }
+    for (const Body& body : bodies) {
+      defined.insert(body.inputs.begin(), body.inputs.end());
+      CheckEdges(body.steps, defined);
+      for (const std::string& output : body.outputs) {
+        if (!defined.contains(output))
+          Fail("nothing gives the output '{}' in {}", output, Describe(node));
+      }
+      for (const std::string& input : body.inputs) defined.erase(input);
+      for (const Step& step : body.steps) {
+        for (const std::string& output : step.node.output()) defined.erase(output);
+      }
+    }
+    for (const std::string& output : node.output()) {
+      if (output.empty() || defined.insert(output).second) continue;
+      Fail("{} gives '{}', which already has a value", Describe(node), output);
+    }
+  }
 }
 
 void CheckEdges(const onnx_proto::GraphProto& graph, const std::vector<Step>& steps) {
@@ -129,23 +166,7 @@ void CheckEdges(const onnx_proto::GraphProto& graph, const std::vector<Step>& st
   }
   defined.merge(inputs);
   if (defined.contains("")) Fail("an input or initialiser has no name");
-  for (const auto& [node, opset, op] : steps) {
-    if (node.input_size() < op->min_inputs || node.input_size() > op->max_inputs) {
-      Fail("{} cannot have {} inputs", Describe(node), node.input_size());
-    }
-    if (node.output_size() < 1 || node.output_size() > op->max_outputs) {
-      Fail("{} cannot have {} outputs", Describe(node), node.output_size());
-    }
-    for (const std::string& input : node.input()) {
-      if (input.empty() || defined.contains(input)) continue;
-      Fail("{} reads '{}', which no input, initialiser or earlier node gives", Describe(node),
-           input);
-    }
-    for (const std::string& output : node.output()) {
-      if (output.empty() || defined.insert(output).second) continue;
-      Fail("{} gives '{}', which already has a value", Describe(node), output);
-    }
-  }
+  CheckEdges(steps, defined);
   for (const std::string& name : defined) {
     if (std::ssize(name) <= kMaxNameBytes) continue;
     Fail("the name '{}' has more than {} bytes", Shortened(name), kMaxNameBytes);
@@ -156,50 +177,95 @@ void CheckEdges(const onnx_proto::GraphProto& graph, const std::vector<Step>& st
   }
 }
 
+// The values that follow from the data of a step, or from chance.
+Names VaryingValues(const onnx_proto::GraphProto& graph, const std::vector<Step>& steps,
+                    const TensorMap& feeds) {
+  Names varying;
+  for (const auto& input : graph.input()) {
+    if (!feeds.contains(input.name())) varying.insert(input.name());
+  }
+  for (const auto& tensor : graph.initializer()) varying.erase(tensor.name());
+  ForEachStep(steps, [&](const Step& step) {
+    bool varies = step.op->is_random;
+    for (int i = 0; i < step.node.input_size() && i < step.op->types_from; ++i)
+      varies |= varying.contains(step.node.input(i));
+    for (const Body& body : step.bodies) {
+      for (const std::string& output : body.outputs) varies |= varying.contains(output);
+    }
+    if (varies) varying.insert(step.node.output().begin(), step.node.output().end());
+    varying.erase("");
+  });
+  return varying;
+}
+
 // Goes from the outputs back to the inputs.
-void TraceUses(const onnx_proto::GraphProto& graph, Program& program) {
-  for (const auto& output : graph.output()) program.needed.insert(output.name());
-  program.read = program.needed;
-  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+void TraceUses(const std::vector<Step>& steps, const Names& varying, Program& program) {
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     const NodeProto& node = step->node;
     const auto gives_one_of = [&](const Names& names) {
       return std::ranges::any_of(node.output(), [&](auto& name) { return names.contains(name); });
     };
     const bool is_needed = gives_one_of(program.needed);
-    const bool decides = gives_one_of(program.deciding);
+    bool decides = gives_one_of(program.deciding);
+    const bool sizes = gives_one_of(program.sizing) && step->op->DoesShapeArithmetic();
+    for (const Body& body : step->bodies) {
+      for (const std::string& output : body.outputs) {
+        program.read.insert(output);
+        if (is_needed) program.needed.insert(output);
+        if (decides && !varying.contains(output)) program.deciding.insert(output);
+      }
+      TraceUses(body.steps, varying, program);
+      for (const std::string& input : body.inputs) decides |= program.sizing.contains(input);
+    }
     for (int i = 0; i < node.input_size(); ++i) {
       const std::string& input = node.input(i);
       if (input.empty()) continue;
       program.read.insert(input);
       if (is_needed) program.needed.insert(input);
-      if ((decides && i < step->op->types_from) || std::ranges::count(step->op->settings, i) > 0) {
+      const bool is_setting = std::ranges::count(step->op->settings, i) > 0;
+      const bool is_value = i < step->op->types_from;
+      if ((is_setting || (decides && is_value)) && !varying.contains(input))
         program.deciding.insert(input);
-      }
+      if (is_setting || (sizes && is_value)) program.sizing.insert(input);
     }
   }
 }
 
-template <typename Body>
-int64_t EdgesOf(const Body& body) {
+template <typename Owner>
+int64_t EdgesOf(const Owner& owner) {
   int64_t edges = 0;
-  for (const NodeProto& node : body.node()) edges += node.input_size() + node.output_size();
+  for (const NodeProto& node : owner.node()) {
+    edges += node.input_size() + node.output_size();
+    for (const AttributeProto& attribute : node.attribute()) edges += EdgesOf(attribute.g());
+  }
   return edges;
 }
 
 }  // namespace
 
-Program ProgramOf(const onnx_proto::ModelProto& model) {
+void ForEachStep(const std::vector<Step>& steps, const std::function<void(const Step&)>& visit) {
+  for (const Step& step : steps) {
+    for (const Body& body : step.bodies) ForEachStep(body.steps, visit);
+    visit(step);
+  }
+}
+
+Program ProgramOf(const onnx_proto::ModelProto& model, const TensorMap& feeds) {
   // A step, the binding of its output and one node of the graph.
   constexpr double kLeastBytesOfANode = 2048;
   const int nodes = model.graph().node_size();
   if (nodes > kMaxNodes) Fail("the model has {} nodes, but may have {}", nodes, kMaxNodes);
   ExpectMemory(nodes * kLeastBytesOfANode, fmt::format("a model of {} nodes", nodes));
 
-  Program program{.steps = InlineFunctions(model), .edges_in_file = EdgesOf(model.graph())};
+  Program program{.steps = InlineFunctions(model),
+                  .is_from_pytorch = model.producer_name() == "pytorch",
+                  .edges_in_file = EdgesOf(model.graph())};
   for (const auto& function : model.functions()) program.edges_in_file += EdgesOf(function);
   CheckSupport(model.graph(), program.steps);
   CheckEdges(model.graph(), program.steps);
-  TraceUses(model.graph(), program);
+  for (const auto& output : model.graph().output()) program.needed.insert(output.name());
+  program.read = program.needed;
+  TraceUses(program.steps, VaryingValues(model.graph(), program.steps, feeds), program);
   return program;
 }
 

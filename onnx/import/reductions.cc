@@ -34,8 +34,6 @@ Array Extreme(const Array& x, const Ints& axes, Reducer reduce) {
   return CastTo(Reduced(numbers, axes, reduce), x.dtype());
 }
 
-Array MaxOver(const Array& x, const Ints& axes) { return Extreme(x, axes, ReduceMax); }
-
 Array MinOver(const Array& x, const Ints& axes) { return Extreme(x, axes, ReduceMin); }
 
 Array ProductOver(const Array& x, const Ints& axes) { return Reduced(x, axes, ReduceProd); }
@@ -44,14 +42,6 @@ Array AsFloats(const Array& x) { return IsFloat(x.dtype()) ? x : CastTo(x, kFloa
 
 Array SquaresOver(const Array& x, const Ints& axes) {
   return SumOver(x.With(Square(x.stored())), axes);
-}
-
-Array NormOver(const Array& x, const Ints& axes) {
-  const Array squares = SquaresOver(AsFloats(x), axes);
-  // At 0 the root's slope is infinite, and the norm's is taken to be 0.
-  const Value is_zero = Equal(squares.stored(), 0);
-  const Value root = Sqrt(Where(is_zero, 1, squares.stored()));
-  return CastTo(squares.With(Where(is_zero, 0, root)), x.dtype());
 }
 
 Array LogSumExpOver(const Array& x, const Ints& axes) {
@@ -127,6 +117,25 @@ Binding ConvertCumSum(Call& call) {
   return frame.Result(CumSum(frame.value(), frame.axis(axis), options), {x.size(axis)});
 }
 
+Binding ConvertCumProd(Call& call) {
+  const int axis = call.input().Axis(call.SizeIn(1).number());
+  const Array x = WithAxisMoved(call.input(), axis, 0);
+  const Value ones =
+      SizedZeros(call.graph(), {x.sizes().begin() + 1, x.sizes().end()}, x.dtype()) + 1;
+  const auto turn = [&](const Values& so_far, const Values& factor) {
+    const Value next = so_far[0] * factor[0];
+    return ScanResult{{next}, {call.Flag("exclusive") ? so_far[0] : next}};
+  };
+  const ScanResult all = Scan({ones}, {x.Plain()}, turn, {.reverse = call.Flag("reverse")});
+  return WithAxisMoved({all.outputs[0], x.sizes()}, 0, axis);
+}
+
+// 1 at the first of the largest, and else 0.
+Value Hardmax(const Value& x, int64_t axis) {
+  const Value winner = ExpandDims(ArgMax(x, axis), {axis});
+  return Cast(Equal(Iota(x.graph(), SizeAlong(x, axis)), winner), x.dtype());
+}
+
 using Normaliser = Value (*)(const Value&, int64_t);
 
 Array NormalisedAlong(const Array& x, int axis, Normaliser normalise) {
@@ -151,6 +160,16 @@ Operator Normalising(std::string_view name, Normaliser normalise) {
 
 Array SumOver(const Array& x, const Ints& axes) { return Reduced(x, axes, ReduceSum); }
 
+Array MaxOver(const Array& x, const Ints& axes) { return Extreme(x, axes, ReduceMax); }
+
+Array NormOver(const Array& x, const Ints& axes) {
+  const Array squares = SquaresOver(AsFloats(x), axes);
+  // At 0 the root's slope is infinite, and the norm's is taken to be 0.
+  const Value is_zero = Equal(squares.stored(), 0);
+  const Value root = Sqrt(Where(is_zero, 1, squares.stored()));
+  return CastTo(squares.With(Where(is_zero, 0, root)), x.dtype());
+}
+
 Value CountOver(const Array& x, const Ints& axes) {
   Size count = 1;
   for (const int64_t axis : axes) count = count * x.size(axis);
@@ -162,6 +181,8 @@ Array MeanOver(const Array& x, const Ints& axes) {
   return CastTo(sum.With(sum.stored() / Cast(CountOver(x, axes), sum.dtype())), x.dtype());
 }
 
+Array SoftmaxAlong(const Array& x, int axis) { return NormalisedAlong(x, axis, Softmax); }
+
 Array LogSoftmaxAlong(const Array& x, int axis) { return NormalisedAlong(x, axis, LogSoftmax); }
 
 std::vector<Operator> ReductionOperators() {
@@ -169,6 +190,11 @@ std::vector<Operator> ReductionOperators() {
       Reducing("ReduceL1", [](const Array& x,
                               const Ints& axes) { return SumOver(x.With(Abs(x.stored())), axes); }),
       Reducing("ReduceL2", NormOver),
+      Reducing("ReduceLogSum",
+               [](const Array& x, const Ints& axes) {
+                 const Array sum = SumOver(AsFloats(x), axes);
+                 return CastTo(sum.With(Log(sum.stored())), x.dtype());
+               }),
       Reducing("ReduceLogSumExp", LogSumExpOver),
       Reducing("ReduceMax", MaxOver),
       Reducing("ReduceMean", MeanOver),
@@ -180,8 +206,10 @@ std::vector<Operator> ReductionOperators() {
       GlobalPool("GlobalMaxPool", MaxOver),
       Finding("ArgMax", ArgMax),
       Finding("ArgMin", ArgMin),
+      Normalising("Hardmax", Hardmax),
       Normalising("LogSoftmax", LogSoftmax),
       Normalising("Softmax", Softmax),
+      {"CumProd", ConvertCumProd, 2, 2, 1, "exclusive reverse", {1}},
       {.name = "CumSum",
        .convert = ConvertCumSum,
        .min_inputs = 2,

@@ -9,12 +9,18 @@ namespace gr::onnx_import {
 namespace {
 
 struct Method {
-  bool linear = false;
+  // How many cells on each side count: 0 for the nearest, 1 for linear and 2 for cubic.
+  int64_t reach = 0;
   std::string coordinates = "asymmetric";
   // Empty before opset 11, which rounds down to enlarge and up to shrink.
   std::string rounding;
   bool antialias = false;
+  bool excludes_outside = false;
   double outside = 0;
+  double cubic_a = -0.75;
+  // With a scale, ONNX aligns the corners of a length that is not yet rounded, but PyTorch does
+  // not.
+  bool aligns_whole_cells = false;
 
   bool crops() const { return coordinates == "tf_crop_and_resize"; }
 };
@@ -32,7 +38,8 @@ struct Stretch {
 };
 
 Method MethodOf(const Call& call) {
-  Method method{.linear = call.Word("mode", {"nearest", "linear"}) == "linear"};
+  const std::string mode = call.Word("mode", {"nearest", "linear", "cubic"});
+  Method method{.reach = mode == "nearest" ? 0 : mode == "linear" ? 1 : 2};
   if (call.opset() < 11) return method;
   method.coordinates =
       call.Word("coordinate_transformation_mode",
@@ -41,6 +48,9 @@ Method MethodOf(const Call& call) {
   method.rounding =
       call.Word("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   method.antialias = call.Flag("antialias");
+  method.excludes_outside = call.Flag("exclude_outside");
+  method.cubic_a = call.Float("cubic_coeff_a", -0.75F);
+  method.aligns_whole_cells = call.around().is_from_pytorch;
   method.outside = call.Float("extrapolation_value", 0);
   return method;
 }
@@ -110,7 +120,7 @@ std::vector<Stretch> StretchesOf(const Call& call, const Method& method) {
 // Where each new cell lies along the old axis.
 Value Coordinates(const Graph& graph, const Method& method, const Stretch& stretch) {
   // A given scale is only as exact as float32; rounding to that hits the cells that it means.
-  const DType dtype = stretch.scale && !method.linear ? kFloat32 : kFloat64;
+  const DType dtype = stretch.scale && method.reach == 0 ? kFloat32 : kFloat64;
   const Value place = Cast(Iota(graph, stretch.to), dtype);
   const Value from = Cast(stretch.from.In(graph), dtype);
   const Value to = Cast(stretch.to.In(graph), dtype);
@@ -123,7 +133,9 @@ Value Coordinates(const Graph& graph, const Method& method, const Stretch& stret
   if (mode == "align_corners" || method.crops()) {
     const Value last = from - 1;
     const Value across = place * last;
-    Value corner_to_corner = across / Maximum(to - 1, 1);
+    const Value length = stretch.scale && !method.aligns_whole_cells ? from * *stretch.scale : to;
+    const Value gaps = length - 1;
+    Value corner_to_corner = across / Where(gaps > 0, gaps, 1);
     if (!method.crops()) return corner_to_corner;
     const Value offset = last * stretch.start;
     const Value within = offset + corner_to_corner * (stretch.end - stretch.start);
@@ -156,7 +168,42 @@ std::optional<int64_t> Repeats(const Method& method, const Stretch& stretch) {
   const bool rounds = method.rounding.starts_with("round");
   const bool repeats = (method.coordinates == "asymmetric" && floors) ||
                        (method.coordinates == "half_pixel" && rounds);
-  return repeats && !method.linear ? std::optional(times->number()) : std::nullopt;
+  return repeats && method.reach == 0 ? std::optional(times->number()) : std::nullopt;
+}
+
+// The weighted sum of the cells around each place. To shrink with antialiasing, the filter widens.
+Array Filtered(const Array& x, const Method& method, const Stretch& stretch, const Value& places) {
+  Graph graph = x.graph();
+  Size reach = method.reach;
+  Value narrowing = graph.Scalar(1, kFloat64);
+  if (method.antialias && stretch.scale) {
+    const double scale = std::min(*stretch.scale, 1.0);
+    reach = static_cast<int64_t>(
+        std::min<double>(std::ceil(static_cast<double>(method.reach) / scale), kMaxElements));
+    narrowing = graph.Scalar(scale, kFloat64);
+  } else if (method.antialias) {
+    const Size spanned = stretch.from * method.reach + stretch.to;
+    reach = Larger((spanned - 1) / stretch.to, reach);
+    const Value to = Cast(stretch.to.In(graph), kFloat64);
+    narrowing = Minimum(to / Cast(stretch.from.In(graph), kFloat64), 1);
+  }
+  const Sizes sizes = {stretch.to, reach * 2};
+  const Value before = (reach - 1).In(graph);
+  const Value offsets = Iota(graph, sizes[1]) - before;
+  const Value column = ExpandDims(places, {1});
+  const Value cells = Cast(Floor(column), kInt64) + offsets;
+  const Value distances = Abs(Cast(cells, kFloat64) - column) * narrowing;
+  Value weights =
+      method.reach == 1 ? Maximum(1 - distances, 0) : CubicWeight(distances, method.cubic_a);
+  const Value inside = Clip(cells, 0, (stretch.from - 1).In(graph));
+  if (method.excludes_outside) weights = Where(Equal(inside, cells), weights, 0);
+  weights = Cast(weights / ReduceSum(weights, {1}, true), x.dtype());
+
+  Sizes along(x.rank() + 1, 1);
+  std::ranges::copy(sizes, along.begin() + stretch.axis);
+  const Array taps = Gathered(x, {inside, sizes}, stretch.axis);
+  return WithoutAxis(SumOver(taps * Array(weights, sizes).Reshaped(along), {stretch.axis + 1}),
+                     stretch.axis + 1);
 }
 
 Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
@@ -168,9 +215,6 @@ Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
     sizes[axis] = stretch.to;
     return Expanded(Unsqueezed(x, axis + 1), copies).Reshaped(sizes);
   }
-  if (method.linear && method.antialias && !SurelyAtMost(stretch.from, stretch.to)) {
-    Fail("shrinking with antialiasing is not supported");
-  }
   const auto along = [&](const Value& vector) {
     return Along({vector, {stretch.to}}, axis, x.rank());
   };
@@ -181,9 +225,12 @@ Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
     const Array indices(Cast(places, kInt64), {stretch.to});
     return Gathered(x, indices, axis);
   };
-  const Value low = method.linear ? Floor(place) : Rounded(place, method, stretch);
-  Array y = cells(low);
-  if (method.linear) {
+  // With two cells, `exclude_outside` gives what clamping does.
+  const bool widens = method.antialias && !SurelyAtMost(stretch.from, stretch.to);
+  const bool filters = method.reach == 2 || (method.reach == 1 && widens);
+  const Value low = method.reach > 0 ? Floor(place) : Rounded(place, method, stretch);
+  Array y = filters ? Filtered(x, method, stretch, wanted) : cells(low);
+  if (method.reach == 1 && !filters) {
     const Array high = cells(Ceil(place));
     const Value share = Cast(place - low, x.dtype());
     y = Combine({y, high, along(share)}, [](const Values& v) {
@@ -199,8 +246,8 @@ Array Stretched(const Array& x, const Method& method, const Stretch& stretch) {
 Binding ConvertResize(Call& call) {
   const Method method = MethodOf(call);
   Array x = call.input();
-  if (method.linear && !IsFloat(x.dtype())) {
-    Fail("linear resizing needs floats, not {}", ToString(x.dtype()));
+  if (method.reach > 0 && !IsFloat(x.dtype())) {
+    Fail("interpolation needs floats, not {}", ToString(x.dtype()));
   }
   for (const Stretch& stretch : StretchesOf(call, method)) x = Stretched(x, method, stretch);
   return x;
@@ -210,7 +257,6 @@ Binding ConvertResize(Call& call) {
 
 std::vector<Operator> ResizeOperators() {
   return {
-      // With two cells, `exclude_outside` gives what clamping does. `cubic_coeff_a` is for cubics.
       {"Resize",
        ConvertResize,
        1,

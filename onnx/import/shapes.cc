@@ -153,6 +153,10 @@ Size RangeLength(const Call& call) {
     if (!(length <= kMaxElements)) Fail("it would have {} elements", length);
     return static_cast<int64_t>(std::max(std::ceil(length), 0.0));
   }
+  if (!call.binding(0).AsSizes() || !call.binding(1).AsSizes() || !call.binding(2).AsSizes()) {
+    const Array span = call.input(1) - call.input(0);
+    return DataSize(Cast(Maximum(Ceil(ScalarOf(span / call.input(2), "the limit")), 0), kInt64));
+  }
   const Size step = call.SizeIn(2);
   if (step == 0) Fail("the step is 0");
   const Size sign = IfNegative(step, -1, 1);

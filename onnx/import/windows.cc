@@ -137,7 +137,7 @@ Binding ConvertAveragePool(Call& call) {
 }
 
 // Turns places within an image into places within the whole input.
-Array FlatPlaces(const Call& call, const Array& within) {
+Array PlacesInInput(const Call& call, const Array& within) {
   const Array& x = call.input();
   const Graph graph = call.graph();
   const Size cells = ProductOf({x.sizes().begin() + 2, x.sizes().end()});
@@ -165,8 +165,104 @@ Binding ConvertMaxPool(Call& call) {
   const Array y = Windowed(x, Cast(MaxPool(images, options), x.dtype()), x.size(1));
   if (call.is_read(1)) {
     const Array within(MaxPoolPlaces(images, options), y.sizes(), ChannelsLast(x.rank()));
-    call.Give(1, FlatPlaces(call, within));
+    Binding places = PlacesInInput(call, within);
+    places.is_from_pool = true;
+    call.Give(1, places);
   }
+  return y;
+}
+
+// The p-th root of what `add_up` makes of the p-th powers, with the slope 0 at 0.
+Array LpNormBy(const Call& call, const std::function<Array(const Array&)>& add_up) {
+  const auto p = static_cast<double>(call.Int("p", 2));
+  if (p < 1) Fail("p must be at least 1");
+  const Array sum = add_up(call.input().With(Pow(Abs(call.input().stored()), p)));
+  return sum.With(Pow(Where(Equal(sum.stored(), 0), 0, sum.stored()), 1 / p));
+}
+
+// Each channel is an image of its own, under a kernel of ones.
+Binding ConvertLpPool(Call& call) {
+  const PoolOptions options = PoolOptionsOf(call);
+  return LpNormBy(call, [&](const Array& x) {
+    Sizes sizes = x.sizes();
+    sizes[0] = x.size(0) * x.size(1);
+    sizes[1] = 1;
+    const Array planes = x.Reshaped(sizes);
+    Sizes window(options.window.begin(), options.window.end());
+    window.insert(window.end(), {1, 1});
+    const Value ones = SizedZeros(call.graph(), window, x.dtype()) + 1;
+    const Array sums = Windowed(
+        planes, Conv(Images(planes), ones, {options.strides, options.dilations, options.padding}),
+        1);
+    sizes = sums.sizes();
+    std::copy_n(x.sizes().begin(), 2, sizes.begin());
+    return sums.Reshaped(sizes);
+  });
+}
+
+Binding ConvertGlobalLpPool(Call& call) {
+  return LpNormBy(call, [](const Array& x) { return SumOver(x, Span(x.Axis(1) + 1, x.rank())); });
+}
+
+// A MaxPool's indices count the cells of its input, which `output_shape` then stands for. Others
+// count those that the windows cover, and the rest is padding.
+Binding ConvertMaxUnpool(Call& call) {
+  const Array& x = call.input();
+  const Ints window = PerAxis(call, "kernel_shape", 1);
+  const Ints strides = PerAxis(call, "strides", 1);
+  const Ints pads = PerAxis(call, "pads", 0, 2);
+  Sizes sizes = x.sizes();
+  for (size_t i = 0; i < window.size(); ++i) {
+    sizes[i + 2] =
+        (sizes[i + 2] - 1) * strides[i] + (window[i] - pads[i] - pads[i + window.size()]);
+  }
+  const Sizes wanted = call.has_input(2) ? call.SizesIn(2) : sizes;
+  if (wanted.size() != sizes.size()) Fail("'output_shape' must be {} sizes", sizes.size());
+  if (call.binding(1).is_from_pool) sizes = wanted;
+  const Sizes all = {ProductOf(x.sizes())};
+  const Value zeros = SizedZeros(call.graph(), {ProductOf(sizes)}, x.dtype());
+  const Value places = call.input(1).Reshaped(all).Plain();
+  Array y =
+      Array(Scatter(zeros, places, x.Reshaped(all).Plain()), {ProductOf(sizes)}).Reshaped(sizes);
+  for (int axis = 2; axis < y.rank(); ++axis) y = Padded(y, axis, 0, wanted[axis] - sizes[axis]);
+  return y;
+}
+
+// Adds each element of each block to its cell of the padded image.
+Binding ConvertCol2Im(Call& call) {
+  const Array& x = call.input();
+  const Sizes image = call.SizesIn(1);
+  const Sizes block = call.SizesIn(2);
+  const int axes = static_cast<int>(image.size());
+  const Ints dilations = call.IntList("dilations", Ints(axes, 1));
+  const Ints strides = call.IntList("strides", Ints(axes, 1));
+  const Ints pads = call.IntList("pads", Ints(2 * image.size(), 0));
+  if (x.rank() != 3 || axes < 1 || 2 * axes > kMaxRank || block.size() != image.size() ||
+      dilations.size() != image.size() || strides.size() != image.size() ||
+      pads.size() != 2 * image.size()) {
+    Fail("its settings do not fit {} and an image of {}", ToString(x.sizes()), ToString(image));
+  }
+  Array cell(call.graph().Scalar(0, kInt64));
+  Sizes padded;
+  for (int i = 0; i < axes; ++i) {
+    if (strides[i] < 1 || dilations[i] < 1) Fail("its strides and dilations must be positive");
+    padded.push_back(image[i] + pads[i] + pads[i + axes]);
+    const Array within = Places(call.graph(), block[i]);
+    const Array blocks =
+        Places(call.graph(), (padded[i] - 1 - (block[i] - 1) * dilations[i]) / strides[i] + 1);
+    cell = cell.With(cell.stored() * padded[i].In(call.graph()));
+    cell = cell + Along(within.With(within.stored() * dilations[i]), i, 2 * axes);
+    cell = cell + Along(blocks.With(blocks.stored() * strides[i]), axes + i, 2 * axes);
+  }
+  const Size count = ProductOf(cell.sizes());
+  const Size channels = x.size(1) / ProductOf(block);
+  const Value values = x.Reshaped({x.size(0), channels, count}).InOrder({2, 0, 1});
+  const Value cells = cell.Reshaped({count}).Plain();
+  const Size area = ProductOf(padded);
+  padded.insert(padded.begin(), {x.size(0), channels});
+  Array y = Array(SegmentSum(values, cells, area), {x.size(0), channels, area}, {2, 0, 1})
+                .Reshaped(padded);
+  for (int i = 0; i < axes; ++i) y = Part(y, 2 + i, pads[i], image[i]);
   return y;
 }
 
@@ -185,6 +281,11 @@ std::vector<Operator> WindowOperators() {
        "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
       {"AveragePool", ConvertAveragePool, 1, 1, 1,
        "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
+      {"Col2Im", ConvertCol2Im, 3, 3, 1, "dilations pads strides", {1, 2}},
+      {"GlobalLpPool", ConvertGlobalLpPool, 1, 1, 1, "p"},
+      {"LpPool", ConvertLpPool, 1, 1, 1,
+       "auto_pad ceil_mode dilations kernel_shape p pads strides"},
+      {"MaxUnpool", ConvertMaxUnpool, 2, 3, 1, "kernel_shape pads strides", {2}},
       {"MaxPool", ConvertMaxPool, 1, 1, 2,
        "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
   };

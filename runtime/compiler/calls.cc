@@ -107,6 +107,7 @@ ValueId Fetchable(const GraphDef& graph, ValueId value) {
 GraphDef MetricsCall(GraphDef lowered, bool with_updates) {
   lowered.outputs.clear();
   for (const MetricDef& metric : lowered.metrics) {
+    if (metric.name == reserved::kAgain && !with_updates) continue;
     lowered.outputs.push_back({metric.name, metric.sum});
     if (metric.weight) lowered.outputs.push_back({metric.name, *metric.weight});
   }
@@ -138,6 +139,25 @@ GraphDef WithFetches(GraphDef placed, const std::vector<std::string>& names) {
   placed.metrics.clear();
   placed.updates.clear();
   return placed;
+}
+
+GraphDef WithSizesAsInputs(GraphDef call, const std::vector<std::string>& fetches) {
+  std::string fetched = fetches.size() == 1 ? fetches[0] : "";
+  const auto copy = std::ranges::find(call.nodes, fetched, &Node::name);
+  if (copy != call.nodes.end()) fetched = PublicName(*copy);
+  for (Node& node : call.nodes) {
+    if (!node.op->decides_size) continue;
+    if (PublicName(node) == fetched) {
+      node.op = &FindOp("Identity");
+      continue;
+    }
+    node.source = reserved::NameFor(reserved::kSize, PublicName(node));
+    node.op = &FindOp("Input");
+    node.inputs.clear();
+    node.attrs = {{"type", node.types[0]}};
+    InferNode(call, node);
+  }
+  return call;
 }
 
 GraphDef FetchCall(GraphDef lowered, bool with_writes) {

@@ -22,4 +22,8 @@ GraphDef WithFetches(GraphDef placed, const std::vector<std::string>& names);
 // are.
 GraphDef FetchCall(GraphDef lowered, bool with_writes);
 
+// Makes each node that decides a size the reserved input of its name. One that is the call's only
+// fetch is computed.
+GraphDef WithSizesAsInputs(GraphDef call, const std::vector<std::string>& fetches = {});
+
 }  // namespace gr

@@ -210,6 +210,9 @@ InputBinding Feeding::BindReserved(const Node& input) const {
   } else if (name == reserved::kFirstRow) {
     const int64_t of_batch = rows_[BatchOf(input)][GroupOf(input)].first;
     binding.constant = Tensor::Of<int64_t>({}, {of_batch + RowsOf(input).first});
+  } else if (name == reserved::kSize) {
+    const auto size = sizes_.find(reserved::InputOf(PublicName(input)));
+    binding.constant = Tensor::Of<int64_t>({}, {size == sizes_.end() ? 1 : size->second});
   } else if (name == reserved::kAllRows) {
     binding.constant = Tensor::Of<int64_t>({}, {all_rows_[GroupOf(input)]});
   }

@@ -18,6 +18,9 @@ InputTypes InputsOf(const GraphDef& graph);
 // The names and types of one batch, in the caller's order.
 using FeedTypes = std::vector<std::pair<std::string, TensorType>>;
 
+// By the names of the nodes that decide them.
+using DataSizes = std::map<std::string, int64_t, std::less<>>;
+
 // Whether an input of this shape is cut among the towers.
 inline bool HasRows(const Shape& declared) { return !declared.empty() && declared[0] == kBatch; }
 
@@ -55,6 +58,9 @@ class Feeding {
   Feeding(const InputTypes& inputs, const Placement& placement, std::vector<FeedTypes> batches,
           bool per_tower, bool training, const std::optional<Share>& share = {});
 
+  // One that is not given is taken to be 1.
+  void set_sizes(DataSizes sizes) { sizes_ = std::move(sizes); }
+
   InputBinding Bind(const Node& input) const;
   // None for a reserved input, and for one that is not fed.
   std::optional<Source> SourceOf(const Node& input) const;
@@ -84,6 +90,7 @@ class Feeding {
   std::vector<int64_t> all_rows_;
   // Empty if the whole batch was given.
   std::vector<Range> share_;
+  DataSizes sizes_;
 };
 
 }  // namespace gr

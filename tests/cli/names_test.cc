@@ -262,8 +262,8 @@ TEST_F(Names, OfColumnsAndClassesStayTextInTables) {
     OnCpu({"run", "g.pbtxt", "--weights", "w.safetensors", "--feed", "images=t.csv:1",
            "--separator", ",", "--out", file});
     EXPECT_THAT(ParseCsv(Content(file), separator),
-                ElementsAre(Words{"class", "y_" + kWord, "y_ -cmd"}, Words{"' -cmd", "-0.5", "0.5"},
-                            Words{"'" + kWord, "0.5", "-0.5"}));
+                ElementsAre(Words{"class", "y_" + kWord, "y_ -cmd", "p_" + kWord, "p_ -cmd"}, Words{"' -cmd", "-0.5", "0.5", "0.268941", "0.731059"},
+                            Words{"'" + kWord, "0.5", "-0.5", "0.731059", "0.268941"}));
   }
 }
 
@@ -278,7 +278,7 @@ TEST_F(Names, OfImagesAndTheirFoldersStayText) {
   OnCpu({"run", "g.pbtxt", "--weights", "w.safetensors", "--feed", "images", "--out", "y.csv"});
   const std::vector<Words> rows = ParseCsv(Content("y.csv"), ',');
   ASSERT_EQ(rows.size(), 3);
-  EXPECT_THAT(rows, Each(::testing::SizeIs(4)));
+  EXPECT_THAT(rows, Each(::testing::SizeIs(6)));
   EXPECT_THAT(rows[1][0], ::testing::EndsWith(kWord + "/" + kWord + ".png"));
   EXPECT_THAT(rows, Each(Each(Not(::testing::StartsWith("=")))));
 }

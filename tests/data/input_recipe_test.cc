@@ -48,7 +48,8 @@ class TableRecipe : public Command {
 
   const std::string data_ = kStill + "--data x=a.csv:^kind --data labels=a.csv:kind ";
   const std::string train_ = "train g.pbtxt" + data_;
-  const std::string right_ = "class,y_big,y_small\nsmall,123,200\n";
+  // exp(-77)
+  const std::string right_ = "class,y_big,y_small,p_big,p_small\nsmall,123,200,3.62514e-34,1\n";
   const std::string all_right_ = R"("accuracy":{"value":1,"weight":1})";
 };
 
@@ -88,7 +89,7 @@ TEST_F(TableRecipe, SurvivesConvertingAndTrainingOnArrays) {
   Succeed("train g.pbtxt --data d.safetensors --weights w.safetensors --save v.safetensors" +
           kStill);
   EXPECT_EQ(Read("v.safetensors"), Read("w.safetensors"));
-  EXPECT_EQ(Predictions("2.onnx", "d.safetensors"), "class,y_big,y_small\nbig,312,200\n");
+  EXPECT_EQ(Predictions("2.onnx", "d.safetensors"), "class,y_big,y_small,p_big,p_small\nbig,312,200,1,2.28569e-49\n");
 }
 
 TEST_F(TableRecipe, SurvivesTheCApi) {
@@ -144,7 +145,7 @@ TEST_F(TableRecipe, OfARunOutlivesTheWeightsThatItBeganWith) {
   const std::string more = "train g.pbtxt --data x=b.csv --data labels=b.csv --run-dir r" + kStill;
   Succeed(more + "--weights w.safetensors");
   Succeed(more + "--epochs 2 --save v.safetensors");
-  EXPECT_EQ(Predictions("g.pbtxt --weights v.safetensors", "x=a.csv"), right_ + "big,321,200\n");
+  EXPECT_EQ(Predictions("g.pbtxt --weights v.safetensors", "x=a.csv"), right_ + "big,321,200,1,2.82077e-53\n");
 }
 
 TEST_F(TableRecipe, TakesOtherNamesOnlyWhereTheyAreMeant) {

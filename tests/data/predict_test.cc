@@ -98,10 +98,10 @@ TEST_F(Predictions, AreWrittenInEachFormatOrNotAtAll) {
   PredictToFile(session, data, dir_.Path("p.csv"),
                 {.fetches = {"scores"}, .classes = {"a,\"b", "=c"}});
   const std::string table = Read("p.csv");
-  EXPECT_EQ(table, R"(class,"scores_a,""b",scores_=c
-"a,""b",0.5,0.1
-'=c,1.5,2
-"a,""b",0,-3
+  EXPECT_EQ(table, R"(class,"scores_a,""b",scores_=c,"p_a,""b",p_=c
+"a,""b",0.5,0.1,0.598688,0.401312
+'=c,1.5,2,0.377541,0.622459
+"a,""b",0,-3,0.952574,0.0474259
 )");
 
   WriteNpy(Tensor::Of<int64_t>({2, 2}, {1, 2, 3, 16777217}), dir_.Path("x.npy"));
@@ -134,7 +134,7 @@ TEST_F(Predictions, ClassesKeepTheirNumbersFromTrainingToPrediction) {
   EXPECT_THAT(Succeed(eval + "r"), HasSubstr(all_right));
   Succeed(
       "run fruit.pbtxt --devices cpu:0 --weights w.safetensors --feed size=few.csv:2 --out p.csv");
-  EXPECT_THAT(Read("p.csv"), StartsWith("class,logits_cherry,logits_melon,logits_pear\npear,"));
+  EXPECT_THAT(Read("p.csv"), StartsWith("class,logits_cherry,logits_melon,logits_pear,p_cherry,p_melon,p_pear\npear,"));
 
   // This leaves the recipe out.
   WriteSafetensors(ReadSafetensors(dir_.Path("w.safetensors")), dir_.Path("w.safetensors"));

@@ -38,5 +38,21 @@ TEST(TextTransformer, LearnsItsLinesAlikeOnOneAndThreeTowers) {
   EXPECT_NEAR(losses[0], losses[1], 1e-4);
 }
 
+// Each prints how far it is from an exact solution. Predicting 0 would be 1.
+double ErrorOfExample(const std::string& name, const std::vector<std::string>& arguments) {
+  const TempDir dir;
+  const Outcome run = RunProgram(name, arguments, {.folder = dir.Path()});
+  EXPECT_EQ(run.status, 0) << run.err;
+  return NumberAfter(run.out, run.out.rfind("relative error"));
+}
+
+TEST(BurgersPinn, NearsTheExactSolution) {
+  EXPECT_LT(ErrorOfExample("burgers_pinn", {"50", "10"}), 0.2);
+}
+TEST(ForceField, NearsTheMorseForces) { EXPECT_LT(ErrorOfExample("force_field", {"4"}), 0.2); }
+TEST(LorenzForecast, NearsTheTrajectory) {
+  EXPECT_LT(ErrorOfExample("lorenz_forecast", {"8"}), 0.3);
+}
+
 }  // namespace
 }  // namespace gr::testing

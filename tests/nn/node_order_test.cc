@@ -33,7 +33,7 @@ TEST(NodeOrder, OfElementwiseOpsReductionsAndCollectives) {
   x = LogSoftmax(Softmax(Clip(Mod(Pow(LeakyRelu(x), w), w) / w, -1, 1)));
   x = AllReduce(ReduceProd(CumSum(x, 1), {0}), Reduction::kMax);
   Gradients(ReduceMax(AllReduce(x, Reduction::kMean)), {w});
-  EXPECT_EQ(WiringOf(g), 2116059581U);
+  EXPECT_EQ(WiringOf(g), 3253437929U);
 }
 
 TEST(NodeOrder, OfWindowsOverOpenSizes) {

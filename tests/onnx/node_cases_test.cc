@@ -1,5 +1,5 @@
-// ONNX's own operator cases, from the archive that GRAPHRUN_ONNX_CASES names. It holds a folder for
-// each, with model.onnx and test_data_set_0/{input,output}_N.pb.
+// ONNX's own operator cases, from the archives that GRAPHRUN_ONNX_CASES names, with colons between.
+// They hold a folder for each, with model.onnx and test_data_set_0/{input,output}_N.pb.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -29,7 +29,14 @@ struct Case {
 
   void ExpectMetBy(const TensorMap& results) const {
     for (const auto& [name, value] : expected) {
-      EXPECT_TRUE(Close(results.at(name), value, 1e-3, 1e-6)) << source.path << ", output " << name;
+      // The expected values of a Fourier transform carry float32's rounding of its terms.
+      const std::string& op = source.proto.graph().node(0).op_type();
+      const auto [relative, absolute] =
+          value.dtype() == kBFloat16  ? std::pair(2e-2, 1e-2)
+          : value.dtype() == kFloat16 ? std::pair(4e-3, 2e-3)
+                                      : std::pair(1e-3, op == "DFT" || op == "STFT" ? 1e-4 : 1e-6);
+      EXPECT_TRUE(Close(results.at(name), value, relative, absolute))
+          << source.path << ", output " << name;
     }
   }
 
@@ -37,6 +44,7 @@ struct Case {
   bool NeedsSize(const std::string& input, int axis) const {
     return std::ranges::any_of(source.proto.graph().node(), [&](const auto& node) {
       if (node.op_type() == "GroupNormalization") return node.input(0) != input || axis == 1;
+      if (node.op_type() == "Resize") return node.DebugString().find("keep_aspect_ratio") != std::string::npos;
       const auto gives_shape = [](const auto& attribute) {
         return attribute.name() == "output_shape";
       };
@@ -56,7 +64,9 @@ class NodeCases : public ::testing::Test {
     if (std::getenv("GRAPHRUN_ONNX_CASES") == nullptr) {
       GTEST_SKIP() << "GRAPHRUN_ONNX_CASES does not name an archive of ONNX's node cases";
     }
-    const std::string unpack = fmt::format("tar -xf \"$GRAPHRUN_ONNX_CASES\" -C '{}'", dir_.Path());
+    const std::string unpack = fmt::format(
+        "IFS=:; for archive in $GRAPHRUN_ONNX_CASES; do tar -xf \"$archive\" -C '{}' || exit; done",
+        dir_.Path());
     ASSERT_EQ(std::system(unpack.c_str()), 0);
     for (const fs::directory_entry& entry : fs::recursive_directory_iterator(dir_.Path())) {
       if (entry.path().filename() == "model.onnx") folders_.push_back(entry.path().parent_path());

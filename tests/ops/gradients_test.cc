@@ -44,13 +44,29 @@ std::vector<Tensor> Directions(const TensorType& type, std::mt19937_64& random) 
   return directions;
 }
 
+// From one order to the next: a scalar that weighs the gradients of `y` for all inputs. The sine
+// keeps the gradient that flows back from being a constant, so that gradient ops meet their own.
+Value NextOrder(const Value& y, const std::vector<Value>& xs, std::mt19937_64& random) {
+  Graph graph = y.graph();
+  Value total = graph.Scalar(0, kFloat64);
+  for (const Value& gradient : Gradients(Sin(y * 0.1), xs)) {
+    total = total + ReduceSum(gradient * graph.Constant(RandomLike(gradient.type(), random)));
+  }
+  return total;
+}
+
 // Returns how many inputs it checked.
-int CheckGradients(const OpCase& test) {
+int CheckGradients(const OpCase& test, int order) {
   std::mt19937_64 random(1);
   Graph graph;
-  const Value y = Probe(test.AddTo(graph), random);
+  Value y = Probe(test.AddTo(graph), random);
   const std::vector<Tensor> inputs = test.MakeInputs();
   const int read = std::min(static_cast<int>(inputs.size()), FindOp(test.op).shape_only_from);
+  std::vector<Value> floats;
+  for (int i = 0; i < read; ++i) {
+    if (inputs[i].dtype() == kFloat64) floats.emplace_back(graph, ValueId{i, 0});
+  }
+  for (int lower = 1; lower < order; ++lower) y = NextOrder(y, floats, random);
   int checked = 0;
   for (int i = 0; i < read; ++i) {
     if (inputs[i].dtype() != kFloat64) continue;
@@ -68,14 +84,20 @@ int CheckGradients(const OpCase& test) {
       };
       double slope = 0;
       for (int64_t k = 0; k < direction.elements(); ++k) slope += gradient.At(k) * direction.At(k);
-      EXPECT_NEAR(slope, (at(kStep) - at(-kStep)) / (2 * kStep), 1e-5 * (1 + std::abs(slope)))
+      const double near = at(kStep) - at(-kStep);
+      const double far = at(2 * kStep) - at(-2 * kStep);
+      EXPECT_NEAR(slope, (8 * near - far) / (12 * kStep), 1e-5 * (1 + std::abs(slope)))
           << test.Describe() << ", input " << i;
     }
   }
   return checked;
 }
 
-TEST(OpGradients, MatchFiniteDifferences) {
+class OfOrder : public ::testing::TestWithParam<int> {};
+
+TEST_P(OfOrder, MatchFiniteDifferences) {
+  constexpr int kMostInputsAtHigherOrders = 12;
+  const int order = GetParam();
   // Their results do not depend on any float's value, or by design their gradient ignores it.
   const std::vector<std::string> without_slope = {"RandomUniform", "RandomNormal", "ZerosLike",
                                                   "StopGradient"};
@@ -85,11 +107,15 @@ TEST(OpGradients, MatchFiniteDifferences) {
       continue;
     int checked = 0;
     for (const OpCase& test : CasesOf(op)) {
-      if (test.smooth && InputElements(test) <= kMostElements) checked += CheckGradients(test);
+      if (order > 1 && checked >= kMostInputsAtHigherOrders) break;
+      if (test.smooth && InputElements(test) <= kMostElements / order)
+        checked += CheckGradients(test, order);
     }
     EXPECT_GT(checked, 0) << op << " needs a small, smooth float64 case";
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(OpGradients, OfOrder, ::testing::Values(1, 2, 3));
 
 // An op that makes floats from floats must have a gradient, or be excused here.
 TEST(OpGradients, AreMissingOnlyWhereThatIsMeant) {
@@ -109,12 +135,11 @@ TEST(OpGradients, AreMissingOnlyWhereThatIsMeant) {
     if (std::ranges::any_of(CasesOf(name), maps_floats)) missing.push_back(name);
   }
   const std::vector<std::string> excused = {
-      // Gradients themselves, so these ops' results can be differentiated only once.
-      "AveragePoolGrad", "ConcatGrad", "ConvGradKernel", "MaxPoolGrad", "ReluGrad", "SliceGrad",
       // Only in plans, which are made after all gradients.
-      "ConvPool", "ConvPoolGradInput", "ConvPoolGradKernel", "FusedAttention", "FusedAttentionGrad",
-      "FusedConv", "FusedElementwise", "FusedMatMul", "MatMulActivationGrad", "NcclSum",
-      "ReluConvPoolGradInput", "TreeReduce"};
+      "ConvPool",         "ConvPoolGradInput",     "ConvPoolGradKernel",
+      "FusedAttention",   "FusedAttentionGrad",    "FusedConv",
+      "FusedElementwise", "FusedMatMul",           "MatMulActivationGrad",
+      "NcclSum",          "ReluConvPoolGradInput", "TreeReduce"};
   EXPECT_THAT(missing, ::testing::UnorderedElementsAreArray(excused));
 }
 

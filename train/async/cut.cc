@@ -42,6 +42,8 @@ void ExpectCuttable(const GraphDef& graph, const std::vector<bool>& late) {
     }
   }
   for (const MetricDef& metric : graph.metrics) {
+    if (metric.name == reserved::kAgain)
+      Fail("async mode cannot run L-BFGS, whose line search needs all towers at once");
     if (late[metric.sum.node] || (metric.weight && late[metric.weight->node])) {
       Fail("async mode writes variables last, on the ps tasks, but the metric '{}' needs a write",
            metric.name);

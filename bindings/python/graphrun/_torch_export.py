@@ -56,7 +56,10 @@ class _Tracing(TorchFunctionMode):
             if node is None or node in seen:
                 continue
             seen.add(node)
-            if isinstance(node, torch.autograd.function.BackwardCFunction):
+            # PyTorch traces its own loops and branches as such functions.
+            home = getattr(node, "_forward_cls", type(node)).__module__
+            is_own = home.startswith("torch._higher_order_ops")
+            if isinstance(node, torch.autograd.function.BackwardCFunction) and not is_own:
                 name = type(node).__name__.removesuffix("Backward")
                 self.losses.append(f"the autograd.Function {name} has a gradient of its own")
             waiting += [earlier for earlier, _ in node.next_functions]
@@ -128,6 +131,8 @@ def _check_modules(model: nn.Module) -> None:
             and module.momentum is None
         ):
             _refuse(f"the batch norm '{name}' has momentum=None")
+        if isinstance(module, (nn.AlphaDropout, nn.FeatureAlphaDropout)) and module.training:
+            _refuse(f"the alpha dropout '{name}' would act in evaluation too")
         if isinstance(module, nn.Embedding) and module.max_norm is not None:
             _refuse(f"the embedding '{name}' has a max_norm")
     has_dropout = any(isinstance(module, _DropoutNd) and module.p > 0 for module in model.modules())

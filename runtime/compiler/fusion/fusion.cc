@@ -8,6 +8,7 @@ namespace gr {
 
 std::vector<FusionPass> FusionPasses(const std::vector<FusionPass>& own) {
   std::vector<FusionPass> passes = {
+      {"unused-results", fusion::DropUnusedResults},
       {"move-across-pools", fusion::MoveAcrossPools},
       {"conv-pool", fusion::FuseConvPool, fusion::ConvPoolFacts},
       {"bias-activation", fusion::FuseBiasActivation},

@@ -6,6 +6,9 @@
 
 namespace gr::fusion {
 
+// Leaves empty the results of loops and branches that nothing takes.
+void DropUnusedResults(GraphDef& graph, const HasKernel& has_kernel);
+
 // Moves a ReLU, its gradient and a bias's gradient to the small side of a max pool. The bias's
 // gradient is then added in another order.
 void MoveAcrossPools(GraphDef& graph, const HasKernel& has_kernel);

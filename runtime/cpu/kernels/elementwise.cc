@@ -5,6 +5,7 @@
 
 #include "graphrun/runtime/compiler/fusion/elementwise_program.h"
 #include "graphrun/runtime/cpu/kernels/simd.h"
+#include "graphrun/runtime/cpu/kernels/simd_float64.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
 
 namespace gr::cpu {
@@ -215,7 +216,10 @@ const bool kRegistered = [] {
 }  // namespace
 
 StepLoop LoopFor(ScalarOp op, DType dtype) {
-  if (const StepLoop loop = dtype == kFloat32 ? Vectors().step(op) : nullptr) return loop;
+  const StepLoop in_vectors = dtype == kFloat32   ? Vectors().step(op)
+                              : dtype == kFloat64 ? Float64LoopFor(op)
+                                                  : nullptr;
+  if (in_vectors != nullptr) return in_vectors;
   return VisitArithmetic(dtype, [&]<typename T>(T) {
     return PlainLoopAmong<T>(op, std::make_index_sequence<kScalarOpCount>());
   });

@@ -110,8 +110,43 @@ Kernel MakeGatherGrad(const OpContext& context) {
   return VisitFloat(context.output().dtype, [&]<typename T>(T) { return MakeScatter<T>(context); });
 }
 
+// Each line along the axis takes its updates in order.
+template <typename T>
+Kernel MakeScatterElementsOf(const OpContext& context) {
+  const std::string& reduction = context.attrs().GetString("reduction");
+  const ScalarOp op = reduction == "sum"       ? ScalarOp::kAdd
+                      : reduction == "product" ? ScalarOp::kMul
+                      : reduction == "max"     ? ScalarOp::kMaximum
+                      : reduction == "min"     ? ScalarOp::kMinimum
+                                               : ScalarOp::kIdentity;
+  const GatherGeometry g = GatherGeometryOf(context);
+  const int64_t inner = g.source.inner;
+  const auto run = [=, bytes = context.output().bytes()](const KernelArgs& args) {
+    const int64_t* const places = PlacesOf(args, g);
+    CopyBytes(args, args.outputs[0], args.inputs[0], bytes);
+    ForRanges(
+        args, g.source.outer, GrainOf(g.count * inner), [&](int64_t first, int64_t count, void*) {
+          for (int64_t row = first * g.count; row < (first + count) * g.count; ++row) {
+            T* const block = args.output<T>() + row / g.count * g.source.size * inner;
+            for (int64_t i = 0; i < inner; ++i) {
+              T& element = block[places[row * inner + i] * inner + i];
+              const T update = args.input<T>(2)[row * inner + i];
+              element = op == ScalarOp::kIdentity ? update : scalar::Compute(op, element, update);
+            }
+          }
+        });
+  };
+  return {run, IndexCount(g) * sizeof(int64_t)};
+}
+
+Kernel MakeScatterElements(const OpContext& context) {
+  return VisitArithmetic(context.output().dtype,
+                         [&]<typename T>(T) { return MakeScatterElementsOf<T>(context); });
+}
+
 const KernelFamily kGatherKernels(CpuKernels(), {{"Gather", MakeGather},
                                                  {"GatherElements", MakeGather},
+                                                 {"ScatterElements", MakeScatterElements},
                                                  {"GatherGrad", MakeGatherGrad},
                                                  {"GatherElementsGrad", MakeGatherGrad}});
 

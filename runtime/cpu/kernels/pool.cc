@@ -87,6 +87,26 @@ KernelFactory PerImage(Image image) {
   };
 }
 
+Kernel MakeChosenCells(const OpContext& context) {
+  return VisitFloat(context.output().dtype, [&]<typename T>(T) {
+    return Kernel{[pool = PoolGeometryOf(context)](const KernelArgs& args) {
+      args.ParallelFor(pool.batch, [&](int64_t image, void*) {
+        const int32_t* const choice = args.input<int32_t>(0) + image * OutputElements(pool);
+        const T* const x = args.input<T>(1) + image * InputElements(pool);
+        T* const y = args.output<T>() + image * OutputElements(pool);
+        std::fill_n(y, OutputElements(pool), T{0});
+        ForWindows(pool, [&](int64_t out, const Taps& down, const Taps& across) {
+          ForCells(pool, down, across, [&](int64_t in, int32_t cell) {
+            for (int64_t c = 0; c < pool.in_channels; ++c) {
+              if (choice[out + c] == cell) y[out + c] = x[in + c];
+            }
+          });
+        });
+      });
+    }};
+  });
+}
+
 const KernelFamily kPoolKernels(
     CpuKernels(),
     {
@@ -100,6 +120,7 @@ const KernelFamily kPoolKernels(
            MaxPoolGradImage(pool, args.input<T>(0) + out, args.input<int32_t>(1) + out,
                             args.output<T>() + in);
          })},
+        {"MaxPoolGradGrad", MakeChosenCells},
         {"AveragePool", PerImage([]<typename T>(T, const WindowGeometry& pool,
                                                 const KernelArgs& args, int64_t in, int64_t out) {
            AveragePoolImage(pool, args.input<T>(0) + in, args.output<T>() + out);

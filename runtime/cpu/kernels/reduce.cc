@@ -44,7 +44,8 @@ template <ScalarOp kOp, typename T>
     }
   } else {
     std::copy_n(rows, width, out);
-    const StepLoop wide = std::is_same_v<T, float> && width >= 32 ? Vectors().step(kOp) : nullptr;
+    const StepLoop wide =
+        std::is_floating_point_v<T> && width >= 32 ? LoopFor(kOp, DTypeOf<T>()) : nullptr;
     for (int64_t r = 1; r < count; ++r) {
       if (wide != nullptr) {
         const void* operands[] = {out, rows + r * stride};

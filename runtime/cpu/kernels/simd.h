@@ -69,8 +69,10 @@ void FinishRows(const T* bias, ScalarOp activation, T* rows, int64_t count, int6
   if constexpr (std::is_same_v<T, float>) {
     if (bias != nullptr) Vectors().add_bias(bias, width, rows, count, stride);
   } else if (bias != nullptr) {
+    const StepLoop add = LoopFor(ScalarOp::kAdd, DTypeOf<T>());
     for (int64_t row = 0; row < count; ++row) {
-      for (int64_t i = 0; i < width; ++i) rows[row * stride + i] += bias[i];
+      const void* operands[] = {rows + row * stride, bias};
+      add(operands, rows + row * stride, width);
     }
   }
   if (activation == ScalarOp::kIdentity) return;

@@ -101,8 +101,8 @@ class OnnxExport : public ::testing::Test {
 // They train, tell towers apart, or are made after the placer.
 bool HasNoMeaning(const std::string& op) {
   if (FindOp(op).decompose) return false;
-  // Transposed convolutions are built from the last two.
-  for (const char* kept : {"StopGradient", "ConvGradInput", "GatherGrad"}) {
+  // Transposed convolutions and segment sums are built from the last three.
+  for (const char* kept : {"StopGradient", "ConvGradInput", "GatherGrad", "GatherElementsGrad"}) {
     if (op == kept) return false;
   }
   const auto holds = [&](const char* part) { return op.find(part) != std::string::npos; };

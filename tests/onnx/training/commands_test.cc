@@ -10,6 +10,7 @@
 #include "graphrun/onnx/import.h"
 #include "graphrun/ops/elementwise.h"
 #include "graphrun/ops/model_weights.h"
+#include "graphrun/runtime/session.h"
 #include "tests/support/command.h"
 
 namespace gr::testing {
@@ -65,6 +66,41 @@ TEST_F(OnnxCommand, LossesAndOptimizersFollowPyTorch) {
                                              expected.get<std::vector<double>>()))
         << line;
   }
+}
+
+TEST_F(OnnxCommand, ScientificModelsAndLossesFollowPyTorchAndAreSaved) {
+  std::filesystem::copy(
+      SourcePath("tests/onnx/training/science"), dir_.Path(),
+      std::filesystem::copy_options::recursive | std::filesystem::copy_options::overwrite_existing);
+  const auto runs = nlohmann::json::parse(Read("losses.json"));
+  ASSERT_EQ(runs.size(), 11);
+  for (const auto& [line, all] : runs.items()) {
+    SCOPED_TRACE(line);
+    std::vector<double> expected = all;
+    const double after_the_last = expected.back();
+    expected.pop_back();
+    for (const char* towers : {"1", "4"}) {
+      EXPECT_THAT(
+          Losses("train " + line + " --devices cpu:0 --steps 3 --save end.onnx --towers " + towers),
+          ::testing::Pointwise(::testing::DoubleNear(1e-5), expected));
+    }
+    EXPECT_THAT(
+        Losses("train end.onnx" + line.substr(line.find(' ')) + " --devices cpu:0 --steps 1"),
+        ElementsAre(::testing::DoubleNear(after_the_last, 1e-5)));
+  }
+}
+
+TEST_F(OnnxCommand, DropoutsOfChannelsAndRowsActInTrainingAlone) {
+  const OnnxModel model = ImportOnnx(SourcePath("tests/onnx/training/science/dropping.onnx"));
+  const std::vector<float> ones(20'000, 1);
+  const Feeds feeds = {{"x", Tensor::Of({1000, 5, 4}, ones)}};
+  Session session(model.graph(), {.devices = "cpu:0"});
+  EXPECT_THAT(session.Run(feeds).at("output").ToDoubles(),
+              ::testing::Each(::testing::DoubleNear(1, 1e-6)));
+  const std::vector<double> dropped = session.Run(feeds, {}, true).at("output").ToDoubles();
+  EXPECT_NEAR(static_cast<double>(std::ranges::count(dropped, 0)) / 20'000, 1 - 0.5 * 0.75, 0.03);
+  for (size_t i = 0; i < dropped.size(); i += 4) ASSERT_EQ(dropped[i], dropped[i + 3]);
+  EXPECT_NEAR(std::ranges::max(dropped), 2 / 0.75, 1e-6);
 }
 
 TEST_F(OnnxCommand, AFixedBatchSizeIsFreed) {

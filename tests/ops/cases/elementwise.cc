@@ -180,7 +180,7 @@ void AddElementwiseCases(Cases& cases) {
   AddUnary(cases, {"Not", kBools});
   for (const char* name : {"Neg", "Abs", "Sign", "Relu"}) AddUnary(cases, {name, kNumbers});
   for (const char* name : {"Floor", "Ceil", "Round", "IsFinite"}) AddUnary(cases, {name, kFloats});
-  for (const char* name : {"Exp", "Sin", "Cos", "Tanh", "Sigmoid", "Erf"}) {
+  for (const char* name : {"Exp", "Sin", "Cos", "Atan", "Tanh", "Sigmoid", "Erf"}) {
     AddUnary(cases, {name, kFloats, kOfElement});
   }
   for (const char* name : {"Sqrt", "Log", "Log1p"}) {
@@ -191,6 +191,8 @@ void AddElementwiseCases(Cases& cases) {
     AddBinary(cases, {name, kNumbers});
   }
   AddBinary(cases, {"Pow", kFloats, kOfElement, /*positive=*/true});
+  constexpr DType kWhole[] = {kInt32, kInt64, kUInt8};
+  AddBinary(cases, {"BitwiseAnd", kWhole});
   AddBinary(cases, {"ReluGrad", kFloats});
   AddUnary(cases, {"Gelu", kFloats, kOfTensor});
   AddGeluGrad(cases);

@@ -57,6 +57,43 @@ void AddGathers(Cases& cases) {
   }
 }
 
+void AddScatters(Cases& cases) {
+  for (const std::string reduction : {"replace", "sum", "product", "max", "min"}) {
+    const auto add = [&](DType dtype, const Shape& shape, int64_t axis, const CaseInput& indices,
+                         bool fails = false) {
+      cases.push_back({"ScatterElements",
+                       {{"axis", axis}, {"reduction", reduction}},
+                       {Any(dtype, shape), indices, Any(dtype, indices.type.shape)},
+                       kOfTensor,
+                       fails,
+                       !fails});
+    };
+    for (const DType dtype : kNumbers) {
+      add(dtype, {4, 3}, 0, Between(kInt64, {7, 3}, -4, 3));
+      add(dtype, {2, 5, 3}, 1, Between(kInt32, {2, 2, 3}, 0, 4));
+      add(dtype, {3, 7}, -1, Between(kInt64, {3, 0}, 0, 6));
+    }
+    add(kFloat32, {37, 31, 29}, 1, Between(kInt64, {37, 41, 29}, 0, 30));
+    add(kFloat32, {10, 2}, 0, Listed(kInt64, {2, 2}, {0, 10, 9, -11}), /*fails=*/true);
+  }
+}
+
+void AddSorts(Cases& cases) {
+  for (const bool descending : {false, true}) {
+    const auto add = [&](const CaseInput& x, int64_t axis, int64_t count) {
+      cases.push_back(
+          {"ArgSort", {{"axis", axis}, {"descending", descending}, {"count", count}}, {x}});
+    };
+    for (const DType dtype : kNumbers) {
+      add(Any(dtype, {3, 9}), -1, -1);
+      add(Coarse(dtype, {2, 19, 3}), 1, 4);
+      add(Any(dtype, {4, 2}), 0, 0);
+    }
+    add(Listed(kFloat32, {7}, {1, kNan, -kInf, 0, kInf, kNan, 1}), 0, -1);
+    add(Any(kFloat32, {301, 67}), 1, 5);
+  }
+}
+
 void AddCumSums(Cases& cases) {
   const auto add = [&](const CaseInput& x, int64_t axis) {
     for (const bool exclusive : {false, true}) {
@@ -128,6 +165,8 @@ void AddGatherCases(Cases& cases) {
                      Tolerance::kOfTensor});
   }
   AddGathers(cases);
+  AddScatters(cases);
+  AddSorts(cases);
   AddCumSums(cases);
   AddProducts(cases);
   AddSizes(cases);

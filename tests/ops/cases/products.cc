@@ -297,6 +297,7 @@ void AddPool(Cases& cases, DType dtype, const Shape& image, const Window& pool) 
   cases.push_back({"AveragePool", attrs, {x}, kOfTensor});
   const CaseInput gradient = Any(dtype, pooled);
   cases.push_back({"MaxPoolGrad", attrs, {gradient, Choices(pooled, pool), x}, kOfTensor});
+  cases.push_back({"MaxPoolGradGrad", attrs, {Choices(pooled, pool), x}});
   cases.push_back({"AveragePoolGrad", attrs, {gradient, x}, kOfTensor});
   if (image.elements() > 10000) return;
 

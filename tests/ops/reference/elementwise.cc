@@ -12,11 +12,11 @@ namespace {
 // In the order of the numbers that FusedElementwise nodes hold.
 const std::vector<std::string>& StepNames() {
   static const std::vector<std::string> names = {
-      "Identity", "Cast",    "Neg",      "Abs",  "Sign",     "Relu",  "Floor", "Ceil",
-      "Round",    "Sqrt",    "Exp",      "Log",  "Log1p",    "Sin",   "Cos",   "Tanh",
-      "Sigmoid",  "Erf",     "IsFinite", "Not",  "Add",      "Sub",   "Mul",   "Div",
-      "Mod",      "Maximum", "Minimum",  "Pow",  "ReluGrad", "Equal", "Less",  "LessEqual",
-      "And",      "Or",      "Where",    "Gelu", "GeluGrad"};
+      "Identity", "Cast",    "Neg",      "Abs",  "Sign",     "Relu",  "Floor",     "Ceil",
+      "Round",    "Sqrt",    "Exp",      "Log",  "Log1p",    "Sin",   "Cos",       "Tanh",
+      "Sigmoid",  "Erf",     "IsFinite", "Not",  "Add",      "Sub",   "Mul",       "Div",
+      "Mod",      "Maximum", "Minimum",  "Pow",  "ReluGrad", "Equal", "Less",      "LessEqual",
+      "And",      "Or",      "Where",    "Gelu", "GeluGrad", "Atan",  "BitwiseAnd"};
   return names;
 }
 
@@ -64,6 +64,8 @@ const Rule& RuleOf(const std::string& name) {
       {"Cos", {FLOATS(std::cos(a))}},
       {"Tanh", {FLOATS(std::tanh(a))}},
       {"Sigmoid", {FLOATS(1 / (1 + std::exp(-Number{a})))}},
+      {"Atan", {FLOATS(std::atan(a))}},
+      {"BitwiseAnd", {nullptr, INTEGERS(a & b)}},
       {"Erf", {FLOATS(std::erf(a))}},
       {"IsFinite", {FLOATS(std::isfinite(a)), nullptr, true}},
       {"Not", {nullptr, INTEGERS(a == 0)}},

@@ -1,5 +1,6 @@
 // Gathers, running sums, and the ops that make shapes from sizes.
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include <numeric>
@@ -53,6 +54,41 @@ Formula GatherGrad(bool elements) {
                 [&](const Ints& at, const Ints& source) { x[source] += in[0][at]; });
     return Arrays{x};
   };
+}
+
+Arrays ScatterElements(const Attrs& attrs, const Arrays& in) {
+  const std::map<std::string, std::string> ops = {
+      {"sum", "Add"}, {"product", "Mul"}, {"max", "Maximum"}, {"min", "Minimum"}};
+  const auto op = ops.find(attrs.GetString("reduction"));
+  Array x = in[0];
+  ForEachRead(attrs, true, x.shape, in[1], [&](const Ints& at, const Ints& target) {
+    x[target] = op == ops.end() ? in[2][at] : Scalar(op->second, x.dtype, x[target], in[2][at]);
+  });
+  return {x};
+}
+
+// An element's rank is the number of those that come before it.
+Arrays ArgSort(const Attrs& attrs, const Arrays& in) {
+  const Array& x = in[0];
+  const int axis = x.shape.Axis(attrs.GetInt("axis"));
+  Shape shape = x.shape;
+  if (attrs.GetInt("count") >= 0) shape[axis] = attrs.GetInt("count");
+  const auto is_below = [](Number a, Number b) {
+    return a < b || (std::isnan(b) && !std::isnan(a));
+  };
+  Array places(kInt64, shape);
+  ForEachIndex(x.shape, [&](const Ints& at) {
+    int64_t rank = 0;
+    Ints other = at;
+    for (other[axis] = 0; other[axis] < x.shape[axis]; ++other[axis]) {
+      const bool below = is_below(x[other], x[at]);
+      const bool above = is_below(x[at], x[other]);
+      rank += below == above ? other[axis] < at[axis] : attrs.GetBool("descending") ? above : below;
+    }
+    other[axis] = rank;
+    if (rank < shape[axis]) places[other] = at[axis];
+  });
+  return {places};
 }
 
 Arrays CumSum(const Attrs& attrs, const Arrays& in) {
@@ -109,6 +145,8 @@ void AddGathers(Formulas& formulas) {
   formulas["GatherElements"] = Gather(true);
   formulas["GatherGrad"] = GatherGrad(false);
   formulas["GatherElementsGrad"] = GatherGrad(true);
+  formulas["ScatterElements"] = ScatterElements;
+  formulas["ArgSort"] = ArgSort;
   formulas["CumSum"] = CumSum;
   formulas["SizedZeros"] = [](const Attrs& attrs, const Arrays& in) {
     TensorType type = attrs.GetType("type");

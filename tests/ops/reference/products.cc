@@ -268,6 +268,13 @@ void AddProducts(Formulas& formulas) {
   formulas["MaxPoolGrad"] = [](const Attrs& attrs, const Arrays& in) {
     return Arrays{MaxPoolGrad(attrs, "", in[0], in[1], in[2].shape)};
   };
+  formulas["MaxPoolGradGrad"] = [](const Attrs& attrs, const Arrays& in) {
+    Array y(in[1].dtype, in[0].shape);
+    ForEachCell(PoolWindows(attrs, "", in[1].shape), [&](int64_t i, int64_t o, int64_t cell) {
+      if (in[0].values[o] == cell) y.values[o] = in[1].values[i];
+    });
+    return Arrays{y};
+  };
   formulas["AveragePool"] = AveragePool;
   formulas["AveragePoolGrad"] = AveragePoolGrad;
   formulas["ConvPool"] = ConvPool;
