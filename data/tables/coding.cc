@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "graphrun/base/memory.h"
@@ -79,7 +80,8 @@ TableCoder::TableCoder(const std::string& input, const TableLayout& layout,
   }
   if (known_ != nullptr) {
     fills_ = std::ranges::any_of(*known_, &ColumnCoding::fills);
-    std::transform(known_->begin(), known_->end(), categorical_.begin(), std::mem_fn(&ColumnCoding::is_categorical));
+    std::transform(known_->begin(), known_->end(), categorical_.begin(),
+                   std::mem_fn(&ColumnCoding::is_categorical));
   } else if (changes_values() && !options.fitting.allowed) {
     Fail(
         "--categorical, --fill-missing and --standardize are fitted in training, but the model was "

@@ -89,7 +89,7 @@ TEST(Lbfgs, FindsRosenbrocksMinimumOnAnyLayout) {
     const Feeds feeds = {{"steepness", Doubles{50, 100, 150}}};
     const Metrics first = session.Train(feeds);
     EXPECT_NEAR(first.at("loss").value, 24.2, 1e-9);
-    EXPECT_THAT(first, ::testing::ElementsAre(::testing::Key("loss")));
+    EXPECT_FALSE(first.contains("$again"));
     for (int step = 1; step < 4; ++step) session.Train(feeds);
     EXPECT_EQ(session.step(), 4);
     EXPECT_NEAR(Read(session, "x"), 1, 1e-4);

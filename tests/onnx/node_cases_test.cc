@@ -44,7 +44,7 @@ struct Case {
   bool NeedsSize(const std::string& input, int axis) const {
     return std::ranges::any_of(source.proto.graph().node(), [&](const auto& node) {
       if (node.op_type() == "GroupNormalization") return node.input(0) != input || axis == 1;
-      if (node.op_type() == "Resize") return node.DebugString().find("keep_aspect_ratio") != std::string::npos;
+      if (std::ranges::count(node.attribute(), "keep_aspect_ratio_policy", &onnx_proto::AttributeProto::name) > 0) return true;
       const auto gives_shape = [](const auto& attribute) {
         return attribute.name() == "output_shape";
       };
