@@ -11,6 +11,7 @@ namespace {
 constexpr const char* kSources = R"(
 SRC is one of:
   FILE.safetensors, FILE.npz  arrays named after the graph's inputs
+  FILE.h5[:GROUP]             the same, in HDF5
   INPUT=FILE                  one IDX or .npy file, gzipped or not, an ONNX tensor (.pb) or an image
   INPUT=FILE.npz:NAME         one array of an archive
   INPUT=FILE.csv[:COLUMNS]    a table; COLUMNS is such as price, age,city, 1-4 (from 1),

@@ -23,6 +23,9 @@ using Metadata = std::map<std::string, std::string>;
 // The options with which no array stays in its file.
 DataOptions AllInMemory();
 
+// Whether its name is that of a file of several arrays.
+bool IsArchive(const std::string& path);
+
 // Errors of these name the file.
 Dataset::Array OpenArray(const std::string& path, const DataOptions& options);
 NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options,

@@ -68,7 +68,20 @@ class DataSetRows : public RowSource {
                          header_.bytes() / kMostRatio > stored))) {
       Fail("it is {}, but only {} bytes of it were written", ToString(header_.shape), stored);
     }
-    is_small_ = !StaysInFile(header_, options);
+    // One row costs as much as all the rows of its chunks, and h5py's are tall by default.
+    constexpr int64_t kTallChunk = 16;
+    hdf5::Count chunk[kMaxRank] = {};
+    const bool is_tall = h5->H5Pget_chunk(storage, kMaxRank, chunk) > 0 && chunk[0] > kTallChunk;
+    is_small_ = header_.bytes() / (is_tall ? 32 : 1) <= options.most_bytes_in_memory;
+    if (is_tall && !is_small_) slow_chunk_ = chunk[0];
+  }
+
+  std::string Warning(const std::string& path) const {
+    if (slow_chunk_ == 0) return "";
+    return fmt::format(
+        "warning: '{}' has chunks of {} rows, so shuffling it is slow; store it in chunks of one "
+        "row, or give --no-shuffle",
+        path, slow_chunk_);
   }
 
   TensorType type() const override { return {DTypeFor(header_.encoding), header_.shape}; }
@@ -130,6 +143,7 @@ class DataSetRows : public RowSource {
   ArrayHeader header_;
   // A small one is read whole when it is first used.
   bool is_small_ = false;
+  hdf5::Count slow_chunk_ = 0;
   mutable std::mutex mutex_;
   mutable std::optional<Tensor> all_;
 };
@@ -171,7 +185,8 @@ class GroupReader {
       const bool is_wanted_now =
           rows->type().shape.empty() ||
           options_.most_bytes_in_memory == AllInMemory().most_bytes_in_memory;
-      return is_wanted_now ? Dataset::Array{rows->ReadAll()} : Dataset::Array{.source = rows};
+      return is_wanted_now ? Dataset::Array{rows->ReadAll()}
+                           : Dataset::Array{.note = rows->Warning(path), .source = rows};
     } catch (const InputError& error) {
       return UnreadableArray(path, error.what());
     }

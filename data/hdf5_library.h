@@ -33,6 +33,7 @@ inline constexpr int kVirtualLayout = 3;
   F(Id, H5Dget_create_plist, Id)                                                      \
   F(Count, H5Dget_storage_size, Id)                                                   \
   F(int, H5Dread, Id, Id, Id, Id, Id, void*)                                          \
+  F(int, H5Pget_chunk, Id, int, Count*)                                               \
   F(int, H5Pget_layout, Id)                                                           \
   F(int, H5Pget_external_count, Id)                                                   \
   F(int, H5Pall_filters_avail, Id)                                                    \

@@ -41,7 +41,7 @@ void RefuseOtherFormat(const std::string& path) {
       {"an HDF5 file",
        "\x89HDF\r\n",
        {},
-       "only as data, and under a name that ends in .h5 or .hdf5, does it open one"},
+       "it takes one only as data, and under a name that ends in .h5 or .hdf5"},
       {"an Arrow or Feather file", "ARROW1", {".arrow", ".feather"}, kAsTable},
       {"a MATLAB file", "MAT-file", {".mat"}, kAsArrays},
       {"an SQLite database", "SQLite format 3", {}, kAsTable},

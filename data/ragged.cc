@@ -112,10 +112,17 @@ std::vector<Examples::Column> RaggedColumns(const std::string& name, const Datas
     RethrowAt(fmt::format("array '{}'{}{}", part, file.empty() ? "" : " in ", file),
               std::current_exception());
   }
-  if (name == "labels" && !data.arrays().contains(part)) {
-    Fail(
-        "the labels are ragged, and padding of zeros would count in the loss; add a scalar "
-        "'labels_padding', and ignore that label");
+  if (name == "labels" && !inputs.contains("labels_mask") && !inputs.contains("labels_lengths")) {
+    if (IsFloat(input.dtype)) {
+      Fail(
+          "the labels are ragged, and their padding would count in the loss; give the model an "
+          "input 'labels_mask', weigh its loss by that, and train with --loss output");
+    }
+    if (!data.arrays().contains(part)) {
+      Fail(
+          "the labels are ragged, and padding of zeros would count in the loss; add a scalar "
+          "'labels_padding' of -100, and give --ignore-label -100");
+    }
   }
 
   std::vector<Examples::Column> columns = {Padded(places, rows, input)};

@@ -70,10 +70,12 @@ int main(int argc, char** argv) try {
     return 0;
   }
 
-  gr::Session first(BuildGraph(gr::kFloat64, adam));
+  // Each core works through its points in pieces that stay in its cache.
+  const gr::SessionOptions layout = {.towers = 2, .devices = "cpu:0", .micro_batches = 8};
+  gr::Session first(BuildGraph(gr::kFloat64, adam), layout);
   for (int step = argc > 2 ? std::stoi(argv[1]) : 500; step > 0; --step) first.Train(batch);
   std::cout << "loss after Adam: " << first.Evaluate(batch).at("loss").value << '\n';
-  gr::Session second(BuildGraph(gr::kFloat64, nn::Lbfgs({.history = 50})));
+  gr::Session second(BuildGraph(gr::kFloat64, nn::Lbfgs({.history = 50})), layout);
   second.SetWeights(first.Weights());
   for (int step = argc > 2 ? std::stoi(argv[2]) : 50; step > 0; --step) second.Train(batch);
   std::cout << "loss after L-BFGS: " << second.Evaluate(batch).at("loss").value << '\n';

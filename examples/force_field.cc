@@ -99,7 +99,7 @@ int main(int argc, char** argv) try {
     gr::WriteSafetensors(clusters, "clusters.safetensors");
     return 0;
   }
-  gr::Session session(graph);
+  gr::Session session(graph, {.towers = 2, .devices = "cpu:0", .micro_batches = 4});
   gr::Fit(session, gr::Dataset(clusters), {.epochs = std::stoi(argument)});
 
   const gr::TensorMap unseen = MakeClusters(8, 2);

@@ -58,7 +58,8 @@ int main(int argc, char** argv) try {
     gr::WriteSafetensors(train, "lorenz.safetensors");
     return 0;
   }
-  gr::Session session(graph);
+  // A turn is too small to share between cores, so each takes half of the rows.
+  gr::Session session(graph, {.towers = 2, .devices = "cpu:0"});
   gr::Fit(session, gr::Dataset(train), {.epochs = std::stoi(argument)});
 
   const gr::TensorMap unseen = Simulate(16, {3, 4, 25});

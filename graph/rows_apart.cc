@@ -69,6 +69,11 @@ RowDependence RowDependenceOf(GraphDef graph, const std::vector<ValueId>& values
   }
 
   RowDependence result;
+  // A size reaches its users through their types, which the edges above do not follow.
+  for (int n = 0; n < std::ssize(graph.nodes) && !result.mixed_by; ++n) {
+    if (graph.nodes[n].op->decides_size && mixed_by[n] >= 0)
+      result.mixed_by = Describe(graph.nodes[mixed_by[n]]);
+  }
   for (const OutputDef& output : graph.outputs) {
     const int n = output.value.node;
     const Mark& mark = sharding.mark(output.value);

@@ -63,7 +63,7 @@ Value CheckedShares(const Value& labels) {
   const Value classes = Cast(rounded * Sign(labels), kInt64);
   const Value zeros = graph.Constant(Tensor::Of<double>({2}, {0, 0}).ConvertedTo(labels.dtype()));
   return labels + graph.Add("Gather", {zeros, classes}, {{"axis", int64_t{0}}, {"from_end", false}},
-                            "label");
+                            "labels_must_be_from_0_to_1");
 }
 
 Value IsKept(const Value& labels, Ignore ignore) {

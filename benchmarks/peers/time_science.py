@@ -73,7 +73,9 @@ def lstm(folder: Path) -> Task:
         return (head(layer(batch["past"])[0][:, 20:]) - batch["labels"]).square().mean()
 
     data = load_file(folder / "lorenz.safetensors")
-    batches = [{name: x[i : i + 64].float() for name, x in data.items()} for i in range(0, 1024, 64)]
+    batches = [
+        {name: x[i : i + 64].float() for name, x in data.items()} for i in range(0, 1024, 64)
+    ]
     return nn.ModuleList([layer, head]), loss, batches
 
 

@@ -69,10 +69,6 @@ bool IsHdf5(const std::string& path) {
   return Extension(path) == ".h5" || Extension(path) == ".hdf5";
 }
 
-bool IsArchive(const std::string& path) {
-  return Extension(path) == ".safetensors" || Extension(path) == ".npz" || IsHdf5(path);
-}
-
 NamedArrays OpenArchive(const std::string& path, const DataOptions& options) {
   NamedArrays arrays = IsHdf5(path)                ? OpenHdf5(path, options)
                        : Extension(path) == ".npz" ? OpenNpz(path, options)
@@ -185,6 +181,10 @@ void ExpectCodingsUsed(const Dataset& data, const TableOptions& options) {
 }
 
 }  // namespace
+
+bool IsArchive(const std::string& path) {
+  return Extension(path) == ".safetensors" || Extension(path) == ".npz" || IsHdf5(path);
+}
 
 Dataset OpenData(const std::vector<std::string>& sources, const DataOptions& options,
                  DataSplit split) {

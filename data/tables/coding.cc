@@ -117,10 +117,8 @@ ColumnCodings TableCoder::Fit(const std::vector<std::vector<std::string>>& words
       continue;
     }
     std::map<std::string, std::string> sorted;
-    for (const double number : present) {
-      const std::string& word = words[column][static_cast<size_t>(number)];
-      sorted.emplace(Folded(word), word);
-    }
+    // Those of held-out rows too, so that the model's width does not depend on the seed.
+    for (const std::string& word : words[column]) sorted.emplace(Folded(word), word);
     for (const auto& [folded, word] : sorted) coding.categories.push_back(word);
   }
   return codings;
@@ -164,7 +162,7 @@ void TableCoder::Code(const std::vector<std::vector<std::string>>& words,
     }
     if (const auto unknown = std::ranges::find(places, -1); unknown != places.end()) {
       array.note +=
-          fmt::format("; warning: '{}' in column {} is in no training row, and gets zeros",
+          fmt::format("; warning: '{}' in column {} was not in the training table, and gets zeros",
                       words[column][unknown - places.begin()], array.table->columns[column]);
     }
     to += std::max<size_t>(coding.categories.size(), 1);

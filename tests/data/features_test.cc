@@ -108,6 +108,18 @@ TEST(RaggedRows, RefuseBadOffsets) {
   EXPECT_TRUE(Refuses([&] { feed({0, 4, 7}, {kBatch}); }, {"[batch, length"}));
 }
 
+TEST(RaggedRows, OfLabelsNeedTheirPaddingLeftOut) {
+  for (const DType dtype : {kFloat32, kInt64}) {
+    Graph g;
+    g.Output("y", g.Input("labels", dtype, {kBatch, kAnyDim}));
+    Session session(g, {.devices = "cpu:0"});
+    const Dataset data(
+        {{"labels", Tensor(dtype, {3})}, {"labels_offsets", Tensor::Of<int64_t>({3}, {0, 1, 3})}});
+    EXPECT_TRUE(Refuses([&] { Predict(session, data); },
+                        {dtype == kInt64 ? "--ignore-label" : "labels_mask"}));
+  }
+}
+
 class CodedTable : public Command {
  protected:
   CodedTable() {
@@ -144,6 +156,14 @@ TEST_F(CodedTable, IsFittedOnTheTrainingRowsAlone) {
   EXPECT_NEAR(std::accumulate(fed.begin(), fed.end(), 0.0), 0, 1e-6);
   EXPECT_NEAR(std::inner_product(fed.begin(), fed.end(), fed.begin(), 0.0), 3, 1e-6);
 }
+
+TEST_F(CodedTable, IsAsWideWhicheverRowsAreHeldOut) {
+  dir_.Write("a.csv", "kind\na\nb\nc\n");
+  Succeed(train_ + "--categorical kind --eval-fraction 0.34");
+  EXPECT_THAT(Read("w.safetensors"), HasSubstr(R"([\"a\",\"b\",\"c\"])"));
+}
+
+TEST_F(Command, InspectsHdf5) { EXPECT_THAT(Succeed("inspect " + kKinds), HasSubstr("train/x")); }
 
 TEST_F(CodedTable, ErrorsNameTheFlag) {
   EXPECT_TRUE(Fails(2, train_, {"'red'", "--categorical"}));

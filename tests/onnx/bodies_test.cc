@@ -4,6 +4,7 @@
 #include "graphrun/nn/nn.h"
 #include "graphrun/onnx/export.h"
 #include "graphrun/onnx/training.h"
+#include "graphrun/train/predict.h"
 #include "tests/onnx/models.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -91,6 +92,24 @@ TEST(OnnxDataSizes, KeepWhatIsKnownBesideThem) {
   EXPECT_TRUE(Close(session.Run({{"x", x}, {"lengths", Ints{1, 2}}}).at("y"),
                     Floats({2, 2}, {1, 2, 5, 6})));
   EXPECT_TRUE(Close(session.Run({{"x", x}, {"lengths", Ints{4, 2}}}).at("y"), x));
+}
+
+TEST(OnnxDataSizes, OfAllRowsKeepAPredictionInOneBatch) {
+  Model model;
+  model.Input("x", "float32[batch,4]")
+      .Input("lengths", "int64[batch]")
+      .Integers("zero", {0})
+      .Integers("one", {1});
+  model.Node("most = ReduceMax lengths")
+      .Node("cut = Slice x, zero, most, one")
+      .Node("y = ReduceSum cut, one")
+      .Output("y");
+  Session session(model.Import().graph(), OnCpu());
+  Ints lengths(300, 1);
+  lengths.back() = 3;
+  const Dataset data(
+      {{"x", Floats({300, 4}, std::vector(1200, 1.0F))}, {"lengths", Tensor::Of({300}, lengths)}});
+  EXPECT_THAT(Predict(session, data).at("y").ToDoubles(), ::testing::Each(3));
 }
 
 TEST(OnnxRandom, HasItsDistributionOnAnyTowers) {

@@ -109,7 +109,7 @@ void AddData(Page& page, const std::string& path, const DataOptions& options) {
   if (struct stat status{}; stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode)) {
     AddFolder(page, path, DataSplit::kTrain);
     if (HasTestSet(path)) AddFolder(page, path, DataSplit::kTest);
-  } else if (Extension(path) == ".safetensors" || Extension(path) == ".npz") {
+  } else if (IsArchive(path)) {
     AddArrays(page, path, OpenData({path}));
     if (Extension(path) == ".safetensors") AddInputRecipe(page, ReadInputRecipe(path), path);
   } else if (IsTable(path)) {

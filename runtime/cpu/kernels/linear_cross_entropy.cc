@@ -10,7 +10,7 @@ namespace gr::cpu {
 namespace {
 
 // Each block of rows passes over the weights three times, so fewer rows would cost time.
-constexpr int64_t kMostRowsOfABlock = 1024;
+constexpr int64_t kMostRowsOfABlock = 384;
 
 class LinearCrossEntropyKernel {
  public:

@@ -93,8 +93,15 @@ def export(name, model, x):
     if "script" in name:
         axes = {"x": {0: "batch"}, "y": {0: "batch"}}
         torch.onnx.export(
-            model, (x,), path, input_names=["x"], output_names=["y"], dynamic_axes=axes,
-            dynamo=False, do_constant_folding=False, training=torch.onnx.TrainingMode.TRAINING,
+            model,
+            (x,),
+            path,
+            input_names=["x"],
+            output_names=["y"],
+            dynamic_axes=axes,
+            dynamo=False,
+            do_constant_folding=False,
+            training=torch.onnx.TrainingMode.TRAINING,
         )
         return
     graphrun.export(model, x, path, input_names=["x"])
@@ -122,14 +129,23 @@ def main():
     of_classes = f"--data classes.safetensors --loss cross-entropy {sgd}"
     runs = {}
     recurrent = Recurrent()
-    models = {"recurrent": recurrent, "recurrent_script": recurrent, "images": Images(), "fourier": Fourier()}
+    models = {
+        "recurrent": recurrent,
+        "recurrent_script": recurrent,
+        "images": Images(),
+        "fourier": Fourier(),
+    }
     for name, model in models.items():
         export(name, model, x)
-        runs[f"{name}.onnx {of_classes}"] = train(model, x, lambda y: functional.cross_entropy(y, classes))
+        runs[f"{name}.onnx {of_classes}"] = train(
+            model, x, lambda y: functional.cross_entropy(y, classes)
+        )
     export("dropping", Dropping(), x)
     masked = Masked()
     export("masked", masked, x)
-    runs[f"masked.onnx --data classes.safetensors --loss output {sgd}"] = train(masked, x, lambda y: y)
+    runs[f"masked.onnx --data classes.safetensors --loss output {sgd}"] = train(
+        masked, x, lambda y: y
+    )
 
     dense = nn.Sequential(nn.Flatten(), nn.Linear(20, 2), nn.Tanh(), nn.Linear(2, 3)).double()
     dense[3].weight.data *= 4
@@ -148,9 +164,13 @@ def main():
     ]:
         line = f"{name}_script.onnx --data shares.safetensors --loss {flag} {sgd}"
         runs[line] = train(dense, x, lambda y, loss=loss: loss(y, targets))
-    runs["dense_script.onnx --data shares.safetensors --loss mse --optimizer lbfgs --history 7"] = train(
-        dense, x, lambda y: functional.mse_loss(y, targets),
-        lambda weights: optim.LBFGS(weights, history_size=7, line_search_fn="strong_wolfe"),
+    runs["dense_script.onnx --data shares.safetensors --loss mse --optimizer lbfgs --history 7"] = (
+        train(
+            dense,
+            x,
+            lambda y: functional.mse_loss(y, targets),
+            lambda weights: optim.LBFGS(weights, history_size=7, line_search_fn="strong_wolfe"),
+        )
     )
     lines = [f"  {json.dumps(line)}:\n    {losses}" for line, losses in runs.items()]
     (FOLDER / "losses.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
