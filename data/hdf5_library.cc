@@ -56,13 +56,13 @@ Library::Library() : lock_(LibraryMutex()), functions_(LoadedFunctions()) {
 
 Library::~Library() { functions_.H5Eset_auto2(kDefault, printer_, printer_data_); }
 
-Handle::Handle(Id id) : id_(id) {
+Handle::Handle(Id id) : id_(id), release_(LoadedFunctions().H5Idec_ref) {
   if (id < 0) Fail("it is no HDF5 file, is damaged, or is still open for writing");
 }
 
 Handle::~Handle() {
-  const Library library;
-  library->H5Idec_ref(id_);
+  const std::lock_guard lock(LibraryMutex());
+  release_(id_);
 }
 
 }  // namespace gr::hdf5

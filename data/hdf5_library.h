@@ -85,6 +85,7 @@ class Handle {
 
  private:
   Id id_;
+  int (*release_)(Id);
 };
 
 }  // namespace gr::hdf5

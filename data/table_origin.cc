@@ -74,7 +74,8 @@ std::string Describe(const ColumnCodings& codings) {
   std::vector<std::string> parts;
   if (const auto count = std::ranges::count_if(codings, &ColumnCoding::is_categorical))
     parts.push_back(fmt::format("{} categorical", count));
-  if (std::ranges::any_of(codings, &ColumnCoding::fills)) parts.emplace_back("missing values filled");
+  if (std::ranges::any_of(codings, &ColumnCoding::fills))
+    parts.emplace_back("missing values filled");
   if (std::ranges::any_of(codings, &ColumnCoding::standardizes)) parts.emplace_back("standardised");
   return parts.empty() ? "unchanged" : Join(parts);
 }

@@ -1,6 +1,7 @@
 // What the ops that hold a Subgraph share. Not part of the public API.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>

@@ -43,7 +43,7 @@ void Convert(const From* from, To* to, int64_t count) {
         Fail("element {} is {}, which {} cannot hold", i, +value, ToString(DTypeOf<To>()));
       }
     }
-    to[i] = static_cast<To>(value);
+    to[i] = static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse)
   }
 }
 

@@ -96,8 +96,14 @@ RecurrentResult Recur(const Value& x, const Recurrence& how) {
   if (how.cell == Recurrence::kLstm)
     carries.push_back(how.first_cell ? BroadcastLike(how.first_cell, zeros) : zeros);
   const Value bias = how.resets_after ? how.input_bias : AddPresent(how.input_bias, how.state_bias);
-  // For all steps at once, as one large product is much faster than many small ones.
-  Values sequences = {AddPresent(MatMul(x, how.input_kernel), bias)};
+  // The inputs' part of the gates is one product for all steps, which is faster than many small
+  // ones. But for few channels, storing it costs more than it saves; the bias is then one more.
+  const int64_t channels = how.input_kernel.shape()[0];
+  const bool by_step = bias && channels > 0 && 4 * channels <= how.state_kernel.shape()[0];
+  const Value kernel =
+      by_step ? Concat({how.input_kernel, ExpandDims(bias, {0})}, 0) : how.input_kernel;
+  Values sequences = {by_step ? Concat({x, OnesLike(Slice(x, 2, 0, 1))}, 2)
+                              : AddPresent(MatMul(x, kernel), bias)};
   if (how.lengths) {
     const Value times = ExpandDims(Iota(graph, SizeAlong(x, 0)), {1, 2});
     // Looking the lengths up refuses those that are negative or too long.
@@ -106,7 +112,7 @@ RecurrentResult Recur(const Value& x, const Recurrence& how) {
     sequences.push_back(times < ExpandDims(lengths, {1}));
   }
   const auto step = [&](const Values& carried, const Values& slices) {
-    ScanResult next = {Cell(how).Next(carried, slices[0])};
+    ScanResult next = {Cell(how).Next(carried, by_step ? MatMul(slices[0], kernel) : slices[0])};
     next.outputs = {how.lengths ? Where(slices[1], next.carries[0], 0) : next.carries[0]};
     for (size_t k = 0; how.lengths && k < carried.size(); ++k)
       next.carries[k] = Where(slices[1], next.carries[k], carried[k]);

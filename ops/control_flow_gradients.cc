@@ -151,6 +151,7 @@ class ScanDifferentiator {
   // faster.
   void AddUpOverTurns(int input, const Value& gradient, Turn& turn) {
     const Graph graph = gradient.graph();
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the graph grows below.
     const Node node = gradient.node();
     const bool is_product = !recompute_ && node.Is("MatMul") && node.attrs.GetBool("transpose_a") &&
                             !node.attrs.GetBool("transpose_b") &&

@@ -141,8 +141,8 @@ GRAPHRUN_HOST_DEVICE T FloatArithmetic(ScalarOp op, T a, T b) {
 // Works in unsigned numbers, whose overflow is defined.
 template <typename T>
 GRAPHRUN_HOST_DEVICE T IntegerArithmetic(ScalarOp op, T a, T b) {
-  const auto x = static_cast<uint64_t>(a);
-  const auto y = static_cast<uint64_t>(b);
+  const auto x = static_cast<uint64_t>(a);  // NOLINT(bugprone-signed-char-misuse)
+  const auto y = static_cast<uint64_t>(b);  // NOLINT(bugprone-signed-char-misuse)
   const bool by_minus_one = static_cast<int64_t>(b) == -1;
   switch (op) {
     case ScalarOp::kNeg:

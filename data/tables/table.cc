@@ -158,7 +158,14 @@ class TableReader {
     const int64_t column = columns_[place];
     const std::string& cell = row.cells[column];
     all_are_integers_ = false;
-    if (IsMissing(cell) && coder_->MayBeMissing()) return NAN;
+    if (IsMissing(cell) && coder_->MayBeMissing()) {
+      if (origin_.lines.size() == 1 && layout_.width > 1 &&
+          std::ranges::all_of(row.cells, IsMissing)) {
+        Fail("row {} has no value at all, so it seems to hold units or a rule; remove it",
+             row.line);
+      }
+      return NAN;
+    }
     if (IsMissing(cell) || !coder_->IsCategorical(place)) return NumberOf(row, column);
     // A code is the same category as 3 and as 3.0, which pandas writes once one is missing.
     const std::optional<CellNumber> code = ParseCell(cell);

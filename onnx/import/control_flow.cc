@@ -1,4 +1,5 @@
 // If, Scan and Loop.
+#include "graphrun/graph/op.h"
 #include "graphrun/onnx/import/operator.h"
 #include "graphrun/ops/ops.h"
 

@@ -48,7 +48,7 @@ Term WithoutRepeats(Term term) {
     const int last = term.x.rank() - 1;
     const Array x = WithAxisMoved(WithAxisMoved(term.x, static_cast<int>(second), last),
                                   static_cast<int>(first), last);
-    const Size side = x.size(-1);
+    const Size& side = x.size(-1);
     Sizes sizes(x.sizes().begin(), x.sizes().end() - 2);
     sizes.push_back(side * side);
     const Array places = Places(x.graph(), side);

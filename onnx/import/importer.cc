@@ -163,8 +163,12 @@ class Importer {
       return;
     }
     // It may hold a -1 or a 0, which in a shape are no sizes.
-    if (program_.sizing.contains(name) && DeclaredSizes(input).size() == 1 && DeclaredSizes(input)[0].dim_value() > 1 && dtype == kInt64) {
-      Fail("the input '{}' decides a shape or a setting, so its value must be fed when the model is imported", name);
+    if (program_.sizing.contains(name) && DeclaredSizes(input).size() == 1 &&
+        DeclaredSizes(input)[0].dim_value() > 1 && dtype == kInt64) {
+      Fail(
+          "the input '{}' decides a shape or a setting, so its value must be fed when the model is "
+          "imported",
+          name);
     }
     Value& value = model_.values[name];
     if (given != options_.inputs.end()) {

@@ -105,8 +105,8 @@ void MakeLoop(Rewriter& r, int root, const std::set<int>& members) {
   }
   const auto inside = [&](int n) { return members.contains(n); };
   std::vector<ValueId> arguments = BodyMaker(r.graph(), inside, {}).Needs(results);
-  std::ranges::stable_partition(arguments,
-                                [&](ValueId a) { return r.graph().type(a).shape.rank() > 1; });
+  std::stable_partition(arguments.begin(), arguments.end(),
+                        [&](ValueId a) { return r.graph().type(a).shape.rank() > 1; });
   const Subgraph body = BodyMaker(r.graph(), inside, arguments).Make(results);
   if (!r.Become(root, "RowLoop", arguments, {{"body", body}},
                 {members.begin(), std::prev(members.end())}))

@@ -262,7 +262,8 @@ TEST_F(Names, OfColumnsAndClassesStayTextInTables) {
     OnCpu({"run", "g.pbtxt", "--weights", "w.safetensors", "--feed", "images=t.csv:1",
            "--separator", ",", "--out", file});
     EXPECT_THAT(ParseCsv(Content(file), separator),
-                ElementsAre(Words{"class", "y_" + kWord, "y_ -cmd", "p_" + kWord, "p_ -cmd"}, Words{"' -cmd", "-0.5", "0.5", "0.268941", "0.731059"},
+                ElementsAre(Words{"class", "y_" + kWord, "y_ -cmd", "p_" + kWord, "p_ -cmd"},
+                            Words{"' -cmd", "-0.5", "0.5", "0.268941", "0.731059"},
                             Words{"'" + kWord, "0.5", "-0.5", "0.731059", "0.268941"}));
   }
 }

@@ -172,6 +172,8 @@ TEST_F(CodedTable, ErrorsNameTheFlag) {
                     {"no column 'shape'"}));
   EXPECT_TRUE(Fails(2, train_ + "--categorical 2 --fill-missing x --standardize z",
                     {"--standardize", "'z'"}));
+  dir_.Write("a.csv", "a,b,c\n-,-,-\n1,2,3\n");
+  EXPECT_TRUE(Fails(2, train_ + "--fill-missing x", {"row 2", "units"}));
   EXPECT_FALSE(std::filesystem::exists(dir_.Path("w.safetensors")));
   dir_.Write("a.csv", "a,b,c\n1,2,3\n");
   dir_.Write("b.csv", "a,b,c\n1,2,3\n");

@@ -89,7 +89,8 @@ TEST_F(TableRecipe, SurvivesConvertingAndTrainingOnArrays) {
   Succeed("train g.pbtxt --data d.safetensors --weights w.safetensors --save v.safetensors" +
           kStill);
   EXPECT_EQ(Read("v.safetensors"), Read("w.safetensors"));
-  EXPECT_EQ(Predictions("2.onnx", "d.safetensors"), "class,y_big,y_small,p_big,p_small\nbig,312,200,1,2.28569e-49\n");
+  EXPECT_EQ(Predictions("2.onnx", "d.safetensors"),
+            "class,y_big,y_small,p_big,p_small\nbig,312,200,1,2.28569e-49\n");
 }
 
 TEST_F(TableRecipe, SurvivesTheCApi) {
@@ -145,7 +146,8 @@ TEST_F(TableRecipe, OfARunOutlivesTheWeightsThatItBeganWith) {
   const std::string more = "train g.pbtxt --data x=b.csv --data labels=b.csv --run-dir r" + kStill;
   Succeed(more + "--weights w.safetensors");
   Succeed(more + "--epochs 2 --save v.safetensors");
-  EXPECT_EQ(Predictions("g.pbtxt --weights v.safetensors", "x=a.csv"), right_ + "big,321,200,1,2.82077e-53\n");
+  EXPECT_EQ(Predictions("g.pbtxt --weights v.safetensors", "x=a.csv"),
+            right_ + "big,321,200,1,2.82077e-53\n");
 }
 
 TEST_F(TableRecipe, TakesOtherNamesOnlyWhereTheyAreMeant) {

@@ -134,7 +134,9 @@ TEST_F(Predictions, ClassesKeepTheirNumbersFromTrainingToPrediction) {
   EXPECT_THAT(Succeed(eval + "r"), HasSubstr(all_right));
   Succeed(
       "run fruit.pbtxt --devices cpu:0 --weights w.safetensors --feed size=few.csv:2 --out p.csv");
-  EXPECT_THAT(Read("p.csv"), StartsWith("class,logits_cherry,logits_melon,logits_pear,p_cherry,p_melon,p_pear\npear,"));
+  EXPECT_THAT(
+      Read("p.csv"),
+      StartsWith("class,logits_cherry,logits_melon,logits_pear,p_cherry,p_melon,p_pear\npear,"));
 
   // This leaves the recipe out.
   WriteSafetensors(ReadSafetensors(dir_.Path("w.safetensors")), dir_.Path("w.safetensors"));

@@ -74,6 +74,23 @@ TEST(Scan, TrainsAsItsTurnsDo) {
   }
 }
 
+TEST(Scan, TakesManyRowsInBlocks) {
+  ExpectSameTraining(Recurrence(false, {.axis = 1}, 1), Recurrence(true, {.axis = 1}, 1),
+                     {{"x", WavyTensor({131, kTurns, 3})}});
+
+  Graph g;
+  const Value table = g.Constant(Tensor::Of<int64_t>({3}, {1, 2, 3}));
+  const auto follow = [&](const Values& now, const Values&) {
+    return ScanResult{{Gather(table, now[0])}};
+  };
+  g.Output("end", Scan({g.Input("start", kInt64, {kBatch})}, {}, follow, {.length = 3}).carries[0]);
+  Session session(g, Towers(1));
+  Ints starts(40, 0);
+  EXPECT_THAT(session.Run({{"start", starts}}).at("end").ToDoubles(), ::testing::Each(3));
+  starts.back() = 1;
+  EXPECT_TRUE(Refuses([&] { session.Run({{"start", starts}}); }, {"turn 3", "index 3"}));
+}
+
 TEST(Scan, ALongRolloutIsASmallGraph) {
   Graph g;
   const Value rate = ScalarVariable(g, "rate", 1.001, kFloat64);

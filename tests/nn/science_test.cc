@@ -118,6 +118,26 @@ TEST(Recurrent, RowsEndAtTheirLengths) {
   }
 }
 
+// Channels of zeros change no result, but make the layer take its input's product beforehand.
+TEST(Recurrent, FewChannelsTrainAsManyDo) {
+  for (const auto layer : {nn::Lstm, nn::Gru}) {
+    std::vector<Doubles> losses;
+    for (const int64_t zeros : {0, 3}) {
+      Graph g;
+      const Value x = Pad(g.Input("x", kFloat32, {kBatch, 3, 1}), 2, 0, zeros);
+      nn::Sgd({.rate = 1})
+          .Minimize(g.Metric("loss", nn::MeanOverRows(Square(layer("r", x, 4, {}).sequence - 1))));
+      Session session(g, Towers(1));
+      for (const auto& [name, value] : session.Weights())
+        session.SetVariable(name, Tensor::Of(value.shape(), Wavy(value.elements())));
+      Doubles& own = losses.emplace_back(3);
+      for (double& loss : own)
+        loss = session.Train({{"x", Tensor::Of({17, 3, 1}, Wavy(51))}}).at("loss").value;
+    }
+    EXPECT_THAT(losses[0], Near(losses[1], 1e-5));
+  }
+}
+
 TEST(BinaryCrossEntropy, RefusesLabelsBeyondZeroAndOne) {
   Graph g;
   const Value logits = g.Input("logits", kFloat32, {kBatch});

@@ -44,7 +44,9 @@ struct Case {
   bool NeedsSize(const std::string& input, int axis) const {
     return std::ranges::any_of(source.proto.graph().node(), [&](const auto& node) {
       if (node.op_type() == "GroupNormalization") return node.input(0) != input || axis == 1;
-      if (std::ranges::count(node.attribute(), "keep_aspect_ratio_policy", &onnx_proto::AttributeProto::name) > 0) return true;
+      if (std::ranges::count(node.attribute(), "keep_aspect_ratio_policy",
+                             &onnx_proto::AttributeProto::name) > 0)
+        return true;
       const auto gives_shape = [](const auto& attribute) {
         return attribute.name() == "output_shape";
       };

@@ -151,14 +151,16 @@ const std::set<std::string> kWithoutRule = {"AllFinite",    "ApplyAdam", "ApplyS
                                             "ReadVariable", "TreeReduce"};
 
 // They have no cases. tests/nn runs them on each layout.
-const std::set<std::string> kTestedWhole = {"Argument", "Cond", "DataSize", "LbfgsStep", "Scan", "While"};
+const std::set<std::string> kTestedWhole = {"Argument",  "Cond", "DataSize",
+                                            "LbfgsStep", "Scan", "While"};
 
 std::vector<std::string> OpsOfUnplacedGraphs() {
   std::vector<std::string> ops;
   for (const OpDef* op : RegisteredOps()) {
     const bool is_placers = op->name == "Piece" || op->name == "Carve";
     if (op->belongs_in != OpDef::BelongsIn::kAnyGraph || op->leaf != OpDef::Leaf::kNo) continue;
-    if (!is_placers && !kWithoutRule.contains(op->name) && !kTestedWhole.contains(op->name)) ops.push_back(op->name);
+    if (!is_placers && !kWithoutRule.contains(op->name) && !kTestedWhole.contains(op->name))
+      ops.push_back(op->name);
   }
   return ops;
 }

@@ -1,24 +1,32 @@
+#include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/sharding.h"
 #include "graphrun/runtime/cpu/kernels/body.h"
 #include "graphrun/runtime/cpu/kernels/simd.h"
 
 namespace gr::cpu {
 namespace {
 
+bool StartsWithBatch(const TensorType& type) {
+  return !type.shape.empty() && type.shape[0] == kBatch;
+}
+
 // What Scan and While share: a body, and two places for each carry, which take turns.
 class Loop {
  public:
-  Loop(const OpContext& context, int sequences)
+  // With `rows`, for so many rows of the batch.
+  Loop(const OpContext& context, int sequences, std::optional<int64_t> rows = {})
       : inputs(context.input_count()),
         carries(static_cast<int>(context.attrs().GetInt("carries"))),
-        body_(context.attrs().GetGraph("body"), ArgumentsOf(context, carries, sequences),
-              context.attrs().GetInts("unused")) {
+        arguments_(ArgumentsOf(context, carries, sequences, rows)),
+        body_(context.attrs().GetGraph("body"), arguments_, context.attrs().GetInts("unused")) {
     layout.Add(body_.scratch_bytes());
     ends_at_ = layout.Add((inputs + context.output_count()) * sizeof(void*));
     for (int k = 0; k < carries; ++k) {
-      const size_t bytes = context.input(k).bytes();
+      const size_t bytes = arguments_[k].type.bytes();
       const size_t even = layout.Add(bytes);
       carries_.push_back({bytes, {even, layout.Add(bytes)}});
     }
@@ -59,18 +67,23 @@ class Loop {
     std::array<size_t, 2> at;
   };
 
-  static std::vector<InputBinding> ArgumentsOf(const OpContext& context, int carries,
-                                               int sequences) {
+  static std::vector<InputBinding> ArgumentsOf(const OpContext& context, int carries, int sequences,
+                                               std::optional<int64_t> rows) {
     std::vector<InputBinding> arguments;
     for (int i = 0; i < context.input_count(); ++i) {
       InputBinding& argument = arguments.emplace_back(ArgumentOf(context, i));
       if (i < carries + sequences) argument.constant.reset();
       if (i >= carries && i < carries + sequences)
         argument.type.shape.erase(argument.type.shape.begin());
+      if (!rows || !StartsWithBatch(context.attrs().GetGraph("body").def().nodes[i].types[0]))
+        continue;
+      argument.type.shape[0] = *rows;
+      argument.constant.reset();
     }
     return arguments;
   }
 
+  std::vector<InputBinding> arguments_;
   PlannedBody body_;
   size_t ends_at_ = 0;
   std::vector<Carry> carries_;
@@ -109,9 +122,9 @@ void AddTerm(const KernelArgs& args, const Sum& sum) {
   });
 }
 
-Kernel MakeScan(const OpContext& context) {
+Kernel MakeScanOf(const OpContext& context, std::optional<int64_t> rows) {
   const int sequences = static_cast<int>(context.attrs().GetInt("sequences"));
-  Loop loop(context, sequences);
+  Loop loop(context, sequences, rows);
   const int64_t turns = context.input(loop.carries).shape[0];
   const auto sliced = [&](int index, const TensorType& type) {
     return Sliced{index, type.bytes() / std::max<int64_t>(turns, 1)};
@@ -147,6 +160,87 @@ Kernel MakeScan(const OpContext& context) {
     }
     loop.Finish(args, ends);
   });
+}
+
+// A batch that a scan can take in blocks of rows, each through all turns.
+struct RowsOfScan {
+  int64_t count = 0;
+  // For each input and result; 0 if it has no rows.
+  std::vector<size_t> bytes;
+};
+
+std::optional<RowsOfScan> RowsOf(const OpContext& context) {
+  // Each block reads all the weights in each turn, so they must stay in a core's cache.
+  constexpr size_t kMostSharedBytes = 1 << 20;
+  const Attrs& attrs = context.attrs();
+  if (std::ranges::count(attrs.GetInts("pieces"), int64_t{Mark::kSplit}) !=
+          context.output_count() ||
+      attrs.GetInt("sums") > 0 || attrs.GetInt("first_row") >= 0) {
+    return std::nullopt;
+  }
+  const GraphDef& body = attrs.GetGraph("body").def();
+  const int64_t carries = attrs.GetInt("carries");
+  RowsOfScan rows;
+  size_t shared = 0;
+  for (int i = 0; i < context.input_count() + context.output_count(); ++i) {
+    const int k = i - context.input_count();
+    const TensorType& declared = k < 0 ? body.nodes[i].types[0] : body.type(body.outputs[k].value);
+    TensorType type = k < 0 ? context.input(i) : context.output(k);
+    if (k >= 0 && type.bytes() == 0) {
+      rows.bytes.push_back(0);
+      continue;
+    }
+    if (k < 0 ? i >= carries && i < carries + attrs.GetInt("sequences") : k >= carries)
+      type.shape.erase(type.shape.begin());
+    const bool has_rows = StartsWithBatch(declared);
+    // An int64 scalar may be the number of rows.
+    if (std::ranges::count(declared.shape, kBatch) != has_rows ||
+        (type.dtype == kInt64 && type.shape.empty()))
+      return std::nullopt;
+    if (has_rows && (type.shape[0] == 0 || (rows.count != 0 && rows.count != type.shape[0])))
+      return std::nullopt;
+    if (has_rows) rows.count = type.shape[0];
+    rows.bytes.push_back(has_rows ? type.bytes() / rows.count : 0);
+    shared += has_rows ? 0 : type.bytes();
+  }
+  return shared <= kMostSharedBytes ? std::optional(rows) : std::nullopt;
+}
+
+// A small turn is too short to share between threads, so those share out the rows instead.
+Kernel MakeScan(const OpContext& context) {
+  constexpr int64_t kFewestRows = 8;
+  constexpr int64_t kMostRows = 64;
+  const std::optional<RowsOfScan> found = RowsOf(context);
+  if (!found || found->count < 2 * kFewestRows) return MakeScanOf(context, {});
+  const RowsOfScan& rows = *found;
+  const int64_t block = CeilDiv(rows.count, 2 * CeilDiv(rows.count, 2 * kMostRows));
+  const Kernel full = MakeScanOf(context, block);
+  const Kernel last = rows.count % block == 0 ? full : MakeScanOf(context, rows.count % block);
+  ScratchLayout layout;
+  layout.Add(std::max(full.scratch_bytes, last.scratch_bytes));
+  const size_t inner_at = layout.Add(std::max(full.piece_scratch_bytes, last.piece_scratch_bytes));
+  const size_t ends_at = layout.Add(rows.bytes.size() * sizeof(void*));
+  const auto run = [=, inputs = context.input_count()](const KernelArgs& args) {
+    // Pieces may not throw. The first block's error counts, whichever thread meets one first.
+    std::mutex mutex;
+    std::pair<int64_t, std::exception_ptr> failure = {rows.count, nullptr};
+    ForRanges(args, rows.count, block, [&](int64_t first, int64_t count, void* scratch) {
+      WorkersOfAPiece workers(At(scratch, inner_at));
+      void** const ends = At<void*>(scratch, ends_at);
+      for (int i = 0; i < std::ssize(rows.bytes); ++i) {
+        void* const whole = i < inputs ? args.inputs[i] : args.outputs[i - inputs];
+        ends[i] = whole != nullptr ? At(whole, first * rows.bytes[i]) : nullptr;
+      }
+      try {
+        (count == block ? full : last).run({ends, ends + inputs, scratch, &workers});
+      } catch (...) {
+        const std::lock_guard lock(mutex);
+        if (first < failure.first) failure = {first, std::current_exception()};
+      }
+    });
+    if (failure.second) std::rethrow_exception(failure.second);
+  };
+  return {.run = run, .piece_scratch_bytes = layout.bytes()};
 }
 
 Kernel MakeWhile(const OpContext& context) {

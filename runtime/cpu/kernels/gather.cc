@@ -13,7 +13,7 @@ template <typename Index>
 void Resolve(const GatherGeometry& g, const Index* indices, int64_t* places) {
   const int64_t size = g.source.size;
   for (int64_t i = 0, count = IndexCount(g); i < count; ++i) {
-    const int64_t index = indices[i];
+    const int64_t index = indices[i];  // NOLINT(bugprone-signed-char-misuse)
     places[i] = index < 0 && g.from_end ? index + size : index;
     if (places[i] < 0 || places[i] >= size) FailIndex(index, size);
   }

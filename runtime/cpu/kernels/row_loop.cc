@@ -4,18 +4,6 @@
 namespace gr::cpu {
 namespace {
 
-// A piece runs all of a kernel's pieces itself.
-class WorkersOfAPiece final : public Workers {
- public:
-  explicit WorkersOfAPiece(void* scratch) : scratch_(scratch) {}
-  void Run(int64_t pieces, Body body, const void* closure) override {
-    for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch_);
-  }
-
- private:
-  void* scratch_;
-};
-
 // 0 for a value without rows.
 size_t RowBytes(const TensorType& type) {
   return type.shape.rank() > 1 ? type.shape.back() * SizeOf(type.dtype) : 0;

@@ -22,7 +22,7 @@ Kernel MakeTouchedRows(const OpContext& context) {
     for (int k = 1; k <= std::ssize(inputs); ++k) {
       VisitInteger(inputs[k - 1].dtype, [&]<typename T>(T) {
         for (int64_t i = 0; i < inputs[k - 1].count; ++i) {
-          const int64_t index = args.input<T>(k)[i];
+          const int64_t index = args.input<T>(k)[i];  // NOLINT(bugprone-signed-char-misuse)
           const int64_t row = index < 0 && from_end ? index + size : index;
           if (row < 0 || row >= size) FailIndex(index, size);
           *end++ = args.output<int64_t>(k)[i] = row;
