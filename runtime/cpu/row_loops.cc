@@ -96,6 +96,7 @@ std::set<int> LoopEndingIn(const Rewriter& r, int root) {
 void MakeLoop(Rewriter& r, int root, const std::set<int>& members) {
   // The root's own results keep their numbers.
   std::vector<ValueId> results;
+  results.reserve(members.size());
   for (int k = 0; k < std::ssize(r.node(root).types); ++k) results.push_back({root, k});
   for (const int n : members) {
     for (const auto [user, output] : r.uses(n)) {

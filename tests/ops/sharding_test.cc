@@ -5,6 +5,7 @@
 #include <cstring>
 #include <set>
 
+#include "graphrun/base/error.h"
 #include "graphrun/graph/kernel.h"
 #include "graphrun/graph/sharding_rule.h"
 #include "graphrun/ops/ops.h"
