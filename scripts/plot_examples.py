@@ -68,7 +68,7 @@ def main() -> None:
         plot.series([row for row in rows if row["t"] == t], "x", number, f"t = {t}")
     plot.save("burgers.svg", "x", "u")
 
-    rows, plot = run("force_field", "forces.csv"), Plot([-4, -2, 0, 2, 4], [-4, -2, 0, 2, 4])
+    rows, plot = run("force_field", "forces.csv"), Plot([-5, 0, 5], [-5, 0, 5])
     plot.series(sorted(rows, key=lambda row: float(row["exact"])), "exact", 0, "")
     plot.save("forces.svg", "exact force", "force")
 
