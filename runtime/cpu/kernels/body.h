@@ -8,18 +8,6 @@
 
 namespace gr::cpu {
 
-// A piece runs all of a kernel's pieces itself.
-class WorkersOfAPiece final : public Workers {
- public:
-  explicit WorkersOfAPiece(void* scratch) : scratch_(scratch) {}
-  void Run(int64_t pieces, Body body, const void* closure) override {
-    for (int64_t piece = 0; piece < pieces; ++piece) body(closure, piece, scratch_);
-  }
-
- private:
-  void* scratch_;
-};
-
 // A node's input, as an argument of its body.
 InputBinding ArgumentOf(const OpContext& context, int input);
 

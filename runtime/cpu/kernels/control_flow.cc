@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <mutex>
 
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/sharding.h"
 #include "graphrun/runtime/cpu/kernels/body.h"
+#include "graphrun/runtime/cpu/kernels/row_blocks.h"
 #include "graphrun/runtime/cpu/kernels/simd.h"
 
 namespace gr::cpu {
@@ -163,13 +163,7 @@ Kernel MakeScanOf(const OpContext& context, std::optional<int64_t> rows) {
 }
 
 // A batch that a scan can take in blocks of rows, each through all turns.
-struct RowsOfScan {
-  int64_t count = 0;
-  // For each input and result; 0 if it has no rows.
-  std::vector<size_t> bytes;
-};
-
-std::optional<RowsOfScan> RowsOf(const OpContext& context) {
+std::optional<RowBlocks> RowsOf(const OpContext& context) {
   // Each block reads all the weights in each turn, so they must stay in a core's cache.
   constexpr size_t kMostSharedBytes = 1 << 20;
   const Attrs& attrs = context.attrs();
@@ -180,14 +174,14 @@ std::optional<RowsOfScan> RowsOf(const OpContext& context) {
   }
   const GraphDef& body = attrs.GetGraph("body").def();
   const int64_t carries = attrs.GetInt("carries");
-  RowsOfScan rows;
+  RowBlocks blocks;
   size_t shared = 0;
   for (int i = 0; i < context.input_count() + context.output_count(); ++i) {
     const int k = i - context.input_count();
     const TensorType& declared = k < 0 ? body.nodes[i].types[0] : body.type(body.outputs[k].value);
     TensorType type = k < 0 ? context.input(i) : context.output(k);
     if (k >= 0 && type.bytes() == 0) {
-      rows.bytes.push_back(0);
+      blocks.row_bytes.push_back(0);
       continue;
     }
     if (k < 0 ? i >= carries && i < carries + attrs.GetInt("sequences") : k >= carries)
@@ -197,50 +191,23 @@ std::optional<RowsOfScan> RowsOf(const OpContext& context) {
     if (std::ranges::count(declared.shape, kBatch) != has_rows ||
         (type.dtype == kInt64 && type.shape.empty()))
       return std::nullopt;
-    if (has_rows && (type.shape[0] == 0 || (rows.count != 0 && rows.count != type.shape[0])))
+    if (has_rows && (type.shape[0] == 0 || (blocks.rows != 0 && blocks.rows != type.shape[0])))
       return std::nullopt;
-    if (has_rows) rows.count = type.shape[0];
-    rows.bytes.push_back(has_rows ? type.bytes() / rows.count : 0);
+    if (has_rows) blocks.rows = type.shape[0];
+    blocks.row_bytes.push_back(has_rows ? type.bytes() / blocks.rows : 0);
     shared += has_rows ? 0 : type.bytes();
   }
-  return shared <= kMostSharedBytes ? std::optional(rows) : std::nullopt;
+  return shared <= kMostSharedBytes ? std::optional(blocks) : std::nullopt;
 }
 
 // A small turn is too short to share between threads, so those share out the rows instead.
 Kernel MakeScan(const OpContext& context) {
   constexpr int64_t kFewestRows = 8;
   constexpr int64_t kMostRows = 64;
-  const std::optional<RowsOfScan> found = RowsOf(context);
-  if (!found || found->count < 2 * kFewestRows) return MakeScanOf(context, {});
-  const RowsOfScan& rows = *found;
-  const int64_t block = CeilDiv(rows.count, 2 * CeilDiv(rows.count, 2 * kMostRows));
-  const Kernel full = MakeScanOf(context, block);
-  const Kernel last = rows.count % block == 0 ? full : MakeScanOf(context, rows.count % block);
-  ScratchLayout layout;
-  layout.Add(std::max(full.scratch_bytes, last.scratch_bytes));
-  const size_t inner_at = layout.Add(std::max(full.piece_scratch_bytes, last.piece_scratch_bytes));
-  const size_t ends_at = layout.Add(rows.bytes.size() * sizeof(void*));
-  const auto run = [=, inputs = context.input_count()](const KernelArgs& args) {
-    // Pieces may not throw. The first block's error counts, whichever thread meets one first.
-    std::mutex mutex;
-    std::pair<int64_t, std::exception_ptr> failure = {rows.count, nullptr};
-    ForRanges(args, rows.count, block, [&](int64_t first, int64_t count, void* scratch) {
-      WorkersOfAPiece workers(At(scratch, inner_at));
-      void** const ends = At<void*>(scratch, ends_at);
-      for (int i = 0; i < std::ssize(rows.bytes); ++i) {
-        void* const whole = i < inputs ? args.inputs[i] : args.outputs[i - inputs];
-        ends[i] = whole != nullptr ? At(whole, first * rows.bytes[i]) : nullptr;
-      }
-      try {
-        (count == block ? full : last).run({ends, ends + inputs, scratch, &workers});
-      } catch (...) {
-        const std::lock_guard lock(mutex);
-        if (first < failure.first) failure = {first, std::current_exception()};
-      }
-    });
-    if (failure.second) std::rethrow_exception(failure.second);
-  };
-  return {.run = run, .piece_scratch_bytes = layout.bytes()};
+  std::optional<RowBlocks> blocks = RowsOf(context);
+  if (!blocks || blocks->rows < 2 * kFewestRows) return MakeScanOf(context, {});
+  blocks->rows_per_block = CeilDiv(blocks->rows, 2 * CeilDiv(blocks->rows, 2 * kMostRows));
+  return InBlocksOfRows(context, *blocks, [&](int64_t rows) { return MakeScanOf(context, rows); });
 }
 
 Kernel MakeWhile(const OpContext& context) {

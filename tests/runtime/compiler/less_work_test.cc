@@ -37,6 +37,18 @@ TEST(DeadRows, LeaveAProductsGradientsAsFloat64HasThem) {
   }
 }
 
+// Trains `y` towards 0 on an input of this shape, with the pass and without.
+std::pair<Outcome, Outcome> RepeatedAndStored(const Value& y, const Shape& shape) {
+  Graph g = y.graph();
+  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(Square(y))));
+  Tensor rows(kFloat32, shape);
+  for (int64_t i = 0; i < rows.elements(); ++i) rows.Set(i, static_cast<double>(i % 17 - 8) / 4);
+  Trial trial = {.feeds = {{"x", rows}}, .steps = 2};
+  const Outcome repeated = RunFused(g, trial);
+  trial.options.disabled_passes = {"repeat-elementwise"};
+  return {repeated, RunFused(g, trial)};
+}
+
 TEST(RepeatedElementwise, GivesTheSameBitsFromFewerStoredValues) {
   Graph g;
   Value x = g.Input("x", kFloat32, {kBatch, 64});
@@ -44,13 +56,7 @@ TEST(RepeatedElementwise, GivesTheSameBitsFromFewerStoredValues) {
     x = nn::Dense("layer" + std::to_string(i), x, 64);
     x = 0.5 * x * (1 + Tanh(0.8 * (x + 0.04 * x * x * x)));
   }
-  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(Square(x))));
-  Tensor rows(kFloat32, {500, 64});
-  for (int64_t i = 0; i < rows.elements(); ++i) rows.Set(i, static_cast<double>(i % 17 - 8) / 4);
-  Trial storing = {.feeds = {{"x", rows}}, .steps = 2};
-  const Outcome repeated = RunFused(g, storing);
-  storing.options.disabled_passes = {"repeat-elementwise"};
-  const Outcome stored = RunFused(g, storing);
+  const auto [repeated, stored] = RepeatedAndStored(x, {500, 64});
   EXPECT_TRUE(Agree(repeated, stored));
   EXPECT_LT(repeated.arena_bytes, stored.arena_bytes / 2);
 }
@@ -62,13 +68,7 @@ TEST(RepeatedElementwise, StoresNoReluAfterABatchNorm) {
     x = Relu(
         nn::BatchNorm("norm" + std::to_string(i), nn::Dense("layer" + std::to_string(i), x, 32)));
   }
-  nn::Sgd().Minimize(g.Metric("loss", nn::MeanOverRows(Square(x))));
-  Tensor rows(kFloat32, {1000, 32});
-  for (int64_t i = 0; i < rows.elements(); ++i) rows.Set(i, static_cast<double>(i % 17 - 8) / 4);
-  Trial storing = {.feeds = {{"x", rows}}, .steps = 2};
-  const Outcome repeated = RunFused(g, storing);
-  storing.options.disabled_passes = {"repeat-elementwise"};
-  const Outcome stored = RunFused(g, storing);
+  const auto [repeated, stored] = RepeatedAndStored(x, {1000, 32});
   EXPECT_TRUE(Agree(repeated, stored));
   EXPECT_LT(repeated.arena_bytes, stored.arena_bytes * 3 / 4);
 }
