@@ -2,6 +2,7 @@
 
 #include "graphrun/runtime/cpu/fused_attention.h"
 #include "graphrun/runtime/cpu/linear_cross_entropy.h"
+#include "graphrun/runtime/cpu/narrow_layers.h"
 #include "graphrun/runtime/cpu/row_loops.h"
 #include "graphrun/runtime/cpu/sparse_updates.h"
 
@@ -17,11 +18,8 @@ void AllowWinograd(GraphDef& graph, const fusion::HasKernel& /*has_kernel*/) {
 }  // namespace
 
 std::vector<FusionPass> CpuFusions() {
-  return {{"winograd", AllowWinograd},
-          AttentionPass(),
-          LinearCrossEntropyPass(),
-          SparseUpdatePass(),
-          RowLoopPass()};
+  return {{"winograd", AllowWinograd}, AttentionPass(),    LinearCrossEntropyPass(),
+          SparseUpdatePass(),          NarrowLayersPass(), RowLoopPass()};
 }
 
 }  // namespace gr

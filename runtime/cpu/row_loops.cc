@@ -93,30 +93,6 @@ std::set<int> LoopEndingIn(const Rewriter& r, int root) {
   return members;
 }
 
-void MakeLoop(Rewriter& r, int root, const std::set<int>& members) {
-  // The root's own results keep their numbers.
-  std::vector<ValueId> results;
-  results.reserve(members.size());
-  for (int k = 0; k < std::ssize(r.node(root).types); ++k) results.push_back({root, k});
-  for (const int n : members) {
-    for (const auto [user, output] : r.uses(n)) {
-      const bool is_new = std::ranges::count(results, ValueId{n, output}) == 0;
-      if (!members.contains(user) && is_new) results.push_back({n, output});
-    }
-  }
-  const auto inside = [&](int n) { return members.contains(n); };
-  std::vector<ValueId> arguments = BodyMaker(r.graph(), inside, {}).Needs(results);
-  std::stable_partition(arguments.begin(), arguments.end(),
-                        [&](ValueId a) { return r.graph().type(a).shape.rank() > 1; });
-  const Subgraph body = BodyMaker(r.graph(), inside, arguments).Make(results);
-  if (!r.Become(root, "RowLoop", arguments, {{"body", body}},
-                {members.begin(), std::prev(members.end())}))
-    return;
-  for (int k = 0; k < std::ssize(results); ++k) {
-    if (results[k].node != root) r.Redirect(results[k], {root, k});
-  }
-}
-
 void MakeRowLoops(GraphDef& graph, const fusion::HasKernel& has_kernel) {
   const auto is_worth = [&](const Node& node) { return IsWorthALoop({graph, node}); };
   if (std::ranges::none_of(graph.nodes, is_worth)) return;
@@ -126,12 +102,45 @@ void MakeRowLoops(GraphDef& graph, const fusion::HasKernel& has_kernel) {
     const std::set<int> members = LoopEndingIn(r, root);
     const bool has_reduction =
         std::ranges::any_of(members, [&](int n) { return is_worth(r.node(n)); });
-    if (has_reduction && members.size() > 1) MakeLoop(r, root, members);
+    if (!has_reduction || members.size() < 2) continue;
+    BecomeLoop(r, members, "RowLoop", {},
+               [](const TensorType& type) { return type.shape.rank() > 1; });
   }
   r.Finish();
 }
 
 }  // namespace
+
+std::vector<ValueId> LoopResults(const Rewriter& r, const std::set<int>& members) {
+  // The last one becomes the loop, so its own results keep their numbers.
+  const int root = *members.rbegin();
+  std::vector<ValueId> results;
+  results.reserve(members.size());
+  for (int k = 0; k < std::ssize(r.node(root).types); ++k) results.push_back({root, k});
+  for (const int n : members) {
+    for (const auto [user, output] : r.uses(n)) {
+      if (members.contains(user) || std::ranges::count(results, ValueId{n, output}) > 0) continue;
+      results.push_back({n, output});
+    }
+  }
+  return results;
+}
+
+void BecomeLoop(Rewriter& r, const std::set<int>& members, std::string_view op, Attrs attrs,
+                const std::function<bool(const TensorType&)>& has_rows) {
+  const int root = *members.rbegin();
+  const std::vector<ValueId> results = LoopResults(r, members);
+  const auto inside = [&](int n) { return members.contains(n); };
+  std::vector<ValueId> arguments = BodyMaker(r.graph(), inside, {}).Needs(results);
+  std::stable_partition(arguments.begin(), arguments.end(),
+                        [&](ValueId a) { return has_rows(r.graph().type(a)); });
+  attrs.Set("body", BodyMaker(r.graph(), inside, arguments).Make(results));
+  if (!r.Become(root, op, arguments, std::move(attrs), {members.begin(), std::prev(members.end())}))
+    return;
+  for (int k = 0; k < std::ssize(results); ++k) {
+    if (results[k].node != root) r.Redirect(results[k], {root, k});
+  }
+}
 
 FusionPass RowLoopPass() {
   const auto facts = [](const OpContext& context, Ints& answers) {

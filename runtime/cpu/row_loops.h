@@ -7,11 +7,19 @@
 //       argument has those rows, or at most one axis. Each result has them.
 #pragma once
 
-#include "graphrun/runtime/compiler/fusion/fusion.h"
+#include <set>
+
+#include "graphrun/runtime/compiler/fusion/rewriter.h"
 
 namespace gr {
 
 // Each row is computed by the same kernels as before, so no bit changes.
 FusionPass RowLoopPass();
+
+// The values that a loop of these nodes has to give.
+std::vector<ValueId> LoopResults(const fusion::Rewriter& r, const std::set<int>& members);
+// Puts them into the attribute "body" of one `op`. The arguments that have rows come first.
+void BecomeLoop(fusion::Rewriter& r, const std::set<int>& members, std::string_view op, Attrs attrs,
+                const std::function<bool(const TensorType&)>& has_rows);
 
 }  // namespace gr

@@ -117,7 +117,8 @@ TEST(OpCases, EveryRegisteredOpHasOne) {
   for (const std::string& op : never_run) EXPECT_FALSE(CpuKernels().Has(FindOp(op).name)) << op;
   // tests/runtime and tests/nn hold these against the ops that they stand for, or against PyTorch.
   const std::set<std::string> made_of_others = {
-      "LinearCrossEntropy", "RowLoop", "Argument", "Scan", "While", "Cond", "LbfgsStep"};
+      "LinearCrossEntropy", "RowLoop", "NarrowLayers", "Argument", "Scan", "While", "Cond",
+      "LbfgsStep"};
   const std::vector<std::string> covered = OpsWithCases();
   for (const OpDef* op : RegisteredOps()) {
     EXPECT_TRUE(never_run.contains(op->name) || made_of_others.contains(op->name) ||

@@ -105,8 +105,9 @@ TEST(Recompute, UpdatesTheStatisticsOnceAStep) {
 
 TEST(Memory, FallsWithMicroBatchesAndWithRecomputation) {
   Graph g;
-  Value x = g.Input("x", kFloat32, {kBatch, 64});
-  for (int i = 0; i < 64; ++i) x = Tanh(nn::Dense("dense" + std::to_string(i), x, 64));
+  // Narrower layers would keep no activations in the first place.
+  Value x = g.Input("x", kFloat32, {kBatch, 160});
+  for (int i = 0; i < 64; ++i) x = Tanh(nn::Dense("dense" + std::to_string(i), x, 160));
   nn::Sgd().Minimize(nn::MeanOverRows(x));
   const auto peak = [&](const Layout& layout) {
     return PlannedMemory(Place(g.def(), layout), 8192)[0];

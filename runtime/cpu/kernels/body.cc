@@ -1,7 +1,7 @@
 #include "graphrun/runtime/cpu/kernels/body.h"
 
+#include <climits>
 #include <map>
-#include <set>
 
 #include "graphrun/base/messages.h"
 
@@ -14,8 +14,7 @@ class BodyKernels final : public KernelSource {
     return CpuKernels().Has(context.node().op->name);
   }
   Kernel MakeKernel(const OpContext& context, int) override { return CpuKernels().Make(context); }
-  // Each value keeps bytes of its own, so a result's can be exchanged for the caller's.
-  size_t ReuseThreshold() const override { return SIZE_MAX; }
+  size_t ReuseThreshold() const override { return 0; }
 };
 
 // Each argument becomes an input that is named by its number, and each output by its end's.
@@ -33,8 +32,21 @@ Plan PlanOf(GraphDef body, const std::vector<InputBinding>& arguments, const Int
   BodyKernels kernels;
   const auto bind = [&](const Node& input) { return arguments[std::stoi(input.name)]; };
   // Without the passes that change rounding, no bit depends on which results are used.
-  return MakePlan(Specialize(std::move(body), {bind, &kernels, {"move-across-pools", "conv-pool"}}),
-                  kernels);
+  const std::vector<std::string> off = {"move-across-pools", "conv-pool", "repeat-elementwise"};
+  return MakePlan(Specialize(std::move(body), {bind, &kernels, off}), kernels);
+}
+
+// The instruction that writes a result, if it writes it as one whole output.
+std::optional<int> WriterOf(const Plan& plan, const Buffer& result) {
+  if (result.kind != Buffer::Kind::kArena) return std::nullopt;
+  for (int i = static_cast<int>(plan.instructions.size()) - 1; i >= 0; --i) {
+    if (plan.instructions[i].only_reads) continue;
+    for (const Buffer& output : plan.instructions[i].outputs) {
+      if (result.offset < output.offset || result.offset >= output.offset + output.bytes) continue;
+      return output.bytes == result.bytes ? std::optional(i) : std::nullopt;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -53,14 +65,15 @@ PlannedBody::PlannedBody(const Subgraph& body, const std::vector<InputBinding>& 
     constants_.push_back(*graph_->constant({slot.node}));
   scratch_.Add(plan.arenas.empty() ? 0 : plan.arenas[0].bytes);
 
-  std::set<std::pair<size_t, size_t>> blocks;
-  for (const Instruction& instruction : plan.instructions) {
-    if (instruction.only_reads) continue;
-    for (const Buffer& output : instruction.outputs) blocks.emplace(output.offset, output.bytes);
-  }
-  // By their offset in the arena, the results that are written where the caller wants them.
-  std::map<size_t, std::pair<int, size_t>> in_place;
-  const auto address_of = [&](const Buffer& buffer) -> Address {
+  // By their offset in the arena, the results that are written where the caller wants them. Until
+  // then, other values may have those bytes.
+  struct InPlace {
+    int end;
+    size_t bytes;
+    int writer;
+  };
+  std::map<size_t, InPlace> in_place;
+  const auto address_of = [&](const Buffer& buffer, int written) -> Address {
     if (buffer.kind == Buffer::Kind::kNone) return {};
     if (buffer.kind == Buffer::Kind::kConstant)
       return {Address::kConstant, buffer.index, buffer.offset};
@@ -69,9 +82,9 @@ PlannedBody::PlannedBody(const Subgraph& body, const std::vector<InputBinding>& 
       return {Address::kEnd, argument, buffer.offset};
     }
     if (auto result = in_place.upper_bound(buffer.offset); result != in_place.begin()) {
-      const auto [end, bytes] = (--result)->second;
+      const auto [end, bytes, writer] = (--result)->second;
       const size_t offset = buffer.offset - result->first;
-      if (offset < bytes) return {Address::kEnd, end, offset};
+      if (offset < bytes && writer < written) return {Address::kEnd, end, offset};
     }
     return {Address::kScratch, 0, buffer.offset};
   };
@@ -79,23 +92,26 @@ PlannedBody::PlannedBody(const Subgraph& body, const std::vector<InputBinding>& 
   for (size_t k = 0; k < plan.fetches.size(); ++k) {
     const Buffer& buffer = plan.fetches[k].buffer;
     const int end = std::stoi(graph_->outputs[k].name);
-    if (buffer.kind == Buffer::Kind::kArena && blocks.erase({buffer.offset, buffer.bytes}) > 0) {
-      in_place[buffer.offset] = {end, buffer.bytes};
+    const std::optional<int> writer = WriterOf(plan, buffer);
+    if (writer && !in_place.contains(buffer.offset)) {
+      in_place[buffer.offset] = {end, buffer.bytes, *writer};
     } else if (buffer.bytes > 0) {
       others.emplace_back(end, buffer);
     }
   }
   for (const auto& [end, buffer] : others)
-    copies_.push_back({address_of(buffer), end, buffer.bytes});
+    copies_.push_back({address_of(buffer, INT_MAX), end, buffer.bytes});
 
   size_t most_addresses = 0;
-  for (Instruction& instruction : plan.instructions) {
+  for (int i = 0; i < std::ssize(plan.instructions); ++i) {
+    Instruction& instruction = plan.instructions[i];
     piece_scratch_bytes_ = std::max(piece_scratch_bytes_, instruction.kernel.piece_scratch_bytes);
     Step& step = steps_.emplace_back(Step{std::move(instruction.kernel), instruction.node,
                                           static_cast<int>(instruction.inputs.size())});
-    for (const Buffer& buffer : instruction.inputs) step.addresses.push_back(address_of(buffer));
-    for (const Buffer& buffer : instruction.outputs) step.addresses.push_back(address_of(buffer));
-    step.addresses.push_back(address_of(instruction.scratch));
+    for (const Buffer& buffer : instruction.inputs) step.addresses.push_back(address_of(buffer, i));
+    for (const Buffer& buffer : instruction.outputs)
+      step.addresses.push_back(address_of(buffer, i + 1));
+    step.addresses.push_back(address_of(instruction.scratch, i));
     most_addresses = std::max(most_addresses, step.addresses.size());
   }
   table_at_ = scratch_.Add(most_addresses * sizeof(void*));

@@ -72,7 +72,14 @@ void Gather(std::span<const int64_t> sizes, const int64_t* strides, void* from, 
     } else {
       Word word;
       std::memcpy(&word, source, sizeof(Word));
-      for (int64_t i = 0; i < run; ++i) std::memcpy(to + i * sizeof(Word), &word, sizeof(Word));
+      // A fixed count lets the compiler use vectors.
+      constexpr int64_t kAtOnce = 16;
+      const auto put = [&](int64_t i) { std::memcpy(to + i * sizeof(Word), &word, sizeof(Word)); };
+      int64_t i = 0;
+      for (; i + kAtOnce <= run; i += kAtOnce) {
+        for (int64_t j = 0; j < kAtOnce; ++j) put(i + j);
+      }
+      for (; i < run; ++i) put(i);
     }
     to += run * sizeof(Word);
     count -= run;

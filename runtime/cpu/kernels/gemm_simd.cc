@@ -240,7 +240,7 @@ HWY_INLINE V AddProducts(V a, V b, V sum) {
 
 // Element (r, k) of a lies at r * a.stride + k * step.
 template <typename T, bool kPaired, int kHeight, int kWidth>
-HWY_NOINLINE void MultiplyTile(Matrix<const T> a, int64_t step, const T* b, int64_t words,
+HWY_NOINLINE void MultiplyTile(Matrix<const T> a, int64_t step, Matrix<const T> b, int64_t words,
                                Matrix<T> c, bool adds) {
   const hn::ScalableTag<T> d;
   hn::Vec<decltype(d)> sums[kHeight][kWidth];
@@ -251,9 +251,9 @@ HWY_NOINLINE void MultiplyTile(Matrix<const T> a, int64_t step, const T* b, int6
     }
   }
 #pragma GCC unroll 2
-  for (; words > 0; --words, b += kPanel<T>, a.data += step) {
+  for (; words > 0; --words, b.data += b.stride, a.data += step) {
     hn::Vec<decltype(d)> row[kWidth];
-    GRAPHRUN_UNROLL for (int v = 0; v < kWidth; ++v) row[v] = hn::LoadU(d, b + v * kVector<T>);
+    GRAPHRUN_UNROLL for (int v = 0; v < kWidth; ++v) row[v] = hn::LoadU(d, b.data + v * kVector<T>);
     GRAPHRUN_UNROLL for (int r = 0; r < kHeight; ++r) {
       const auto x = hn::Set(d, *a.From(r, 0).data);
       GRAPHRUN_UNROLL for (int v = 0; v < kWidth; ++v) {
@@ -274,15 +274,18 @@ constexpr auto TilesOf(std::integer_sequence<int, kIndex...> /*heights*/) {
   return std::array{MultiplyTile<T, kPaired, kIndex + 1, kWidth>...};
 }
 
-// A tile at the edge of the result. Unless it is a half or a whole panel wide, it takes a copy.
+template <typename T, bool kPaired, int... kIndex>
+constexpr auto AllTiles(std::integer_sequence<int, kIndex...> /*widths*/) {
+  return std::array{TilesOf<T, kPaired, kIndex + 1>(std::make_integer_sequence<int, kRows>())...};
+}
+
+// A tile of any size. Unless it is whole vectors wide, it takes a copy.
 template <typename T, bool kPaired>
-void MultiplyEdge(Matrix<const T> a, int64_t step, const T* b, const GemmSizes& sizes, Matrix<T> c,
-                  bool adds) {
-  constexpr auto kHeights = std::make_integer_sequence<int, kRows>();
-  static constexpr std::array kTiles = {TilesOf<T, kPaired, kVectors / 2>(kHeights),
-                                        TilesOf<T, kPaired, kVectors>(kHeights)};
-  const auto tile = kTiles[sizes.n > kPanel<T> / 2][sizes.m - 1];
-  if (sizes.n % (kPanel<T> / 2) == 0) return tile(a, step, b, sizes.k, c, adds);
+void MultiplyEdge(Matrix<const T> a, int64_t step, Matrix<const T> b, const GemmSizes& sizes,
+                  Matrix<T> c, bool adds) {
+  static constexpr auto kTiles = AllTiles<T, kPaired>(std::make_integer_sequence<int, kVectors>());
+  const auto tile = kTiles[(sizes.n - 1) / kVector<T>][sizes.m - 1];
+  if (sizes.n % kVector<T> == 0) return tile(a, step, b, sizes.k, c, adds);
   T sums[kRows][kPanel<T>];
   tile(a, step, b, sizes.k, {sums[0], kPanel<T>}, false);
   for (int64_t r = 0; r < sizes.m; ++r) {
@@ -326,7 +329,7 @@ void Multiply(const GemmSizes& sizes, const Operand<T>& a, const Panels<T>& b, M
         for (int64_t j = 0; j < sizes.n; j += kPanel<T>) {
           next_a.Turn();
           next_b.Turn();
-          const T* panel = first_panel + j * WordsOf(b.depth, kForm);
+          const Matrix<const T> panel = {first_panel + j * WordsOf(b.depth, kForm), kPanel<T>};
           const GemmSizes part = {height, words, std::min(kPanel<T>, sizes.n - j)};
           if (part.m == kRows && part.n == kPanel<T>) {
             MultiplyTile<T, kPaired, kRows, kVectors>(left, step, panel, words, c.From(i + r, j),
@@ -340,6 +343,43 @@ void Multiply(const GemmSizes& sizes, const Operand<T>& a, const Panels<T>& b, M
   }
 }
 
+// Into a panel that is one vector wide.
+template <typename T>
+void PackFewColumns(const Operand<T>& b, int64_t depth, int64_t width, T* to) {
+  const T* const from = b.matrix.From(b.row, b.column).data;
+  const int64_t down = b.transposed ? 1 : b.matrix.stride;
+  const int64_t across = b.transposed ? b.matrix.stride : 1;
+  std::fill_n(to, depth * kVector<T>, T{0});
+  for (int64_t j = 0; j < width; ++j) {
+    for (int64_t k = 0; k < depth; ++k) to[k * kVector<T> + j] = from[k * down + j * across];
+  }
+}
+
+template <typename T>
+void MultiplyInCache(const GemmSizes& sizes, const Operand<T>& a, const Operand<T>& b, Matrix<T> c,
+                     void* scratch) {
+  // Rows that lie further apart would crowd a few sets of the first-level cache.
+  const bool is_close = !b.transposed && b.matrix.stride * sizeof(T) <= 512;
+  for (int64_t j = 0; j < sizes.n; j += kPanel<T>) {
+    const int64_t width = std::min(kPanel<T>, sizes.n - j);
+    Matrix<const T> panel = {static_cast<T*>(scratch), kPanel<T>};
+    if (is_close && width % kVector<T> == 0) {
+      panel = b.matrix.From(0, j);
+    } else if (width < kVector<T>) {
+      panel.stride = kVector<T>;
+      PackFewColumns(b.From(0, j), sizes.k, width, static_cast<T*>(scratch));
+    } else {
+      Pack<Form::kExact>(b.From(0, j), width, {static_cast<T*>(scratch), sizes.k}, scratch);
+    }
+    for (int64_t i = 0; i < sizes.m; i += kRows) {
+      const Matrix<const T> left =
+          a.transposed ? Matrix<const T>{a.matrix.data + i, 1} : a.matrix.From(i, 0);
+      MultiplyEdge<T, false>(left, a.transposed ? a.matrix.stride : 1, panel,
+                             {std::min(kRows, sizes.m - i), sizes.k, width}, c.From(i, j), false);
+    }
+  }
+}
+
 template <Form kForm, typename T>
 GemmLoops<T> LoopsOf() {
   // Processors with AVX-512 have the larger caches.
@@ -348,6 +388,7 @@ GemmLoops<T> LoopsOf() {
           (kForm == Form::kExact ? 2 : 3) * kPart<T> * sizeof(T),
           Pack<kForm, T>,
           Multiply<kForm, T>,
+          MultiplyInCache<T>,
           AllZero<T>,
           Transpose<T>};
 }

@@ -73,6 +73,10 @@ struct GemmLoops {
   // the depth of b.
   void (*multiply)(const GemmSizes& sizes, const Operand<T>& a, const Panels<T>& b, Matrix<T> c,
                    bool adds, const Upcoming<T>& upcoming, void* scratch);
+  // c = a b, for small stored operands, which it packs only if it must. It rounds none of them. The
+  // scratch holds 256 bytes for each depth.
+  void (*multiply_in_cache)(const GemmSizes& sizes, const Operand<T>& a, const Operand<T>& b,
+                            Matrix<T> c, void* scratch);
   bool (*all_zero)(Matrix<const T> x, int64_t rows, int64_t columns);
   // to(j, i) = from(i, j)
   void (*transpose)(Matrix<const T> from, int64_t rows, int64_t columns, Matrix<T> to);

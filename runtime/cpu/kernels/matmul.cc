@@ -175,8 +175,34 @@ Kernel MakeDense(const OpContext& context, const MatMulGeometry& g) {
   return {run, gemm.scratch_bytes(), gemm.piece_scratch_bytes()};
 }
 
+// One thread's work, on operands that stay in its cache.
+bool IsSmallProduct(const MatMulGeometry& g) {
+  constexpr int64_t kLongestSide = 256;
+  constexpr int64_t kMostWork = int64_t{128} * 128 * 128;
+  return g.k > 0 && std::max({g.m, g.k, g.n}) <= kLongestSide && g.m * g.k * g.n <= kMostWork &&
+         (g.m >= 8 || !g.transpose_b);
+}
+
+template <typename T>
+Kernel MakeSmall(const OpContext& context, const MatMulGeometry& g) {
+  const auto run = [=, multiply = TheGemmLoops<T>().multiply_in_cache,
+                    biased = context.input_count() == 3,
+                    activation = ActivationOf(context)](const KernelArgs& args) {
+    const auto operands = OperandsOf(g, args.input<T>(0), args.input<T>(1), args.output<T>());
+    args.ParallelFor(1, [&](int64_t, void* scratch) {
+      multiply({g.m, g.k, g.n}, operands.a, operands.b, {operands.c, g.n}, scratch);
+    });
+    if (biased) FinishRows(args.input<T>(2), activation, operands.c, g.m, g.n, g.n);
+  };
+  return {.run = run, .piece_scratch_bytes = static_cast<size_t>(256 * g.k)};
+}
+
 Kernel MakeMatMul(const OpContext& context) {
   const MatMulGeometry g = MatMulGeometryOf(context);
+  if (IsSmallProduct(g) && !InBfloat16(context)) {
+    return VisitFloat(context.output().dtype,
+                      [&]<typename T>(T) { return MakeSmall<T>(context, g); });
+  }
   if (context.output().dtype == kFloat64) return MakeDense<double>(context, g);
   if (g.k == 0 || InBfloat16(context) || !IsThin(g)) return MakeDense<float>(context, g);
   const ThinProduct product(context, g, TileFor(g));

@@ -11,6 +11,8 @@ struct RowBlocks {
   int64_t blocks_per_piece = 1;
   // For each of the node's inputs and then its results; 0 if it has no rows.
   std::vector<size_t> row_bytes;
+  // The results that are added up: over the blocks of each piece, and then over the pieces.
+  Ints sums;
 };
 
 // `make` gives the kernel for so many rows. In its arguments the outputs follow the inputs.
