@@ -29,5 +29,11 @@ class NumericsError : public RunError {
   using RunError::RunError;
 };
 
+// Trainer::Cancel() has stopped the training between two steps.
+class Cancelled : public Error {
+ public:
+  Cancelled() : Error("the training was cancelled") {}
+};
+
 }  // namespace gr
 #pragma GCC visibility pop

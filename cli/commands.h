@@ -2,7 +2,6 @@
 // output, and throws if it fails.
 #pragma once
 
-#include "graphrun/cli/flags.h"
 #include "graphrun/cli/options.h"
 
 namespace gr::cli {

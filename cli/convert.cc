@@ -1,7 +1,6 @@
 // graphrun convert
 #include "graphrun/base/files.h"
 #include "graphrun/cli/commands.h"
-#include "graphrun/cli/common_flags.h"
 #include "graphrun/cli/overwrite.h"
 #include "graphrun/cli/setup.h"
 #include "graphrun/graph/graph_file.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graphrun/cli/flags.h"
 #include "graphrun/cli/json_lines.h"
 #include "graphrun/cli/output.h"
+#include "graphrun/train/options/flags.h"
 
 namespace gr::cli {
 namespace {

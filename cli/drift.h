@@ -2,10 +2,9 @@
 #pragma once
 
 #include "graphrun/train/drift.h"
+#include "graphrun/train/options/flags.h"
 
 namespace gr::cli {
-
-class Flags;
 
 struct DriftFlags {
   bool wanted = false;

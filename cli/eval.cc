@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "graphrun/cli/commands.h"
-#include "graphrun/cli/common_flags.h"
 #include "graphrun/cli/json_lines.h"
 #include "graphrun/cli/output.h"
 #include "graphrun/cli/overwrite.h"

@@ -13,19 +13,24 @@ namespace gr::cli {
 namespace {
 
 LoadedModel Prepare(const Options& options, const TensorMap& feeds, bool to_train) {
-  ModelOptions how = options.model;
-  how.seed = options.session.seed;
-  how.rate = options.session.rate;
+  ModelOptions how = ModelOptionsOf(options);
   how.to_train = to_train;
   how.feeds = feeds;
-  how.resume = options.train.run_dir;
-  how.weights = options.eval.follow.empty() ? options.weights : options.eval.follow;
+  if (!options.eval.follow.empty()) how.weights = options.eval.follow;
   how.communicator = options.workers.communicator.get();
   how.on_warning = Warn;
   return gr::LoadModel(options.file, how);
 }
 
 }  // namespace
+
+std::vector<std::string> GraphEndings() { return {".pb", ".pbtxt", ".onnx"}; }
+
+void AddGraph(Flags& flags, Options& options) {
+  flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not, or an .onnx file")
+      .OffersFiles(GraphEndings());
+  AddHead(flags, options);
+}
 
 LoadedModel LoadModel(const Options& options, const TensorMap& feeds) {
   return Prepare(options, feeds, /*to_train=*/false);

@@ -5,20 +5,16 @@
 #include <vector>
 
 #include "graphrun/train/load_model.h"
+#include "graphrun/train/options/flags.h"
 
 namespace gr::cli {
 
-class Flags;
 struct Options;
 
 std::vector<std::string> GraphEndings();
 
 // GRAPH, and AddHead's flags.
 void AddGraph(Flags& flags, Options& options);
-void AddHead(Flags& flags, Options& options);
-// These start a group of flags: the loss alone, or the loss and the optimizer.
-void AddLoss(Flags& flags, Options& options);
-void AddTraining(Flags& flags, Options& options);
 
 // Has the loss of --loss, and an optimizer if a flag asks for one. An ONNX model is imported for
 // `feeds` alone, if there are any.

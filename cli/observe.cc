@@ -1,6 +1,5 @@
 #include "graphrun/cli/observe.h"
 
-#include "graphrun/cli/flags.h"
 #include "graphrun/cli/options.h"
 #include "graphrun/cli/output.h"
 #include "graphrun/train/observe/profile.h"

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "graphrun/train/options/flags.h"
+
 namespace gr {
 class Profile;
 class Trace;
@@ -11,7 +13,6 @@ class Trace;
 
 namespace gr::cli {
 
-class Flags;
 struct Options;
 
 // Null unless asked for.

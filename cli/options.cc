@@ -35,6 +35,11 @@ std::vector<Command> CommandsFor(Options& options) {
 
 }  // namespace
 
+void AddJson(Flags& flags, Options& options) {
+  flags.Group("Output");
+  flags.Switch("--json", options.json, "Write JSON lines to standard output");
+}
+
 Options ParseOptions(int argc, const char* const* argv) {
   Options options;
   const int chosen = ParseCommandLine(argc, argv, CommandsFor(options));

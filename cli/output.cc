@@ -5,7 +5,7 @@
 #include <new>
 
 #include "graphrun/base/messages.h"
-#include "graphrun/cli/flags.h"
+#include "graphrun/cli/parser.h"
 
 namespace gr::cli {
 namespace {

@@ -24,7 +24,7 @@ std::vector<FlagFile> InputsOf(const Options& options) {
   };
   add("the model", FilesOfModel(options.file));
   for (const auto& [flag, path] : {FlagFile{"--weights", options.weights},
-                                   {"--run-dir", options.train.run_dir},
+                                   {"--run-dir", options.run_dir},
                                    {"--follow", options.eval.follow}}) {
     if (!path.empty()) add(flag.c_str(), FilesOfModel(path));
   }
@@ -64,8 +64,7 @@ void RefuseToOverwrite(const Options& options) {
   const std::vector<FlagFile> outputs = {{"--save", options.save},
                                          {"the output", options.out},
                                          {"--trace", options.observe.trace_file}};
-  const std::string& run =
-      options.eval.follow.empty() ? options.train.run_dir : options.eval.follow;
+  const std::string& run = options.eval.follow.empty() ? options.run_dir : options.eval.follow;
   for (auto output = outputs.begin(); output != outputs.end(); ++output) {
     if (output->path.empty()) continue;
     for (auto other = outputs.begin(); other != output; ++other) {

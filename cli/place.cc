@@ -4,7 +4,6 @@
 #include "graphrun/base/files.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/cli/commands.h"
-#include "graphrun/cli/common_flags.h"
 #include "graphrun/cli/output.h"
 #include "graphrun/cli/overwrite.h"
 #include "graphrun/cli/setup.h"

@@ -3,7 +3,6 @@
 
 #include "graphrun/base/files.h"
 #include "graphrun/cli/commands.h"
-#include "graphrun/cli/common_flags.h"
 #include "graphrun/cli/output.h"
 #include "graphrun/cli/overwrite.h"
 #include "graphrun/cli/setup.h"

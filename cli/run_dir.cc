@@ -9,37 +9,14 @@
 
 namespace gr::cli {
 
-void AddRunDirFlags(Flags& flags, Options& options) {
-  TrainFlags& train = options.train;
-  flags.Group("Checkpoints");
-  const Flag run_dir =
-      flags.Value("--run-dir DIR", "For checkpoints and TensorBoard; the same command resumes",
-                  [&train](const std::string& folder) {
-                    if (folder.empty()) Fail("--run-dir: expected the name of a folder");
-                    train.run_dir = folder;
-                  });
-  flags
-      .Number<int64_t>("--checkpoint-every STEPS", train.checkpoint_every, 1,
-                       "Besides each epoch and the end")
-      .Needs(run_dir);
-  flags.Number("--keep-last N", train.keep_last, 1, "How many checkpoints stay [as before, or 3]")
-      .Needs(run_dir);
-  flags
-      .Text("--keep-best METRIC", train.keep_best,
-            "Also keep the best, which --save then writes: loss,\naccuracy, NAME:min or NAME:max")
-      .Needs(run_dir);
-}
-
 std::optional<RunFolder> OpenRunDir(Options& options) {
-  TrainFlags& train = options.train;
-  const std::string path = FromChief(options, train.run_dir);
-  train.checkpoint_every = std::stoll(FromChief(options, std::to_string(train.checkpoint_every)));
+  const std::string path = FromChief(options, options.run_dir);
+  options.checkpoint_every =
+      std::stoll(FromChief(options, std::to_string(options.checkpoint_every)));
   if (path.empty() || (options.workers.ps_tasks > 0 && !options.workers.chief)) return std::nullopt;
 
-  RunFolderOptions settings = {.keep_best = train.keep_best,
-                               .communicator = options.session.communicator,
-                               .on_warning = Warn};
-  if (train.keep_last > 0) settings.keep = train.keep_last;
+  RunFolderOptions settings = RunFolderOptionsOf(options);
+  settings.on_warning = Warn;
   RunFolder folder(path, settings);
   if (options.session.towers == 0) options.session.towers = folder.towers();
   return folder;
@@ -50,7 +27,7 @@ std::optional<TensorMap> WeightsToSave(const Options& options, Session& session,
   const std::optional<RunFolder::Best> best = folder ? folder->best() : std::nullopt;
   if (best) {
     Note("the best {} is {:.6g}, after step {}", folder->best_metric(), best->value, best->step);
-  } else if (!options.train.keep_best.empty()) {
+  } else if (!options.keep_best.empty()) {
     Warn("no checkpoint has a value for --keep-best yet, so the last weights count");
   }
   const bool saves = options.workers.chief && !options.save.empty();

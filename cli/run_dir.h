@@ -4,13 +4,10 @@
 #include <functional>
 #include <optional>
 
-#include "graphrun/cli/flags.h"
 #include "graphrun/cli/options.h"
 #include "graphrun/train/checkpoint/run_folder.h"
 
 namespace gr::cli {
-
-void AddRunDirFlags(Flags& flags, Options& options);
 
 // That of the chief's --run-dir, if any. `options` gets the checkpoint's number of towers, unless
 // it has one, and the chief's --checkpoint-every.

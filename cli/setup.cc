@@ -31,14 +31,6 @@ Session OpenSession(const Graph& graph, const Options& options) {
   return session;
 }
 
-int64_t GlobalBatch(const Options& options, const GraphDef& placed) {
-  if (options.batch_per_tower == 0) return options.batch > 0 ? options.batch : DefaultBatch(placed);
-  if (options.batch_per_tower > kMaxElements / placed.placement->towers) {
-    Fail("--batch-per-tower: {} is out of range", options.batch_per_tower);
-  }
-  return options.batch_per_tower * placed.placement->towers;
-}
-
 std::string DescribeLayout(const Session& session) {
   const Placement& placement = *session.placed().placement;
   std::string text = Count(placement.towers, "tower");

@@ -19,8 +19,6 @@ std::string FromChief(const Options& options, const std::string& own);
 // Has the weights of --weights, if given.
 Session OpenSession(const Graph& graph, const Options& options);
 
-int64_t GlobalBatch(const Options& options, const GraphDef& placed);
-
 // Such as "2 towers on cpu:0 with 2 threads".
 std::string DescribeLayout(const Session& session);
 

@@ -7,14 +7,11 @@
 namespace gr::cli {
 
 ModelDataOptions DataOptionsOf(const Options& options) {
-  ModelDataOptions data = options.sources;
-  data.graph_file = options.file;
-  data.weights = options.weights;
+  ModelDataOptions data = ModelDataOptionsOf(options);
   if (!options.eval.follow.empty()) data.weights = options.eval.follow;
-  if (options.workers.evaluator && !options.train.run_dir.empty()) {
-    data.weights = options.train.run_dir;
+  if (options.workers.evaluator && !options.run_dir.empty()) {
+    data.weights = options.run_dir;
   }
-  data.has_new_head = options.model.new_head > 0;
   data.on_note = NoteLine;
   return data;
 }

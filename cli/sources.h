@@ -8,17 +8,7 @@
 
 namespace gr::cli {
 
-class Flags;
 struct Options;
-
-// --data, and the flags of AddReading().
-void AddData(Flags& flags, Options& options, const std::string& help);
-// How tables and images are read.
-void AddReading(Flags& flags, Options& options);
-void AddTableFlags(Flags& flags, TableOptions& tables);
-void AddEvalFraction(Flags& flags, Options& options, const std::string& help);
-// After AddData(), for train.
-void AddTrainingData(Flags& flags, Options& options);
 
 // What the flags say about the data and the model. Its notes are printed.
 ModelDataOptions DataOptionsOf(const Options& options);

@@ -3,7 +3,6 @@
 #include <iostream>
 
 #include "graphrun/cli/commands.h"
-#include "graphrun/cli/common_flags.h"
 #include "graphrun/cli/json_lines.h"
 #include "graphrun/cli/output.h"
 #include "graphrun/cli/overwrite.h"
@@ -19,7 +18,7 @@ namespace gr::cli {
 namespace {
 
 AsyncOptions AsyncOf(const Options& options) {
-  return {options.workers.communicator, options.workers.ps_tasks, options.train.staleness};
+  return {options.workers.communicator, options.workers.ps_tasks, options.staleness};
 }
 
 bool IsPsTask(const WorkerFlags& job) {
@@ -27,12 +26,12 @@ bool IsPsTask(const WorkerFlags& job) {
 }
 
 void RunEvaluator(const LoadedModel& model, const Options& options) {
-  if (options.train.run_dir.empty()) Fail("the evaluator needs --run-dir, to find the checkpoints");
+  if (options.run_dir.empty()) Fail("the evaluator needs --run-dir, to find the checkpoints");
   Session session(model.graph, options.session);
   const bool has_data = !options.eval_data.empty() || options.sources.eval_fraction > 0 ||
                         std::ranges::any_of(options.data, HasTestSet);
   if (!has_data && !session.inputs().empty()) Fail("the evaluator needs --eval-data");
-  FollowRunDir(options, options.train.run_dir, session, [&] {
+  FollowRunDir(options, options.run_dir, session, [&] {
     return options.data.empty() ? OpenEvalData(options, session)
                                 : OpenTrainingData(options, session).eval;
   });
@@ -54,17 +53,11 @@ void RunWorker(const LoadedModel& model, Options options) {
   std::optional<Progress> last;
   const FitCallbacks watch = {.on_step = [&](const Progress& at, const Metrics&) { last = at; },
                               .should_stop = CatchStopSignals()};
-  const FitOptions fit = {
-      .epochs = options.epochs,
-      .steps = options.steps,
-      .batch = GlobalBatch(options, session.placed()),
-      .shuffle = !options.no_shuffle,
-      .eval_data = eval_data,
-      .callbacks = {watch, options.json
-                               ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
-                               : ShowProgress(std::cout, {.log_every = options.log_every})},
-      .run_folder = folder ? &*folder : nullptr,
-      .checkpoint_every = options.train.checkpoint_every};
+  FitOptions fit = FitOptionsOf(options, session.placed());
+  fit.eval_data = eval_data;
+  fit.callbacks = {watch, options.json ? PrintJsonLines(std::max<int64_t>(options.log_every, 1))
+                                       : ShowProgress(std::cout, {.log_every = options.log_every})};
+  fit.run_folder = folder ? &*folder : nullptr;
 
   Note("{}", DescribeTraining(model.graph.def()));
   if (ps_tasks > 0) {
@@ -81,7 +74,7 @@ void RunWorker(const LoadedModel& model, Options options) {
         "{0}: the run is at step {1}, past where this command stops, so --save would write later "
         "weights than it asks for; give --steps {1}, or for an earlier checkpoint, --weights "
         "CHECKPOINT --steps 0 without --run-dir",
-        options.train.run_dir, session.step());
+        options.run_dir, session.step());
   }
   if (last && last->step < last->last_step) {
     Note("stopped after step {} of {}{}", last->step, last->last_step,
@@ -101,19 +94,13 @@ void RunWorker(const LoadedModel& model, Options options) {
 
 void DeclareTrain(Flags& flags, Options& options) {
   AddGraph(flags, options);
-  AddData(flags, options, "What to train on");
-  flags.List("--eval-data SRC", options.eval_data,
-             "What to evaluate on [the test set of a FOLDER]");
-  AddTrainingData(flags, options);
-  flags.Group("Training");
-  flags.Number<int64_t>("--epochs N", options.epochs, 0, "Stop after N epochs [the graph's, or 1]");
-  flags.Number<int64_t>("--steps N", options.steps, 0, "Stop after N steps");
+  AddDataAndStop(flags, options);
   AddRecipe(flags, options);
   AddStart(flags, options);
   AddTraining(flags, options);
   AddLayout(flags, options);
   AddWorkerFlags(flags, options);
-  flags.Number<int64_t>("--staleness N", options.train.staleness, 0,
+  flags.Number<int64_t>("--staleness N", options.staleness, 0,
                         "In async mode, the earlier steps that a step\nmay miss [4 per worker]");
   AddRunDirFlags(flags, options);
   AddJson(flags, options);
@@ -130,7 +117,7 @@ void TrainCommand(const Options& given) {
   const WorkerFlags& job = options.workers;
   // Only the chief needs a place to write.
   if (!job.chief || job.evaluator) options.save.clear();
-  if (options.train.staleness && job.ps_tasks == 0 && !job.evaluator) {
+  if (options.staleness && job.ps_tasks == 0 && !job.evaluator) {
     Fail("--staleness is for async mode, but the job has no ps tasks");
   }
   RefuseToOverwrite(options);

@@ -134,6 +134,8 @@ void RunCommandInJob(Options options) {
   if (job.ps_tasks > 0 && options.command != TrainCommand) {
     Fail("a job with ps tasks is in async mode, which only 'train' has");
   }
+  // The launcher has been looked at, or --workers 1 has said not to.
+  options.session.trains_alone = true;
   flags.ps_tasks = job.ps_tasks;
   flags.evaluator = job.evaluator;
   flags.chief = job.rank == 0;

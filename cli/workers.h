@@ -4,13 +4,14 @@
 #include <memory>
 #include <string>
 
+#include "graphrun/train/options/flags.h"
+
 namespace gr {
 class Communicator;
 }
 
 namespace gr::cli {
 
-class Flags;
 struct Options;
 
 struct WorkerFlags {

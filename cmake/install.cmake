@@ -24,10 +24,10 @@ if(TARGET graphrun_cuda)
   install(TARGETS graphrun_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 endif()
 
-# The public headers are the two that users include, and all that those include in turn.
+# The public headers are the three that users include, and all that those include in turn.
 set(headers_dir ${CMAKE_INSTALL_INCLUDEDIR}/graphrun)
 set(unread graphrun.h bindings/c/c_api.h)
-install(FILES ${unread} DESTINATION ${headers_dir})
+install(FILES ${unread} bindings/c/with_mpi.h DESTINATION ${headers_dir})
 set(included_headers "")
 while(unread)
   list(POP_FRONT unread header)
@@ -44,9 +44,20 @@ foreach(header ${included_headers})
 endforeach()
 install(FILES proto/graph.proto proto/cluster.proto DESTINATION ${headers_dir}/proto)
 
+# The Fortran module as source and, for builds without CMake, as this compiler has made it.
+install(FILES ${GRAPHRUN_FORTRAN_SOURCE} DESTINATION ${headers_dir})
+if(TARGET graphrun_fortran)
+  install(TARGETS graphrun_fortran)
+  install(FILES ${PROJECT_BINARY_DIR}/graphrun_fortran/graphrun.mod DESTINATION ${headers_dir})
+endif()
+
 # The CMake package. The library's own dependencies are all private, so it needs to find none.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/graphrun)
-install(EXPORT graphrun NAMESPACE graphrun:: FILE graphrunConfig.cmake DESTINATION ${package_dir})
+install(EXPORT graphrun NAMESPACE graphrun:: FILE graphrunTargets.cmake DESTINATION ${package_dir})
+graphrun_relative_path(package_to_headers ${package_dir} ${headers_dir})
+configure_file(cmake/graphrunConfig.cmake.in graphrunConfig.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/graphrunConfig.cmake cmake/fortran_target.cmake
+        DESTINATION ${package_dir})
 write_basic_package_version_file(graphrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/graphrunConfigVersion.cmake DESTINATION ${package_dir})
 

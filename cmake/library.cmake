@@ -36,7 +36,7 @@ target_link_libraries(graphrun_helpers PUBLIC fmt::fmt PRIVATE nlohmann_json::nl
 
 list(TRANSFORM GRAPHRUN_LAYERS APPEND /*.cc OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX "^(cli|runtime/cuda/kernels|runtime/cuda/module)/")
+list(FILTER sources EXCLUDE REGEX "^(cli|bindings/python|runtime/cuda/kernels|runtime/cuda/module)/")
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
 list(REMOVE_ITEM sources ${helper_sources})
 

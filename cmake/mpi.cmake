@@ -1,10 +1,15 @@
-# The example that trains inside an MPI program. The library itself needs no MPI.
+# The examples that train inside an MPI program. The library itself needs no MPI.
 
-if(GRAPHRUN_EXAMPLES)
-  set(MPI_CXX_SKIP_MPICXX ON)
-  find_package(MPI QUIET COMPONENTS CXX)
-  if(MPI_CXX_FOUND)
-    add_executable(mpi_simulation examples/mpi_simulation.cc)
-    target_link_libraries(mpi_simulation PRIVATE graphrun::graphrun MPI::MPI_CXX)
-  endif()
+if(NOT GRAPHRUN_EXAMPLES)
+  return()
+endif()
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET)
+if(MPI_CXX_FOUND)
+  add_executable(mpi_simulation examples/mpi_simulation.cc)
+  target_link_libraries(mpi_simulation PRIVATE graphrun::graphrun MPI::MPI_CXX)
+endif()
+if(TARGET graphrun::fortran AND MPI_Fortran_HAVE_F08_MODULE)
+  add_executable(heat_solver examples/heat_solver.f90)
+  target_link_libraries(heat_solver PRIVATE graphrun::fortran MPI::MPI_Fortran)
 endif()

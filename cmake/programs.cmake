@@ -2,6 +2,9 @@
 
 find_package(CLI11 REQUIRED)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+# The library hides its own copy of the table of flags.
+file(GLOB option_sources CONFIGURE_DEPENDS train/options/*.cc)
+list(APPEND cli_sources ${option_sources})
 add_executable(graphrun_cli ${cli_sources})
 add_executable(graphrun::cli ALIAS graphrun_cli)
 set_target_properties(graphrun_cli PROPERTIES OUTPUT_NAME graphrun)
@@ -9,8 +12,8 @@ target_compile_definitions(graphrun_cli PRIVATE GRAPHRUN_VERSION="${PROJECT_VERS
 target_link_libraries(graphrun_cli PRIVATE graphrun graphrun_helpers CLI11::CLI11
                                            nlohmann_json::nlohmann_json)
 # The parser runs once, and optimising it would take longer than the rest of the command's build.
-set_source_files_properties(cli/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
-list(FILTER cli_sources EXCLUDE REGEX "/flags.cc$")
+set_source_files_properties(cli/parser.cc PROPERTIES COMPILE_OPTIONS -O0)
+list(FILTER cli_sources EXCLUDE REGEX "/parser.cc$")
 graphrun_join_sources(graphrun_cli ${cli_sources})
 
 if(GRAPHRUN_EXAMPLES)

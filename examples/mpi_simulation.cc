@@ -3,7 +3,7 @@
 //
 // Usage: mpirun -n 3 mpi_simulation
 #include <graphrun/graphrun.h>
-#include <mpi.h>
+#include <graphrun/with_mpi.h>
 
 #include <cmath>
 #include <iostream>
@@ -11,56 +11,6 @@
 #include <random>
 
 namespace nn = gr::nn;
-
-// It does not override any_thread(), so MPI is called only from the program's own thread.
-class MpiCommunicator final : public gr::Communicator {
- public:
-  // A copy keeps the training's messages apart from the program's.
-  explicit MpiCommunicator(MPI_Comm ranks) {
-    MPI_Comm_dup(ranks, &ranks_);
-    MPI_Comm_rank(ranks_, &rank_);
-    MPI_Comm_size(ranks_, &size_);
-  }
-  ~MpiCommunicator() override { MPI_Comm_free(&ranks_); }
-
-  int rank() const override { return rank_; }
-  int size() const override { return size_; }
-  void Abort(const std::string& cause) noexcept override {
-    std::cerr << "worker " << rank_ << " failed: " << cause << '\n';
-    MPI_Abort(ranks_, 1);
-  }
-
- private:
-  void Transfer(std::span<const Send> sends, std::span<const Receive> receives) override {
-    int on_main_thread = 0;
-    MPI_Is_thread_main(&on_main_thread);
-    if (on_main_thread == 0) Abort("MPI was called from another thread");
-
-    std::vector<MPI_Request> requests;
-    for (const auto& [peer, data, bytes] : receives) {
-      MPI_Irecv(data, Count(bytes), MPI_BYTE, peer, 0, ranks_, &requests.emplace_back());
-    }
-    for (const auto& [peer, data, bytes] : sends) {
-      MPI_Isend(data, Count(bytes), MPI_BYTE, peer, 0, ranks_, &requests.emplace_back());
-    }
-    std::vector<MPI_Status> statuses(requests.size());
-    MPI_Waitall(static_cast<int>(requests.size()), requests.data(), statuses.data());
-    for (size_t i = 0; i < receives.size(); ++i) {
-      int received = 0;
-      MPI_Get_count(&statuses[i], MPI_BYTE, &received);
-      if (received != Count(receives[i].bytes)) Abort("the ranks make different calls");
-    }
-  }
-
-  int Count(size_t bytes) {
-    if (bytes > INT32_MAX) Abort("a message is too long for MPI");
-    return static_cast<int>(bytes);
-  }
-
-  MPI_Comm ranks_ = MPI_COMM_NULL;
-  int rank_ = 0;
-  int size_ = 0;
-};
 
 gr::Graph BuildGraph() {
   gr::Graph g;
@@ -101,13 +51,11 @@ void Simulate(const std::shared_ptr<gr::Communicator>& ranks) {
 int main(int argc, char** argv) {
   int provided = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
-  {
-    const auto ranks = std::make_shared<MpiCommunicator>(MPI_COMM_WORLD);
-    try {
-      Simulate(ranks);
-    } catch (const std::exception& error) {
-      ranks->Abort(error.what());
-    }
+  try {
+    Simulate(gr::JoinMpi(MPI_COMM_WORLD));
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    MPI_Abort(MPI_COMM_WORLD, 1);
   }
   MPI_Finalize();
 }

@@ -21,9 +21,13 @@ Tensor TypeOnly(const TensorType& type) {
   return Tensor::View(type, &kNothing);
 }
 
-// Only a worker's first batch can be the one that the shared inputs come from.
-std::string SerializeBatches(const std::vector<Feeds>& batches, const InputTypes& inputs) {
-  wire::Batches message;
+// Of a batch's number and a feed's name: whether the elements travel.
+using Travels = std::function<bool(int, const std::string&)>;
+
+bool Always(int /*batch*/, const std::string& /*name*/) { return true; }
+
+std::string SerializeBatches(wire::Batches message, const std::vector<Feeds>& batches,
+                             const Travels& travels) {
   std::vector<std::string_view> elements;
   for (const Feeds& batch : batches) {
     wire::Batches::Batch& told = *message.add_batches();
@@ -31,7 +35,7 @@ std::string SerializeBatches(const std::vector<Feeds>& batches, const InputTypes
       wire::Batches::Feed& feed = *told.add_feeds();
       feed.set_name(name);
       feed.set_type(ToString(value.type()));
-      feed.set_has_elements(&batch == batches.data() && IsShared(inputs, name));
+      feed.set_has_elements(travels(message.batches_size() - 1, name));
       if (feed.has_elements()) elements.push_back(BytesOf(value));
     }
   }
@@ -40,8 +44,7 @@ std::string SerializeBatches(const std::vector<Feeds>& batches, const InputTypes
   return bytes;
 }
 
-std::vector<Feeds> ParseBatches(std::string_view bytes) {
-  wire::Batches message;
+std::vector<Feeds> ParseBatches(std::string_view bytes, wire::Batches& message) {
   wire::TakeMessage(bytes, message);
   std::vector<Feeds> batches;
   for (const wire::Batches::Batch& told : message.batches()) {
@@ -58,17 +61,72 @@ std::vector<Feeds> ParseBatches(std::string_view bytes) {
   return batches;
 }
 
+wire::Batches Announcement(const std::string& call, const std::exception_ptr& refusal) {
+  wire::Batches message;
+  message.set_call(call);
+  try {
+    if (refusal) std::rethrow_exception(refusal);
+  } catch (const Cancelled&) {
+    message.set_cancelled(true);
+  } catch (const std::exception& error) {
+    message.set_refusal(error.what());
+  }
+  return message;
+}
+
+void ExpectOneCall(const std::vector<wire::Batches>& calls) {
+  for (size_t worker = 0; worker < calls.size(); ++worker) {
+    if (calls[worker].has_refusal()) Fail("worker {}: {}", worker, calls[worker].refusal());
+  }
+  if (std::ranges::any_of(calls, &wire::Batches::cancelled)) throw Cancelled();
+  for (size_t worker = 1; worker < calls.size(); ++worker) {
+    if (calls[worker].call() == calls[0].call()) continue;
+    Fail("the workers make different calls: '{}' on worker 0, but '{}' on worker {}",
+         calls[0].call(), calls[worker].call(), worker);
+  }
+}
+
 // By worker.
-std::vector<std::vector<Feeds>> Gathered(const std::vector<Feeds>& own, const InputTypes& inputs,
-                                         Communicator* workers) {
-  if (workers == nullptr) return {own};
-  return OrEndJob(workers, [&] {
-    std::vector<std::vector<Feeds>> all;
-    for (const std::string& bytes : AllGather(*workers, SerializeBatches(own, inputs))) {
-      all.push_back(std::ssize(all) == workers->rank() ? own : ParseBatches(bytes));
+std::vector<std::vector<Feeds>> Gathered(Communicator& workers, const wire::Batches& announcement,
+                                         const std::vector<Feeds>& own, const Travels& travels) {
+  std::vector<std::vector<Feeds>> all;
+  std::vector<wire::Batches> calls;
+  OrEndJob(&workers, [&] {
+    for (const std::string& bytes :
+         AllGather(workers, SerializeBatches(announcement, own, travels))) {
+      const bool is_own = std::ssize(all) == workers.rank();
+      calls.push_back(announcement);
+      all.push_back(is_own ? own : ParseBatches(bytes, calls.back()));
     }
-    return all;
   });
+  ExpectOneCall(calls);
+  return all;
+}
+
+void ConvertFeeds(const InputTypes& inputs, Feeds& batch) {
+  for (auto& [name, value] : batch) {
+    try {
+      if (inputs.contains(name)) value = value.ConvertedTo(inputs.at(name).dtype);
+    } catch (const Error&) {
+      RethrowAt(fmt::format("the input '{}'", name), std::current_exception());
+    }
+  }
+}
+
+// The values are converted first, as only their worker can tell whether they fit.
+std::vector<std::vector<Feeds>> GatheredShapes(const std::string& call, std::vector<Feeds> own,
+                                               const InputTypes& inputs, Communicator* workers) {
+  if (workers == nullptr) return {own};
+  std::exception_ptr refusal;
+  try {
+    for (Feeds& batch : own) ConvertFeeds(inputs, batch);
+  } catch (const Error&) {
+    refusal = std::current_exception();
+  }
+  // Only a worker's first batch can be the one that the shared inputs come from.
+  return Gathered(
+      *workers, Announcement(call, refusal), own,
+      [&](int batch, const std::string& name) { return batch == 0 && IsShared(inputs, name); });
 }
 
 // Gives flat feeds their shapes, and returns the most rows that one has.
@@ -97,11 +155,49 @@ Feeds PieceOf(Feeds batch, int64_t towers, int64_t tower, const InputTypes& inpu
 
 }  // namespace
 
-std::vector<Feeds> JoinTowerBatches(const std::vector<Feeds>& own, const InputTypes& inputs,
-                                    const WorkerMap& worker_map, Communicator* workers) {
+void AgreeOnCall(Communicator* workers, const std::string& call,
+                 const std::exception_ptr& refusal) {
+  if (workers != nullptr) Gathered(*workers, Announcement(call, refusal), {}, Always);
+  if (refusal) std::rethrow_exception(refusal);
+}
+
+std::vector<Feeds> AllGatherFeeds(Communicator* workers, const std::string& call,
+                                  const Feeds& own) {
+  if (workers == nullptr) return {own};
+  std::vector<Feeds> all;
+  for (std::vector<Feeds>& one : Gathered(*workers, Announcement(call, nullptr), {own}, Always)) {
+    all.push_back(std::move(one.at(0)));
+  }
+  return all;
+}
+
+Feeds FittedFeeds(const InputTypes& inputs, const Placement& placement, Feeds feeds) {
+  ShapeFeeds(inputs, placement, feeds);
+  ConvertFeeds(inputs, feeds);
+  return feeds;
+}
+
+std::string SerializeArrays(const TensorMap& arrays) {
+  Feeds feeds;
+  for (const auto& [name, array] : arrays) feeds.emplace_back(name, array);
+  return SerializeBatches({}, {feeds}, Always);
+}
+
+TensorMap ParseArrays(std::string_view bytes) {
+  wire::Batches message;
+  TensorMap arrays;
+  for (const Feeds& feeds : ParseBatches(bytes, message)) {
+    for (const auto& [name, array] : feeds) arrays.emplace(name, array);
+  }
+  return arrays;
+}
+
+std::vector<Feeds> JoinTowerBatches(const std::string& call, const std::vector<Feeds>& own,
+                                    const InputTypes& inputs, const WorkerMap& worker_map,
+                                    Communicator* workers) {
   std::vector<Feeds> towers;
   int worker = 0;
-  for (const std::vector<Feeds>& batches : Gathered(own, inputs, workers)) {
+  for (const std::vector<Feeds>& batches : GatheredShapes(call, own, inputs, workers)) {
     const int64_t expected = worker_map.TowersOf(worker).count;
     if (!worker_map.alone() && std::ssize(batches) != expected) {
       Fail("expected one batch for each of the {} towers of worker {}, but got {}", expected,
@@ -113,12 +209,13 @@ std::vector<Feeds> JoinTowerBatches(const std::vector<Feeds>& own, const InputTy
   return towers;
 }
 
-std::optional<std::vector<Feeds>> JoinWorkerBatches(const Feeds& own, const InputTypes& inputs,
+std::optional<std::vector<Feeds>> JoinWorkerBatches(const std::string& call, const Feeds& own,
+                                                    const InputTypes& inputs,
                                                     const WorkerMap& worker_map,
                                                     Communicator* workers) {
   std::vector<Feeds> batches;
   std::vector<int64_t> rows;
-  for (std::vector<Feeds>& one : Gathered({own}, inputs, workers)) {
+  for (std::vector<Feeds>& one : GatheredShapes(call, {own}, inputs, workers)) {
     const auto worker = static_cast<int>(batches.size());
     try {
       rows.push_back(ShapeFeeds(inputs, worker_map.own_placement(),

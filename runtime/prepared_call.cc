@@ -86,7 +86,9 @@ void PreparedCall::NeedPlan() {
   auto [graph, checksum] = call_.For([&](const Node& input) { return feeding_.Bind(input); });
   checksum_ = checksum;
   if (site_.backend.SharesHostMemory()) ExpectValuesToFitHost(*graph);
-  plan_ = MakePlan(std::move(graph), site_.backend);
+  // What fails here may fail on this worker alone.
+  plan_ = OrEndJob(site_.workers,
+                   [&, &own = graph] { return MakePlan(std::move(own), site_.backend); });
 }
 
 size_t PreparedCall::bytes() const {

@@ -50,6 +50,8 @@ const GraphDef& Plannable(const GraphDef& placed) {
   return placed;
 }
 
+const char* NameOfCall(CallKind kind) { return kind == CallKind::kTrain ? "train" : "evaluate"; }
+
 WorkerMap WorkerMapOf(const GraphDef& placed, const Communicator* workers) {
   return workers != nullptr ? WorkerMap(placed, workers->rank(), workers->size())
                             : WorkerMap(placed, 0, 1);
@@ -83,6 +85,8 @@ class Session::Impl {
     }
     if (placed.updates.empty()) Fail("the graph has no updates, so there is nothing to train");
     if (lacks_rate_) Fail("the graph has no default learning rate, and none was given");
+    if (!may_train_) ExpectNoUnjoinedJob(options);
+    may_train_ = true;
     if (has_data_sizes_ || repeats_) {
       waiting_.push_back({{call.batches.begin(), call.batches.end()}, call, epoch, stop_wanted});
       return;
@@ -132,13 +136,13 @@ class Session::Impl {
 
   Metrics OnTowers(CallKind kind, const std::vector<Feeds>& own) {
     ExpectIdle();
-    return OnAllTowers(kind, JoinTowerBatches(own, inputs, worker_map, workers));
+    return OnAllTowers(kind, JoinTowerBatches(NameOfCall(kind), own, inputs, worker_map, workers));
   }
 
   std::optional<Metrics> OnOwnRows(CallKind kind, const Feeds& own) {
     ExpectIdle();
     const std::optional<std::vector<Feeds>> batches =
-        JoinWorkerBatches(own, inputs, worker_map, workers);
+        JoinWorkerBatches(NameOfCall(kind), own, inputs, worker_map, workers);
     return batches ? std::optional(OnAllTowers(kind, *batches)) : std::nullopt;
   }
 
@@ -307,11 +311,20 @@ class Session::Impl {
   void Launch(const Call& call, const RunScalars& scalars, std::vector<Tensor>* results) {
     Flight& flight = flights_[started_ % kRunsInFlight];
     flight.inputs.scalars = scalars;
+    std::exception_ptr refusal;
     OrEndJob(WorkersIn(call.kind), [&] {
-      flight.plan = &PlanFor(call);
+      try {
+        flight.plan = &PlanFor(call);
+      } catch (const InputError&) {
+        // All workers have been told all shapes, so each finds this fault, and none waits.
+        if (!call.per_tower) throw;
+        refusal = std::current_exception();
+        return;
+      }
       if (results != nullptr) *results = flight.plan->prepared->NewResults();
       flight.plan->prepared->Start(call.batches, flight.inputs);
     });
+    if (refusal) std::rethrow_exception(refusal);
     ++started_;
   }
 
@@ -444,6 +457,7 @@ class Session::Impl {
   const bool repeats_;
   std::deque<WaitingStep> waiting_;
   bool again_ = false;
+  bool may_train_ = false;
   // The graph as it was given, unless it was already placed.
   std::optional<GraphDef> tower_;
   const std::unique_ptr<Backend> backend_;

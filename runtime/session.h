@@ -39,6 +39,9 @@ struct SessionOptions {
   std::shared_ptr<Communicator> communicator;
   // Is told of each kernel, copy and exchange that ran.
   std::shared_ptr<Observer> observer;
+  // In a process that mpirun, srun or the like has started as one of several, a session without a
+  // communicator trains only if this says that each is meant to have a model of its own.
+  bool trains_alone = false;
 };
 
 // The optimisations that can be switched off.
@@ -81,7 +84,8 @@ struct SessionState {
 // In a job of several workers, all of them make the same calls in the same order, the constructor
 // included, and get the same results. The exceptions are RunAlone(), Weights(), Variable(),
 // PinnedTensor(), the set_ methods and the const ones. A call that fails on one worker throws on
-// all. After a value that a kernel refuses, the job can go on; a feed that does not fit ends it.
+// all. After a value that a kernel refuses, the job can go on; a feed that does not fit ends it,
+// except in the calls that take own rows or a batch per tower.
 class Session {
  public:
   explicit Session(const Graph& graph, const SessionOptions& options = {});

@@ -6,7 +6,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/core_ops.h"
-#include "graphrun/runtime/comm/communicator.h"
+#include "graphrun/runtime/comm/job.h"
 #include "graphrun/runtime/compiler/specialize.h"
 #include "graphrun/runtime/compiler/worker_map.h"
 #include "graphrun/runtime/cpu/backend.h"
@@ -132,6 +132,19 @@ std::vector<std::string> PassNames() {
 
 Communicator* WorkersOf(const SessionOptions& options) {
   return WorkerCount(options) > 1 ? options.communicator.get() : nullptr;
+}
+
+void ExpectNoUnjoinedJob(const SessionOptions& options) {
+  if (options.communicator || options.trains_alone) return;
+  try {
+    if (JobFromEnvironment().value_or(JobOptions()).size == 1) return;
+  } catch (const InputError&) {
+    // It is a job, although one that lacks something to be joined over TCP.
+  }
+  Fail(
+      "a launcher has started this process as one of several, but the session has no communicator, "
+      "so each would train a model of its own; open it on the MPI communicator, or with the option "
+      "join=1 (in C++, JoinJob); or if that is meant, give alone=1 (in C++, trains_alone)");
 }
 
 bool ReadsRate(const GraphDef& graph) {

@@ -17,4 +17,7 @@ SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options);
 // `options` have their defaults. A graph that is already placed is only checked.
 GraphDef Placed(const GraphDef& graph, const SessionOptions& options);
 
+// Throws if each process of a launcher would train a model of its own, and has not said so.
+void ExpectNoUnjoinedJob(const SessionOptions& options);
+
 }  // namespace gr

@@ -39,6 +39,15 @@ install_missing() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# python_environment FOLDER REQUIREMENTS: makes it, unless it already has those.
+python_environment() {
+  if cmp -s "$2" "$1/requirements.txt"; then return; fi
+  say "Installing $2 in $1/"
+  python3 -m venv --clear "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2"
+  cp "$2" "$1/requirements.txt"
+}
+
 has_cuda_toolkit() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
 
 # configure FOLDER [CMAKE_OPTION...]

@@ -66,6 +66,8 @@ struct FitOptions {
   // epoch, where the run stops, and every `checkpoint_every` steps unless that is 0.
   RunFolder* run_folder = nullptr;
   int64_t checkpoint_every = 0;
+  // Unless it is empty, the checkpoints get this as their LoopState::own.
+  TensorMap own;
 };
 
 struct FitResult {

@@ -82,6 +82,7 @@ class Loop {
     if (folder_ != nullptr)
       state_ = folder_->Resume(session, AsStored(recipe)).value_or(LoopState());
     for (const auto& [name, value] : recipe) state_.recipe[name] = value;
+    if (!options.own.empty()) state_.own = options.own;
     InputRecipe inputs = ParseInputRecipe(session.input_recipe());
     inputs.Record(examples_.used, session.inputs());
     session.set_input_recipe(ToText(inputs));

@@ -1,6 +1,7 @@
 #include "graphrun/bindings/c/arrays.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "graphrun/base/messages.h"
 
@@ -28,6 +29,8 @@ void ExpectZerosAndOnes(const Tensor& bools) {
   Fail("element {} is {}, but a bool is 0 or 1", other - bytes.begin(), int{*other});
 }
 
+}  // namespace
+
 Tensor ViewOf(const graphrun_array& array) {
   const TypeCode* type = std::ranges::find(kTypeCodes, array.type, &TypeCode::code);
   if (type == std::end(kTypeCodes)) Fail("there is no type {}", array.type);
@@ -46,8 +49,6 @@ Tensor ViewOf(const graphrun_array& array) {
   return view;
 }
 
-}  // namespace
-
 std::vector<std::string> NamesOf(const graphrun_array* arrays, size_t count, const char* what) {
   if (arrays == nullptr && count > 0) Fail("{} is null, but its count is {}", what, count);
   std::vector<std::string> names;
@@ -58,17 +59,41 @@ std::vector<std::string> NamesOf(const graphrun_array* arrays, size_t count, con
   return names;
 }
 
-TensorMap ViewsOf(const graphrun_array* arrays, size_t count, const char* what) {
+Feeds FeedsOf(const graphrun_array* arrays, size_t count, const char* what) {
   const std::vector<std::string> names = NamesOf(arrays, count, what);
-  TensorMap views;
+  Feeds feeds;
+  feeds.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     try {
-      if (!views.emplace(names[i], ViewOf(arrays[i])).second) Fail("it is given twice");
+      if (!names[i].empty() && std::ranges::count(feeds, names[i], &Feed::name) > 0)
+        Fail("it is given twice");
+      feeds.emplace_back(names[i], ViewOf(arrays[i]));
     } catch (const Error&) {
       RethrowAt(fmt::format("the array '{}'", names[i]), std::current_exception());
     }
   }
-  return views;
+  return feeds;
+}
+
+void CopyArray(const graphrun_array& from, const graphrun_array& like, void* to) {
+  const Tensor source = ViewOf(from);
+  // As bytes, since `to` holds no values yet.
+  graphrun_array room = like;
+  room.type = like.type == GRAPHRUN_BOOL ? GRAPHRUN_UINT8 : like.type;
+  room.data = to;
+  TensorType type = ViewOf(room).type();
+  if (like.type == GRAPHRUN_BOOL) type.dtype = kBool;
+  const auto squeezed = [](const Shape& shape) {
+    std::vector<int64_t> sizes(shape.begin(), shape.end());
+    std::erase(sizes, 1);
+    return sizes;
+  };
+  if (squeezed(source.shape()) != squeezed(type.shape)) {
+    Fail("'{}' is {}, which does not fit an array of {}", from.name != nullptr ? from.name : "",
+         ToString(source.type()), ToString(type));
+  }
+  const Tensor converted = source.ConvertedTo(type.dtype);
+  if (converted.bytes() > 0) std::memmove(to, converted.raw(), converted.bytes());
 }
 
 graphrun_array ArrayOf(const char* name, const TensorType& type, const void* data) {

@@ -2,41 +2,29 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
+#include <set>
 
-#include "graphrun/base/files.h"
+#include "graphrun/base/messages.h"
 #include "graphrun/bindings/c/arrays.h"
-#include "graphrun/bindings/c/option_text.h"
-#include "graphrun/train/checkpoint/checkpoint.h"
-#include "graphrun/train/fit.h"
-#include "graphrun/train/load_model.h"
-#include "graphrun/train/model_files.h"
+#include "graphrun/train/trainer/trainer.h"
 
 struct graphrun_session {
-  std::string path;
-  gr::ModelOptions options;
-  gr::LoadedModel model;
-  gr::Session session;
-  // The session as it was opened, if a stored file has needed another.
-  std::optional<gr::Session> first_session;
-  // For graphrun_list(). The names point into the session as it was opened.
+  gr::Trainer trainer;
+  // For graphrun_list(), whose names point into the set.
+  std::set<std::string> names;
   std::map<int, std::vector<graphrun_array>> lists;
   gr::Metrics metrics;
   gr::TensorMap results;
-  std::atomic<bool> cancel_wanted = false;
+  std::string notes;
   mutable std::atomic_flag in_use;
 };
 
 namespace gr::c_api {
 namespace {
 
-static_assert(std::atomic<bool>::is_always_lock_free, "a signal handler may cancel");
-
 // As many as a checkpoint can hold.
 constexpr int64_t kMostEpochs = int64_t{1} << 60;
-
-struct Cancelled : Error {
-  Cancelled() : Error("the training was cancelled") {}
-};
 
 thread_local std::string last_error;
 
@@ -75,22 +63,72 @@ T* Given(T* argument, const char* name) {
   return argument;
 }
 
+// So that a session that is closed, or never was one, is an error. Never destroyed, since a host
+// may close one as it exits.
+struct OpenSessions {
+  std::mutex mutex;
+  std::set<const graphrun_session*> all;
+};
+
+OpenSessions& TheOpenSessions() {
+  static auto* const sessions = new OpenSessions;
+  return *sessions;
+}
+
+// Null once the caller has the session to itself; else why it cannot.
+const char* Claim(const graphrun_session* session) {
+  if (session == nullptr) return "the argument 'session' is null";
+  const std::lock_guard lock(TheOpenSessions().mutex);
+  if (!TheOpenSessions().all.contains(session)) return "the argument 'session' is no open session";
+  if (session->in_use.test_and_set(std::memory_order_acquire))
+    return "another call is using the session";
+  return nullptr;
+}
+
 // The same for a call that has the session to itself.
 template <typename Call>
 graphrun_status StatusOf(const graphrun_session* session, const Call& call) noexcept {
-  if (session == nullptr) return Report(GRAPHRUN_INPUT_ERROR, "the argument 'session' is null");
-  if (session->in_use.test_and_set(std::memory_order_acquire)) {
-    return Report(GRAPHRUN_INPUT_ERROR, "another call is using the session");
-  }
+  if (const char* refusal = Claim(session)) return Report(GRAPHRUN_INPUT_ERROR, refusal);
   const graphrun_status status = StatusOf(call);
   session->in_use.clear(std::memory_order_release);
   return status;
 }
 
-Feeds FeedsOf(const graphrun_array* arrays, size_t count) {
-  Feeds feeds;
-  for (auto& [name, view] : ViewsOf(arrays, count, "feeds")) feeds.emplace_back(name, view);
-  return feeds;
+// For the arguments of a call that all ranks make, so that all hear what is wrong with them.
+template <typename Read>
+auto OrRefuse(graphrun_session& self, const Read& read) {
+  try {
+    return read();
+  } catch (const std::exception&) {
+    self.trainer.Refuse(std::current_exception());
+  }
+}
+
+Feeds RowsOf(graphrun_session& self, const graphrun_array* arrays, size_t count, const char* what) {
+  return OrRefuse(self, [&] { return FeedsOf(arrays, count, what); });
+}
+
+std::string TextOf(const char* text) { return text != nullptr ? text : ""; }
+
+graphrun_status WithPath(graphrun_session* session, void (Trainer::*call)(const std::string&),
+                         const char* path) {
+  return StatusOf(session, [&] {
+    (session->trainer.*call)(OrRefuse(*session, [&] { return Given(path, "path"); }));
+  });
+}
+
+// Where no rank has rows, each metric has the weight 0.
+template <typename Call>
+graphrun_status WithMetrics(graphrun_session* session, const Call& call) {
+  return StatusOf(session, [&] {
+    session->metrics.clear();
+    if (std::optional<Metrics> metrics = call()) {
+      session->metrics = std::move(*metrics);
+    } else {
+      for (const graphrun_array& metric : session->lists[GRAPHRUN_METRICS])
+        session->metrics[metric.name];
+    }
+  });
 }
 
 // Once the towers' rows are joined, the placed graph no longer knows them for the batch.
@@ -100,89 +138,39 @@ const TensorType& OutputType(const Session& session, size_t index) {
   return session.placed().type(session.placed().outputs[index].value);
 }
 
-std::map<int, std::vector<graphrun_array>> ListsOf(const Session& session) {
-  std::vector<graphrun_array> inputs;
-  for (const auto& [name, type] : session.inputs()) inputs.push_back(ArrayOf(name.c_str(), type));
+void MakeLists(graphrun_session& self) {
+  const Session& session = self.trainer.session();
+  const auto add = [&](int list, const std::string& name, const TensorType& type) {
+    self.lists[list].push_back(ArrayOf(self.names.insert(name).first->c_str(), type));
+  };
+  self.lists = {{GRAPHRUN_INPUTS, {}}, {GRAPHRUN_OUTPUTS, {}}, {GRAPHRUN_METRICS, {}}};
+  for (const auto& [name, type] : session.inputs()) add(GRAPHRUN_INPUTS, name, type);
   const GraphDef& placed = session.placed();
-  std::vector<graphrun_array> outputs;
-  outputs.reserve(placed.outputs.size());
   for (size_t i = 0; i < placed.outputs.size(); ++i) {
-    outputs.push_back(ArrayOf(placed.outputs[i].name.c_str(), OutputType(session, i)));
+    add(GRAPHRUN_OUTPUTS, placed.outputs[i].name, OutputType(session, i));
   }
-  std::vector<graphrun_array> metrics;
-  metrics.reserve(placed.metrics.size());
-  for (const MetricDef& metric : placed.metrics) {
-    metrics.push_back(ArrayOf(metric.name.c_str(), {kFloat64, {}}));
-  }
-  return {{GRAPHRUN_INPUTS, inputs}, {GRAPHRUN_OUTPUTS, outputs}, {GRAPHRUN_METRICS, metrics}};
+  for (const MetricDef& metric : placed.metrics) add(GRAPHRUN_METRICS, metric.name, {kFloat64, {}});
 }
 
-std::unique_ptr<graphrun_session> Open(const char* path, const char* text) {
-  const OptionText options(
-      text, {"towers", "devices", "threads", "devices-per-split", "micro-batches", "seed", "lr",
-             "loss", "optimizer", "as-exported"});
-  const SessionOptions layout = {
-      .towers = options.Number<int>("towers").value_or(0),
-      .devices = options.Text("devices"),
-      .threads = options.Number<int>("threads").value_or(0),
-      .devices_per_split = options.Number<int>("devices-per-split").value_or(0),
-      .micro_batches = options.Number<int>("micro-batches").value_or(0),
-      .seed = options.Number<uint64_t>("seed").value_or(0),
-      .rate = options.Number<double>("lr"),
-  };
-  ModelOptions how = {
-      .as_exported = options.Choice("as-exported", {"0", "1"}) == "1",
-      .loss = options.Choice("loss", {"cross-entropy", "mse", "bce", "l1", "huber", "output"}),
-      .optimizer = options.Choice("optimizer", {"sgd", "adam", "adamw", "lbfgs"}),
-      .rate = layout.rate};
-  how.to_train = !how.loss.empty() || !how.optimizer.empty();
-  const LoadedModel model = LoadModel(path, how);
-  std::unique_ptr<graphrun_session> opened(
-      new graphrun_session{path, how, model, Session(model.graph, layout)});
-  opened->lists = ListsOf(opened->session);
-  return opened;
-}
-
-// Calls `load`, on a new session if the file that `field` is to name needs an earlier import.
-void LoadStored(graphrun_session& self, std::string ModelOptions::*field, const std::string& path,
-                const std::function<void(Session&)>& load) {
-  try {
-    load(self.session);
-  } catch (const InputError&) {
-    if (!self.model.onnx) throw;
-    ModelOptions options = self.options;
-    options.*field = path;
-    const LoadedModel model = LoadModel(self.path, options);
-    if (model.import_version == self.model.import_version) throw;
-    Session session(model.graph, self.session.options());
-    load(session);
-    std::swap(session, self.session);
-    if (!self.first_session) self.first_session = std::move(session);
-    self.model = model;
-  }
-}
-
-void FitUnlessCancelled(graphrun_session& self, const Dataset& data, const char* text) {
-  const OptionText options(text, {"epochs", "steps", "batch", "shuffle"});
-  bool cancelled = false;
-  const auto should_stop = [&] {
-    cancelled = cancelled || self.cancel_wanted.exchange(false);
-    return cancelled;
-  };
-  const FitResult result = Fit(self.session, data,
-                               {.epochs = options.Number<int64_t>("epochs"),
-                                .steps = options.Number<int64_t>("steps"),
-                                .batch = options.Number<int64_t>("batch").value_or(0),
-                                .shuffle = options.Choice("shuffle", {"0", "1"}) != "0",
-                                .callbacks = {{.should_stop = should_stop}}});
-  self.metrics = result.train;
-  if (cancelled) throw Cancelled();
+template <typename... Ranks>
+graphrun_status Open(const char* path, const char* options, graphrun_session** session,
+                     Ranks... ranks) {
+  return StatusOf([&] {
+    *Given(session, "session") = nullptr;
+    std::unique_ptr<graphrun_session> opened(
+        new graphrun_session{Trainer(Given(path, "path"), TextOf(options), ranks...)});
+    MakeLists(*opened);
+    const std::lock_guard lock(TheOpenSessions().mutex);
+    TheOpenSessions().all.insert(opened.get());
+    *session = opened.release();
+  });
 }
 
 const Metric& MetricNamed(const graphrun_session& self, const std::string& name) {
   if (const auto found = self.metrics.find(name); found != self.metrics.end()) return found->second;
   std::vector<std::string> known;
-  for (const MetricDef& metric : self.session.placed().metrics) known.push_back(metric.name);
+  for (const graphrun_array& metric : self.lists.at(GRAPHRUN_METRICS))
+    known.emplace_back(metric.name);
   if (std::ranges::count(known, name) > 0) {
     Fail("the metric '{}' has no value: train or evaluate first", name);
   }
@@ -193,20 +181,38 @@ const Metric& MetricNamed(const graphrun_session& self, const std::string& name)
 }  // namespace gr::c_api
 
 using gr::c_api::Given;
+using gr::c_api::RowsOf;
 using gr::c_api::StatusOf;
+using gr::c_api::TextOf;
+using gr::c_api::WithMetrics;
+using gr::c_api::WithPath;
 
 const char* graphrun_version() { return GRAPHRUN_VERSION; }
 
 const char* graphrun_last_error() { return gr::c_api::last_error.c_str(); }
 
 graphrun_status graphrun_open(const char* path, const char* options, graphrun_session** session) {
-  return StatusOf([&] {
-    *Given(session, "session") = nullptr;
-    *session = gr::c_api::Open(Given(path, "path"), options).release();
-  });
+  return gr::c_api::Open(path, options, session);
 }
 
-void graphrun_close(graphrun_session* session) { delete session; }
+graphrun_status graphrun_open_on_ranks(const char* path, const char* options, int fortran_comm,
+                                       graphrun_session** session) {
+  return gr::c_api::Open(path, options, session, gr::MpiHandle{fortran_comm});
+}
+
+void graphrun_close(graphrun_session* session) {
+  gr::c_api::OpenSessions& open = gr::c_api::TheOpenSessions();
+  if (const std::lock_guard lock(open.mutex); open.all.erase(session) == 0) return;
+  delete session;
+}
+
+graphrun_status graphrun_notes(graphrun_session* session, const char** text) {
+  return StatusOf(session, [&] {
+    Given(text, "text");
+    session->notes = gr::Join(session->trainer.TakeNotes(), "\n");
+    *text = session->notes.c_str();
+  });
+}
 
 graphrun_status graphrun_list(const graphrun_session* session, int which,
                               const graphrun_array** arrays, size_t* count) {
@@ -220,32 +226,63 @@ graphrun_status graphrun_list(const graphrun_session* session, int which,
 
 graphrun_status graphrun_train(graphrun_session* session, const graphrun_array* feeds,
                                size_t count) {
-  return StatusOf(session, [&] {
-    session->metrics.clear();
-    if (session->cancel_wanted.exchange(false)) throw gr::c_api::Cancelled();
-    session->metrics = session->session.Train(gr::c_api::FeedsOf(feeds, count));
-  });
+  return WithMetrics(
+      session, [&] { return session->trainer.Train(RowsOf(*session, feeds, count, "feeds")); });
 }
 
 graphrun_status graphrun_evaluate(graphrun_session* session, const graphrun_array* feeds,
                                   size_t count) {
-  return StatusOf(session, [&] {
-    session->metrics.clear();
-    session->metrics = session->session.Evaluate(gr::c_api::FeedsOf(feeds, count));
-  });
+  return WithMetrics(
+      session, [&] { return session->trainer.Evaluate(RowsOf(*session, feeds, count, "feeds")); });
 }
 
 graphrun_status graphrun_fit(graphrun_session* session, const graphrun_array* data, size_t count,
                              const char* options) {
+  return graphrun_fit_and_evaluate(session, data, count, nullptr, 0, options);
+}
+
+graphrun_status graphrun_fit_and_evaluate(graphrun_session* session, const graphrun_array* data,
+                                          size_t count, const graphrun_array* eval_data,
+                                          size_t eval_count, const char* options) {
   return StatusOf(session, [&] {
     session->metrics.clear();
-    const gr::Dataset rows(gr::c_api::ViewsOf(data, count, "data"));
-    gr::c_api::FitUnlessCancelled(*session, rows, options);
+    const gr::Feeds rows = RowsOf(*session, data, count, "data");
+    const gr::Feeds eval_rows = RowsOf(*session, eval_data, eval_count, "eval_data");
+    // A fit that is cancelled has metrics too.
+    const auto note = [&] {
+      session->metrics = session->trainer.loop().train;
+      for (const auto& [name, metric] : session->trainer.loop().eval)
+        session->metrics["eval/" + name] = metric;
+    };
+    try {
+      session->trainer.Fit(rows, eval_rows, TextOf(options));
+    } catch (const gr::Cancelled&) {
+      note();
+      throw;
+    }
+    note();
   });
 }
 
+graphrun_status graphrun_evaluate_all(graphrun_session* session, const graphrun_array* data,
+                                      size_t count, const char* options) {
+  return WithMetrics(session, [&] {
+    return session->trainer.EvaluateAll(RowsOf(*session, data, count, "data"), TextOf(options));
+  });
+}
+
+graphrun_status graphrun_remember(graphrun_session* session, const graphrun_array* rows,
+                                  size_t count) {
+  return StatusOf(session,
+                  [&] { session->trainer.Remember(gr::c_api::FeedsOf(rows, count, "rows")); });
+}
+
+graphrun_status graphrun_train_on_sample(graphrun_session* session) {
+  return WithMetrics(session, [&] { return session->trainer.TrainOnSample(); });
+}
+
 void graphrun_cancel(graphrun_session* session) {
-  if (session != nullptr) session->cancel_wanted = true;
+  if (session != nullptr) session->trainer.Cancel();
 }
 
 graphrun_status graphrun_metric(const graphrun_session* session, const char* name, double* value,
@@ -262,7 +299,7 @@ graphrun_status graphrun_run(graphrun_session* session, const graphrun_array* fe
   return StatusOf(session, [&] {
     if (result_count == 0) gr::Fail("there is nothing to compute: name at least one result");
     const std::vector<std::string> names = gr::c_api::NamesOf(results, result_count, "results");
-    session->results = session->session.Run(gr::c_api::FeedsOf(feeds, count), names);
+    session->results = session->trainer.Run(gr::c_api::FeedsOf(feeds, count, "feeds"), names);
     for (size_t i = 0; i < result_count; ++i) {
       const gr::Tensor& result = session->results.at(names[i]);
       results[i] = gr::c_api::ArrayOf(results[i].name, result.type(), result.raw());
@@ -270,11 +307,15 @@ graphrun_status graphrun_run(graphrun_session* session, const graphrun_array* fe
   });
 }
 
+graphrun_status graphrun_copy(const graphrun_array* from, const graphrun_array* like, void* to) {
+  return StatusOf([&] { gr::c_api::CopyArray(*Given(from, "from"), *Given(like, "like"), to); });
+}
+
 graphrun_status graphrun_progress(const graphrun_session* session, int64_t* steps,
                                   int64_t* epochs) {
   return StatusOf(session, [&] {
-    if (steps != nullptr) *steps = session->session.step();
-    if (epochs != nullptr) *epochs = session->session.epoch();
+    if (steps != nullptr) *steps = session->trainer.session().step();
+    if (epochs != nullptr) *epochs = session->trainer.session().epoch();
   });
 }
 
@@ -282,34 +323,42 @@ graphrun_status graphrun_set_epochs(graphrun_session* session, int64_t epochs) {
   return StatusOf(session, [&] {
     if (epochs < 0 || epochs > gr::c_api::kMostEpochs)
       gr::Fail("a session cannot count {} epochs", epochs);
-    session->session.set_epoch(epochs);
+    session->trainer.session().set_epoch(epochs);
   });
 }
 
 graphrun_status graphrun_save_weights(graphrun_session* session, const char* path) {
-  return StatusOf(
-      session, [&] { gr::SaveModel(session->session, Given(path, "path"), session->model.onnx); });
+  return WithPath(session, &gr::Trainer::SaveWeights, path);
 }
 
 graphrun_status graphrun_load_weights(graphrun_session* session, const char* path) {
-  return StatusOf(session, [&] {
-    gr::c_api::LoadStored(*session, &gr::ModelOptions::weights, Given(path, "path"),
-                          [&](gr::Session& into) { gr::LoadWeights(into, path); });
-  });
+  return WithPath(session, &gr::Trainer::LoadWeights, path);
 }
 
 graphrun_status graphrun_save_checkpoint(graphrun_session* session, const char* path) {
-  return StatusOf(session, [&] {
-    if (gr::Extension(Given(path, "path")) != ".safetensors") {
-      gr::Fail("{}: expected a name that ends in .safetensors", path);
-    }
-    gr::SaveCheckpoint(session->session, path);
-  });
+  return WithPath(session, &gr::Trainer::SaveCheckpoint, path);
 }
 
 graphrun_status graphrun_load_checkpoint(graphrun_session* session, const char* path) {
+  return WithPath(session, &gr::Trainer::LoadCheckpoint, path);
+}
+
+graphrun_status graphrun_checkpoint(graphrun_session* session) {
+  return StatusOf(session, [&] { session->trainer.Checkpoint(); });
+}
+
+graphrun_status graphrun_keep(graphrun_session* session, const graphrun_array* arrays,
+                              size_t count) {
   return StatusOf(session, [&] {
-    gr::c_api::LoadStored(*session, &gr::ModelOptions::resume, Given(path, "path"),
-                          [&](gr::Session& into) { gr::RestoreCheckpoint(into, path); });
+    for (const auto& [name, array] : gr::c_api::FeedsOf(arrays, count, "arrays")) {
+      session->trainer.Keep(name, array);
+    }
+  });
+}
+
+graphrun_status graphrun_kept(const graphrun_session* session, graphrun_array* array) {
+  return StatusOf(session, [&] {
+    const gr::Tensor kept = session->trainer.Kept(gr::c_api::NamesOf(array, 1, "array")[0]);
+    *array = gr::c_api::ArrayOf(array->name, kept.type(), kept.raw());
   });
 }

@@ -41,6 +41,7 @@ SessionOptions OptionsForSteps(const Session& session) {
   SessionOptions options = session.options();
   // A rate of 0 that was only filled in must not pass for one that was asked for.
   if (options.rate == session.graph().defaults.rate) options.rate.reset();
+  options.trains_alone = true;
   return options;
 }
 

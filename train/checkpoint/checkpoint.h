@@ -15,6 +15,9 @@ inline constexpr int kCheckpointFormatVersion = 1;
 // Settings on which a run's bits depend, such as {"batch size", "128"}.
 using Recipe = std::map<std::string, std::string>;
 
+// The setting that a checkpoint has if any worker had `own` arrays: the number of workers.
+inline constexpr const char* kOwnersSetting = "number of workers with arrays of their own";
+
 // What the training loop, be it Fit() or the host's own, adds to the session's state.
 struct LoopState {
   // Beyond the graph and the session's options, which are always saved.
@@ -27,6 +30,9 @@ struct LoopState {
   Metrics eval;
   // Any bytes of the host's, such as its own place in the data.
   std::string host;
+  // The arrays of this worker alone, such as a Reservoir's state or its part of a simulation. Each
+  // worker gets its own back, but none in a job of another size.
+  TensorMap own;
 };
 
 // In a job, every worker calls these two, and only the chief touches the file. Whatever reads a

@@ -60,6 +60,11 @@ void WriteCheckpoint(const Checkpoint& checkpoint, const std::string& path) {
       Fail("{}: checkpoints keep the name '{}' for themselves; rename the variable", path, name);
     }
   };
+  for (const auto& [name, variable] : arrays) {
+    if (checkpoint.own.empty() || !name.starts_with(kOwnPrefix)) continue;
+    Fail("{}: checkpoints keep the name '{}' for themselves; rename the variable", path, name);
+  }
+  arrays.insert(checkpoint.own.begin(), checkpoint.own.end());
   const std::string record = ToRecord(checkpoint);
   add(kRecord, record);
   add(kHost, checkpoint.loop.host);
@@ -114,7 +119,11 @@ Checkpoint CheckpointFrom(TensorMap arrays, const std::string& path) {
   Checkpoint checkpoint;
   try {
     checkpoint = FromRecord(record);
-    checkpoint.state.variables = std::move(arrays);
+    const bool has_own = checkpoint.loop.recipe.contains(kOwnersSetting);
+    for (auto& [name, array] : arrays) {
+      const bool is_own = has_own && name.starts_with(kOwnPrefix);
+      (is_own ? checkpoint.own : checkpoint.state.variables).emplace(name, std::move(array));
+    }
     ExpectModelVariables(checkpoint);
   } catch (const Error&) {
     RethrowAt(path, std::current_exception());

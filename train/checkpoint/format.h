@@ -6,6 +6,7 @@
 //   $host        LoopState::host.
 //   $checksum    In 8 hex digits, the CRC-32 of all other arrays in the order of their names: of
 //                each, the name, a zero byte, the type as in "float32[2,3]", and the elements.
+// With kOwnersSetting, each array of a worker's LoopState::own is there as $own/RANK/NAME.
 // Every later version keeps $checksum and the JSON's "version", so that new is told from damaged.
 #pragma once
 
@@ -24,7 +25,12 @@ struct Checkpoint {
   std::map<std::string, VariableSync> model;
   LoopState loop;
   std::string input_recipe;
+  // By their names in the file.
+  TensorMap own;
 };
+
+// Of the names in the file.
+inline constexpr std::string_view kOwnPrefix = "$own/";
 
 // The file cannot be read, or is not as it was written.
 class DamagedCheckpoint : public InputError {

@@ -1,15 +1,59 @@
 #include "graphrun/train/checkpoint/transfer.h"
 
 #include "graphrun/base/messages.h"
+#include "graphrun/runtime/comm/exchange_strings.h"
 #include "graphrun/runtime/failures.h"
+#include "graphrun/runtime/own_feeds.h"
 #include "graphrun/runtime/session_internal.h"
 #include "graphrun/train/checkpoint/recipe.h"
 
 namespace gr {
+namespace {
+
+std::string PrefixOfWorker(int worker) { return fmt::format("{}{}/", kOwnPrefix, worker); }
+
+// Only the chief gets them.
+TensorMap GatherOwn(const Session& session, const TensorMap& own) {
+  TensorMap all;
+  for (const auto& [name, array] : own) all.emplace(PrefixOfWorker(session.rank()) + name, array);
+  if (session.workers() == 1) return all;
+  Communicator& workers = *session.options().communicator;
+  OrEndJob(&workers, [&] {
+    if (!session.is_chief()) ExchangeStrings(workers, SerializeArrays(all), {0}, {});
+    for (int worker = 1; session.is_chief() && worker < workers.size(); ++worker) {
+      all.merge(ParseArrays(ExchangeStrings(workers, {}, {}, {worker})[0]));
+    }
+  });
+  return all;
+}
+
+// From the chief's `all`.
+TensorMap ScatterOwn(const Session& session, const TensorMap& all) {
+  const auto part_of = [&](int worker) {
+    const std::string prefix = PrefixOfWorker(worker);
+    TensorMap part;
+    for (auto at = all.lower_bound(prefix); at != all.end() && at->first.starts_with(prefix);
+         ++at) {
+      part.emplace(at->first.substr(prefix.size()), at->second);
+    }
+    return part;
+  };
+  Communicator* const workers = session.options().communicator.get();
+  return OrEndJob(workers, [&] {
+    if (!session.is_chief()) return ParseArrays(ExchangeStrings(*workers, {}, {}, {0})[0]);
+    for (int worker = 1; worker < session.workers(); ++worker) {
+      ExchangeStrings(*workers, SerializeArrays(part_of(worker)), {worker}, {});
+    }
+    return part_of(0);
+  });
+}
+
+}  // namespace
 
 void SaveWith(Session& session, const LoopState& loop,
               const std::function<void(const Checkpoint&)>& write) {
-  Checkpoint checkpoint{.state = Session::Internal::StateView(session)};
+  Checkpoint checkpoint{.state = Session::Internal::StateView(session),
+                        .own = GatherOwn(session, loop.own)};
   OnChief(session.options().communicator.get(), [&] {
     checkpoint.towers = session.options().towers;
     checkpoint.settings = SettingsOf(session.options());
@@ -19,6 +63,10 @@ void SaveWith(Session& session, const LoopState& loop,
       checkpoint.model.emplace(PublicName(node), OptionsOf(node).sync);
     }
     checkpoint.loop = loop;
+    checkpoint.loop.recipe.erase(kOwnersSetting);
+    if (!checkpoint.own.empty()) {
+      checkpoint.loop.recipe[kOwnersSetting] = std::to_string(session.workers());
+    }
     checkpoint.input_recipe = session.input_recipe();
     write(checkpoint);
     return "";
@@ -48,6 +96,10 @@ std::optional<LoopState> RestoreWith(Session& session, const Recipe& recipe,
   if (only_forward && session.step() > told.state.step) return std::nullopt;
   LoopState loop = std::move(told.loop);
   loop.host = OnChief(workers, [&] { return saved.checkpoint.loop.host; });
+  const auto owners = loop.recipe.find(kOwnersSetting);
+  if (owners != loop.recipe.end() && owners->second == std::to_string(session.workers())) {
+    loop.own = ScatterOwn(session, saved.checkpoint.own);
+  }
   if (only_forward && session.step() == told.state.step && session.step() > 0) return loop;
   try {
     session.SetState(saved.checkpoint.state);

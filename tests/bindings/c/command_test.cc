@@ -31,6 +31,24 @@ TEST_F(CApi, LoadsTheCheckpointsOfTheCommand) {
   }
 }
 
+TEST_F(CApi, ReadsTablesAndEvaluatesAsTheCommandDoes) {
+  const std::string table = dir_.Write("my table.csv", "x,y\n2,6\n-2,-6\n");
+  const std::string files = "data=\"x=" + table + ":x\" data='labels=" + table + ":y'";
+  const Handle session = Open(Saved(Line()), "loss=mse optimizer=sgd lr=0.0625 clip-value=8");
+  ASSERT_TRUE(Ok(graphrun_evaluate_all(session.get(), nullptr, 0, files.c_str())));
+  EXPECT_EQ(Loss(session), 16);
+  const char* notes = nullptr;
+  ASSERT_TRUE(Ok(graphrun_notes(session.get(), &notes)));
+  EXPECT_THAT(notes, ::testing::HasSubstr("my table.csv"));
+  // The slope of 16 is clipped to 8.
+  ASSERT_TRUE(Ok(graphrun_fit_and_evaluate(session.get(), nullptr, 0, batch_, 2, files.c_str())));
+  double after = 0;
+  EXPECT_TRUE(Ok(graphrun_metric(session.get(), "eval/loss", &after, nullptr)));
+  EXPECT_EQ(W(session), 1.5);
+  EXPECT_EQ(after, 9);
+  EXPECT_TRUE(Fails(graphrun_fit(session.get(), batch_, 2, files.c_str()), "not both"));
+}
+
 TEST_F(CApi, LoadsWhatWasStoredWithAnEarlierImport) {
   const std::string model = SourcePath("tests/onnx/training/sources/temperature.graphrun.onnx");
   const std::string stored = SourcePath("tests/onnx/training/import_version1/temperature");

@@ -25,6 +25,16 @@ TEST_F(CApi, RefusesANullSession) {
   graphrun_close(nullptr);
 }
 
+TEST_F(CApi, RefusesASessionThatIsNotOpen) {
+  graphrun_session* const closed = Open(Saved(TrainableLine())).get();
+  for (graphrun_session* session : {closed, reinterpret_cast<graphrun_session*>(x_)}) {
+    EXPECT_TRUE(Fails(graphrun_train(session, batch_, 2), "no open session"));
+    graphrun_close(session);
+  }
+  graphrun_session* none = nullptr;
+  EXPECT_TRUE(Fails(graphrun_open_on_ranks("a.pb", nullptr, 0, &none), "MPI_Init"));
+}
+
 TEST_F(CApi, RefusesOtherNullArguments) {
   const Handle handle = Open(Saved(TrainableLine()));
   graphrun_session* session = handle.get();
@@ -51,18 +61,19 @@ TEST_F(CApi, RefusesWrongOptions) {
   const std::string path = Saved(Line());
   graphrun_session* session = nullptr;
   for (const auto& [options, part] :
-       {std::pair{"tower=2", "no option 'tower'; the options are towers,"},
+       {std::pair{"tower=2", "no option 'tower'; did you mean 'towers'"},
+        {"speed-of-light=2", "; the options are towers,"},
         {"towers", "name=value, got 'towers'"},
         {"towers= 2", "name=value, got 'towers='"},
         {"towers=2 towers=2", "towers is given twice"},
         {"towers=2,threads=1", "expected a whole number"},
-        {"towers=-1", "from 0, got '-1'"},
+        {"towers=-1", "at least 1, got '-1'"},
         {"towers=99999999999", "out of range"},
-        {"seed=1.5", "option seed"},
-        {"loss=mse lr=0,5", "such as 0.5, got '0,5'"},
+        {"seed=1.5", "seed: expected a whole number"},
+        {"loss=mse lr=0,5", "lr: expected a number of at least 0, got '0,5'"},
         {"loss=mse lr=nan", "nan"},
         {"devices=tpu:0", "tpu:0"},
-        {"loss=hinge", "cross-entropy or mse"},
+        {"loss=hinge", "cross-entropy, mse"},
         {"optimizer=sgd", "no loss"}}) {
     EXPECT_TRUE(Fails(graphrun_open(path.c_str(), options, &session), part)) << options;
   }

@@ -1,11 +1,9 @@
 // The flags that name data, and say how to read it.
 #include <limits>
 
-#include "graphrun/cli/flags.h"
-#include "graphrun/cli/options.h"
-#include "graphrun/cli/sources.h"
+#include "graphrun/train/options/settings.h"
 
-namespace gr::cli {
+namespace gr {
 namespace {
 
 constexpr const char* kSources = R"(
@@ -92,13 +90,13 @@ void AddTableFlags(Flags& flags, TableOptions& tables) {
              "Give its columns the mean 0 and the deviation 1;\nrepeatable");
 }
 
-void AddData(Flags& flags, Options& options, const std::string& help) {
+void AddData(Flags& flags, TrainingSettings& options, const std::string& help) {
   flags.Group("Data");
   flags.List("--data SRC", options.data, help + "; repeatable");
   AddReading(flags, options);
 }
 
-void AddReading(Flags& flags, Options& options) {
+void AddReading(Flags& flags, TrainingSettings& options) {
   flags.Group("Tables and images");
   flags
       .List("--classes [INPUT=]LIST", options.sources.class_lists,
@@ -111,7 +109,7 @@ void AddReading(Flags& flags, Options& options) {
   flags.Footer(kSources);
 }
 
-void AddEvalFraction(Flags& flags, Options& options, const std::string& help) {
+void AddEvalFraction(Flags& flags, TrainingSettings& options, const std::string& help) {
   flags.Value("--eval-fraction X", help, [&](const std::string& text) {
     options.sources.eval_fraction = ParseNumber("--eval-fraction", text, 0.0);
     if (options.sources.eval_fraction >= 1) {
@@ -120,7 +118,7 @@ void AddEvalFraction(Flags& flags, Options& options, const std::string& help) {
   });
 }
 
-void AddTrainingData(Flags& flags, Options& options) {
+void AddTrainingData(Flags& flags, TrainingSettings& options) {
   AddEvalFraction(flags, options, "Evaluate on this share of --data, train on the rest");
   flags.Group("Tables and images");
   ImageOptions& images = options.sources.reading.images;
@@ -130,4 +128,4 @@ void AddTrainingData(Flags& flags, Options& options) {
   flags.Group("Data");
 }
 
-}  // namespace gr::cli
+}  // namespace gr

@@ -1,23 +1,51 @@
-// Declares a command's flags. The parser behind it is slow to compile, and stays out of sight.
+// Declares flags as plain data, from which the command line, its completion and the options of the
+// bindings all come. Nothing in this folder is part of the public API.
 #pragma once
 
 #include <charconv>
 #include <cmath>
 #include <functional>
+#include <list>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "graphrun/base/messages.h"
 #include "graphrun/base/text.h"
-#include "graphrun/cli/flag_table.h"
 
-namespace CLI {  // NOLINT(readability-identifier-naming)
-class App;
-class Option;
-}  // namespace CLI
+namespace gr {
 
-namespace gr::cli {
+enum class Takes : uint8_t { kNothing, kText, kWord, kFile, kFolder };
+
+struct FlagInfo {
+  // Such as "--feed" and "--data". None for an argument.
+  std::vector<std::string> names;
+  // Such as "FILE".
+  std::string placeholder;
+  std::string help;
+  Takes takes = Takes::kNothing;
+  // The words to choose from, or the endings of the files; none stands for any file.
+  std::vector<std::string> choices;
+  bool takes_many = false;
+  bool splits_at_commas = false;
+  bool counts_from_one = false;
+  std::string group;
+  const FlagInfo* excludes = nullptr;
+  const FlagInfo* needs = nullptr;
+
+  // It has one of these.
+  std::function<void(const std::string&)> store;
+  std::function<void(bool)> turn;
+  std::vector<std::string>* list = nullptr;
+};
+
+struct CommandInfo {
+  std::string name;
+  std::string summary;
+  // A list, so that each stays where it is while more are declared.
+  std::list<FlagInfo> flags;
+  std::string footer;
+};
 
 // Plain decimal only: CLI11 by itself would read 010 as 8, and let -1 wrap around.
 template <typename T>
@@ -40,7 +68,7 @@ size_t FindChoice(const std::string& flag, const std::string& text,
 // A flag that has been declared.
 class Flag {
  public:
-  Flag(CLI::Option* option, FlagInfo* info) : option_(option), info_(info) {}
+  explicit Flag(FlagInfo* info) : info_(info) {}
 
   Flag Excludes(Flag other) const;
   Flag Needs(Flag other) const;
@@ -52,14 +80,13 @@ class Flag {
   Flag OffersFiles(const std::vector<std::string>& endings = {}) const;
 
  private:
-  CLI::Option* option_;
   FlagInfo* info_;
 };
 
 // Each `usage` is such as "--epochs N". The fields must outlive the parsing.
 class Flags {
  public:
-  Flags(CLI::App* command, CommandInfo* info) : command_(command), info_(info) {}
+  explicit Flags(CommandInfo* info) : info_(info) {}
 
   // The heading for the flags that follow.
   void Group(const std::string& name);
@@ -71,9 +98,12 @@ class Flags {
   // `field` is a T, or an optional one.
   template <typename T, typename Field>
   Flag Number(const std::string& usage, Field& field, T least, const std::string& help) {
-    return Value(usage, help, [&field, flag = NameIn(usage), least](const std::string& text) {
-      field = ParseNumber(flag, text, least);
-    });
+    const Flag declared =
+        Value(usage, help, [&field, flag = NameIn(usage), least](const std::string& text) {
+          field = ParseNumber(flag, text, least);
+        });
+    info_->flags.back().counts_from_one = least == 1;
+    return declared;
   }
   // Takes one of the words, and stores the value beside it.
   template <typename T, typename Field>
@@ -96,28 +126,10 @@ class Flags {
 
  private:
   static std::string NameIn(const std::string& usage) { return usage.substr(0, usage.find(' ')); }
-  Flag Declared(CLI::Option* option, const std::string& usage);
+  Flag Declare(const std::string& usage, const std::string& help, FlagInfo flag);
 
-  CLI::App* command_;
   CommandInfo* info_;
+  std::string group_ = "Options";
 };
 
-struct Command {
-  std::string name;
-  std::string summary;
-  std::function<void(Flags&)> declare;
-};
-
-struct NoCommand : InputError {
-  explicit NoCommand(std::string text) : InputError("expected a command"), help(std::move(text)) {}
-  std::string help;
-};
-
-// Has "help" too.
-FlagTable TableOf(const std::vector<Command>& commands);
-
-// Stores the flags' values, and returns the index of the command that was named; or -1, once it has
-// answered --help or --version. Throws an InputError on bad usage.
-int ParseCommandLine(int argc, const char* const* argv, const std::vector<Command>& commands);
-
-}  // namespace gr::cli
+}  // namespace gr

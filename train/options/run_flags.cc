@@ -1,27 +1,38 @@
-#include "graphrun/cli/common_flags.h"
+// The flags of the recipe, the layout and the run folder.
+#include "graphrun/train/options/settings.h"
 
-namespace gr::cli {
+namespace gr {
 
-void AddBatch(Flags& flags, Options& options) {
+void AddDataAndStop(Flags& flags, TrainingSettings& options) {
+  AddData(flags, options, "What to train on");
+  flags.List("--eval-data SRC", options.eval_data,
+             "What to evaluate on [the test set of a FOLDER]");
+  AddTrainingData(flags, options);
+  flags.Group("Training");
+  flags.Number<int64_t>("--epochs N", options.epochs, 0, "Stop after N epochs [the graph's, or 1]");
+  flags.Number<int64_t>("--steps N", options.steps, 0, "Stop after N steps");
+}
+
+void AddBatch(Flags& flags, TrainingSettings& options) {
   const Flag batch = flags.Number<int64_t>("--batch N", options.batch, 1,
                                            "Rows per step, over all towers [the graph's, or 128]");
   flags.Number<int64_t>("--batch-per-tower N", options.batch_per_tower, 1, "The same, per tower")
       .Excludes(batch);
 }
 
-void AddRecipe(Flags& flags, Options& options) {
+void AddRecipe(Flags& flags, TrainingSettings& options) {
   AddBatch(flags, options);
   flags.Number("--lr X", options.session.rate, 0.0, "The base learning rate [the graph's]");
   flags.Switch("--no-shuffle", options.no_shuffle, "Take the rows in the order given");
 }
 
-void AddStart(Flags& flags, Options& options) {
+void AddStart(Flags& flags, TrainingSettings& options) {
   flags.Number<uint64_t>("--seed N", options.session.seed, 0,
                          "For initial weights, shuffling and dropout [0]");
   flags.Text("--weights FILE", options.weights, "Start from these variables (.safetensors)");
 }
 
-void AddLayout(Flags& flags, Options& options) {
+void AddLayout(Flags& flags, TrainingSettings& options) {
   SessionOptions& session = options.session;
   flags.Group("Layout");
   flags.Number("--towers N", session.towers, 1, "Replicas of the model [one per device or split]");
@@ -34,7 +45,7 @@ void AddLayout(Flags& flags, Options& options) {
                "Pieces that a batch is pipelined in [1]");
 }
 
-void AddPlacer(Flags& flags, Options& options) {
+void AddPlacer(Flags& flags, TrainingSettings& options) {
   PlacerOptions& placer = options.session.placer;
   flags.Group("Placement (the results stay the same)");
   flags
@@ -56,7 +67,7 @@ void AddPlacer(Flags& flags, Options& options) {
   flags.Switch("--recompute", placer.recompute, "Compute activations again, to save memory");
 }
 
-void AddEngine(Flags& flags, Options& options) {
+void AddEngine(Flags& flags, TrainingSettings& options) {
   flags.Group("Engine");
   flags
       .List("--disable-pass NAME", options.session.disabled_passes,
@@ -79,9 +90,24 @@ void AddEngine(Flags& flags, Options& options) {
                   "Launch kernels one by one, not as a CUDA graph");
 }
 
-void AddJson(Flags& flags, Options& options) {
-  flags.Group("Output");
-  flags.Switch("--json", options.json, "Write JSON lines to standard output");
+void AddRunDirFlags(Flags& flags, TrainingSettings& options) {
+  flags.Group("Checkpoints");
+  const Flag run_dir =
+      flags.Value("--run-dir DIR", "For checkpoints and TensorBoard; the same command resumes",
+                  [&options](const std::string& folder) {
+                    if (folder.empty()) Fail("--run-dir: expected the name of a folder");
+                    options.run_dir = folder;
+                  });
+  flags
+      .Number<int64_t>("--checkpoint-every STEPS", options.checkpoint_every, 1,
+                       "Besides each epoch and the end")
+      .Needs(run_dir);
+  flags.Number("--keep-last N", options.keep_last, 1, "How many checkpoints stay [as before, or 3]")
+      .Needs(run_dir);
+  flags
+      .Text("--keep-best METRIC", options.keep_best,
+            "Also keep the best, which --save then writes: loss,\naccuracy, NAME:min or NAME:max")
+      .Needs(run_dir);
 }
 
-}  // namespace gr::cli
+}  // namespace gr

@@ -1,8 +1,7 @@
 // Declares the flags of ModelOptions.
-#include "graphrun/cli/flags.h"
-#include "graphrun/cli/options.h"
+#include "graphrun/train/options/settings.h"
 
-namespace gr::cli {
+namespace gr {
 namespace {
 
 void AddWord(Flags& flags, const std::string& flag, std::string& field,
@@ -15,15 +14,7 @@ void AddWord(Flags& flags, const std::string& flag, std::string& field,
 
 }  // namespace
 
-std::vector<std::string> GraphEndings() { return {".pb", ".pbtxt", ".onnx"}; }
-
-void AddGraph(Flags& flags, Options& options) {
-  flags.Argument("GRAPH", options.file, "A .pbtxt or .pb file, placed or not, or an .onnx file")
-      .OffersFiles(GraphEndings());
-  AddHead(flags, options);
-}
-
-void AddHead(Flags& flags, Options& options) {
+void AddHead(Flags& flags, TrainingSettings& options) {
   flags.Number<int64_t>("--new-head CLASSES", options.model.new_head, 1,
                         "Give an ONNX model a fresh last layer");
   flags.Text("--head OUTPUT", options.model.head, "The output for that and for a loss [the first]");
@@ -41,7 +32,7 @@ void AddHead(Flags& flags, Options& options) {
                "Give an ONNX model's batch norms the statistics of\neach tower and micro-batch");
 }
 
-void AddLoss(Flags& flags, Options& options) {
+void AddLoss(Flags& flags, TrainingSettings& options) {
   ModelOptions& model = options.model;
   flags.Group("For a model without a loss");
   AddWord(flags, "--loss", model.loss, {"cross-entropy", "mse", "bce", "l1", "huber", "output"},
@@ -56,7 +47,7 @@ void AddLoss(Flags& flags, Options& options) {
                "The share of a target that all classes get [0]");
 }
 
-void AddTraining(Flags& flags, Options& options) {
+void AddTraining(Flags& flags, TrainingSettings& options) {
   AddLoss(flags, options);
   ModelOptions& model = options.model;
   flags.Group("For a model without an optimizer");
@@ -78,4 +69,4 @@ void AddTraining(Flags& flags, Options& options) {
              "repeatable");
 }
 
-}  // namespace gr::cli
+}  // namespace gr

@@ -1,0 +1,13 @@
+"""The graphrun command, which the wheel holds."""
+
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    os.execv(Path(__file__).parent / "bin" / "graphrun", ["graphrun", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

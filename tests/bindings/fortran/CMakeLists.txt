@@ -1,0 +1,13 @@
+graphrun_add_tests(fortran .)
+target_compile_definitions(fortran_tests PRIVATE GRAPHRUN_HAS_FORTRAN=$<TARGET_EXISTS:graphrun_fortran>)
+if(TARGET graphrun_fortran)
+  add_executable(fortran_arrays arrays.f90)
+  target_link_libraries(fortran_arrays PRIVATE graphrun::fortran)
+  add_dependencies(fortran_tests fortran_arrays)
+  # Fortran has no usual linter but its compiler. GCC takes each allocation on assignment for a use.
+  foreach(target graphrun_fortran fortran_arrays heat_solver)
+    if(TARGET ${target} AND CMAKE_Fortran_COMPILER_ID STREQUAL GNU)
+      target_compile_options(${target} PRIVATE -std=f2018 -Wall -Wextra -Werror -Wno-uninitialized -Wno-maybe-uninitialized)
+    endif()
+  endforeach()
+endif()

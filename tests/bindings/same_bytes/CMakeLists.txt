@@ -1,0 +1,11 @@
+add_executable(fit_from_c fit.c)
+target_link_libraries(fit_from_c PRIVATE graphrun)
+if(TARGET graphrun_fortran)
+  add_executable(fit_from_fortran fit.f90)
+  target_link_libraries(fit_from_fortran PRIVATE graphrun::fortran)
+endif()
+foreach(binding c fortran python)
+  add_test(NAME same_bytes.${binding} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${binding}
+           ${PROJECT_BINARY_DIR} $<$<BOOL:${GRAPHRUN_PYTHON}>:${Python_EXECUTABLE}>)
+  set_tests_properties(same_bytes.${binding} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()
