@@ -45,8 +45,8 @@ CLI::Option* AddOption(CLI::App& command, const FlagInfo& flag) {
   }
   const std::string names = Join(flag.names, ",");
   if (flag.turn) {
-    const auto turn = [turn = flag.turn](int64_t times) { turn(times > 0); };
-    return command.add_flag_function(names, turn, flag.help);
+    return command.add_flag_callback(
+        names, [turn = flag.turn] { turn(true); }, flag.help);
   }
   CLI::Option* const option =
       flag.list != nullptr

@@ -15,10 +15,6 @@ set(own_names "")
 foreach(library ${libraries})
   cmake_path(GET library FILENAME name)
   string(REGEX REPLACE "\\.so" "-wheel-graphrun.so" own_name ${name})
-  # A process should have one OpenMP, since each binds the threads as it is loaded.
-  if(name MATCHES "^libgomp")
-    set(own_name ${name})
-  endif()
   list(APPEND own_names ${own_name})
   list(APPEND renames --replace-needed ${name} ${own_name})
 endforeach()
@@ -29,7 +25,10 @@ function(graphrun_bundle from to search_path)
   file(CHMOD ${to} PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE
                                WORLD_READ WORLD_EXECUTE)
   execute_process(COMMAND ${patchelf} ${renames} ${ARGN} ${to} COMMAND_ERROR_IS_FATAL ANY)
-  execute_process(COMMAND ${patchelf} --set-rpath ${search_path} ${to} COMMAND_ERROR_IS_FATAL ANY)
+  # Unlike a RUNPATH, this lets Python's own search path count too. So a conda environment gets its
+  # own C++ library, which its other packages may need, whichever is imported first.
+  execute_process(COMMAND ${patchelf} --force-rpath --set-rpath ${search_path} ${to}
+                  COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
 foreach(library own_name IN ZIP_LISTS libraries own_names)

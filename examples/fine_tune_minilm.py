@@ -83,9 +83,10 @@ def main() -> None:
     session.load_into(model)
     for part in (model, tokenizer):
         part.save_pretrained("minilm_tuned")
-    text = "My parcel seems to be lost in the post."
     with torch.no_grad():
-        print(f"{text} -> {classes[model.eval()(**tokens([text])).logits.argmax()]}")
+        for text, label in held_out[:3]:
+            guess = classes[model.eval()(**tokens([text])).logits.argmax()]
+            print(f"{text!r} is {label!r}, and the model says {guess!r}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ static inline graphrun_status graphrun_open_mpi(const char* path, const char* op
 }
 
 #if defined(__cplusplus) && __cplusplus >= 202002L
-#include "graphrun/graphrun.h"
+#include "graphrun/runtime/comm/mpi.h"
 
 #pragma GCC visibility push(default)
 namespace gr {

@@ -26,6 +26,9 @@ struct OpenMp {
                                                                    "omp_set_num_threads"));
 };
 
+// Looked up when oneDNN's own symbols are, as a host may load another OpenMP later.
+const OpenMp kOpenMp;
+
 // The setting belongs to the calling thread, which may be the host's.
 class OneThread {
  public:
@@ -36,10 +39,9 @@ class OneThread {
 
  private:
   static int Exchange(int threads) {
-    static const OpenMp openmp;
-    if (openmp.threads == nullptr) return 1;
-    const int before = openmp.threads();
-    openmp.set_threads(threads);
+    if (kOpenMp.threads == nullptr) return 1;
+    const int before = kOpenMp.threads();
+    kOpenMp.set_threads(threads);
     return before;
   }
 

@@ -40,7 +40,8 @@ static void train_together(MPI_Comm ranks, int rank) {
   double weight = 0;
   OK(graphrun_open_mpi(model, "devices=cpu:0", ranks, &together));
   OK(graphrun_open(model, "devices=cpu:0 towers=3 alone=1", &alone));
-  FAILS(train(together, 0, 2, rank == 2 ? "feature" : "features"), GRAPHRUN_INPUT_ERROR, "worker 2");
+  FAILS(train(together, 0, 2, rank == 2 ? "feature" : "features"), GRAPHRUN_INPUT_ERROR,
+        "worker 2");
   FAILS(train(together, 0, 2, rank == 1 ? NULL : "features"), GRAPHRUN_INPUT_ERROR, "no name");
   for (int step = 0; step < 3; ++step) {
     OK(train(together, 2 * rank, 2, "features"));
@@ -56,18 +57,21 @@ static void train_together(MPI_Comm ranks, int rank) {
   graphrun_close(alone);
   FAILS(train(alone, 0, 2, "features"), GRAPHRUN_INPUT_ERROR, "no open session");
 
-  if (rank > 0) FAILS(train(together, 0, 2, "features"), GRAPHRUN_RUN_ERROR, "has closed its session");
+  if (rank > 0)
+    FAILS(train(together, 0, 2, "features"), GRAPHRUN_RUN_ERROR, "has closed its session");
   graphrun_close(together);
 }
 
 static void fail_to_open(MPI_Comm ranks, int rank) {
   graphrun_session* session = NULL;
   MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
-  FAILS(graphrun_open_mpi(model, NULL, MPI_COMM_NULL, &session), GRAPHRUN_INPUT_ERROR, "MPI_COMM_NULL");
+  FAILS(graphrun_open_mpi(model, NULL, MPI_COMM_NULL, &session), GRAPHRUN_INPUT_ERROR,
+        "MPI_COMM_NULL");
   FAILS(graphrun_open_on_ranks(model, NULL, 12345, &session), GRAPHRUN_INPUT_ERROR, "12345");
   MPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);
   EXPECT(handler == MPI_ERRORS_ARE_FATAL);
-  FAILS(graphrun_open_mpi(model, rank == 1 ? "tower=1" : "", ranks, &session), GRAPHRUN_INPUT_ERROR, "worker 1");
+  FAILS(graphrun_open_mpi(model, rank == 1 ? "tower=1" : "", ranks, &session), GRAPHRUN_INPUT_ERROR,
+        "worker 1");
   EXPECT(graphrun_open_mpi(rank == 2 ? "absent.pb" : model, NULL, ranks, &session) != GRAPHRUN_OK);
   EXPECT(strstr(graphrun_last_error(), "absent.pb") != NULL);
 }

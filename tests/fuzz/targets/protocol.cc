@@ -49,7 +49,7 @@ Target ProtocolTarget() {
   return {.name = "protocol",
           .read = ReadMessages,
           .samples = ProtocolSamples,
-          .words = {std::string("GRUN\3\0", 6), "\xff\xff\xff\xff"},
+          .words = {std::string("GRUN\4\0", 6), "\xff\xff\xff\xff"},
           .mutate = MutateFields};
 }
 

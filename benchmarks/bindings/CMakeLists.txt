@@ -1,0 +1,6 @@
+add_executable(steps_from_c steps.cc)
+target_link_libraries(steps_from_c PRIVATE graphrun)
+if(TARGET graphrun_fortran)
+  add_executable(steps_from_fortran steps.f90)
+  target_link_libraries(steps_from_fortran PRIVATE graphrun::fortran)
+endif()
