@@ -28,6 +28,7 @@
 #include "graphrun/runtime/comm/launch.h"
 #include "graphrun/runtime/comm/mpi.h"
 #include "graphrun/runtime/cuda/fallback.h"
+#include "graphrun/runtime/forecast.h"
 #include "graphrun/runtime/planned_memory.h"
 #include "graphrun/runtime/run_as_worker.h"
 #include "graphrun/runtime/session.h"

@@ -11,6 +11,7 @@
 #include "graphrun/cli/parser.h"
 #include "graphrun/cli/sources.h"
 #include "graphrun/cli/workers.h"
+#include "graphrun/runtime/forecast.h"
 #include "graphrun/train/options/settings.h"
 
 namespace gr::cli {
@@ -21,6 +22,9 @@ struct Options : TrainingSettings {
   std::string out;
   // The file of --cluster, for `place`.
   std::string place_cluster;
+  // For `place`, if any of its numbers is given.
+  std::optional<Hardware> hardware;
+  bool fit = false;
   // For `completion`.
   std::string shell;
 

@@ -43,6 +43,64 @@ void PrintFallbacks(const GraphDef& placed) {
   Print("falls back to the CPU: {}", ops.empty() ? "nothing" : Join(ops));
 }
 
+// Beyond these, the devices' table would be long and slow to make, and its rows all alike.
+bool IsLargeJob(const GraphDef& graph, const Placement& placement) {
+  constexpr int kMostSplits = 16;
+  constexpr double kMostNodes = 50'000;
+  return !graph.placement &&
+         std::ssize(placement.devices) / placement.devices_per_split > kMostSplits &&
+         static_cast<double>(graph.nodes.size()) * placement.towers * placement.micro_batches >
+             kMostNodes;
+}
+
+void PrintForecast(const Forecast& forecast, const Hardware& hardware) {
+  Print("predicted peak memory: {} of {} GiB", HumanBytes(forecast.peak_bytes),
+        hardware.memory_gib);
+  Print("predicted step: {:.3g} s at {} TFLOP/s, with links of {} GB/s and a network of {} GB/s",
+        forecast.seconds, hardware.teraflops, hardware.link_speed, hardware.network_speed);
+  if (forecast.peak_bytes > hardware.memory_gib * (1 << 30))
+    Print("that does not fit; --fit proposes a layout that does");
+}
+
+void ProposeLayout(const Graph& graph, const Options& options) {
+  if (options.batch_per_tower != 0 || !options.out.empty()) {
+    Fail("--fit chooses the towers for a global --batch, and writes no file");
+  }
+  const Hardware hardware = options.hardware.value_or(Hardware());
+  const auto [chosen, forecast] =
+      FitLayout(graph, options.session, GlobalBatch(options, graph.def()), hardware);
+  std::string flags = fmt::format("--towers {}", chosen.towers);
+  for (const auto& [flag, count] : {std::pair("--devices-per-split", chosen.devices_per_split),
+                                    {"--tensor-parallel", chosen.tensor_parallel},
+                                    {"--micro-batches", chosen.micro_batches}}) {
+    if (count > 1) flags += fmt::format(" {} {}", flag, count);
+  }
+  if (chosen.placer.shard_optimizer) flags += " --shard-optimizer";
+  if (chosen.placer.shard_weights) flags += " --shard-weights";
+  if (chosen.placer.recompute) flags += " --recompute";
+  Print("the fastest layout that fits: {}", flags);
+  PrintForecast(forecast, hardware);
+}
+
+void AddHardware(Flags& flags, Options& options) {
+  flags.Group("Predictions, for each device");
+  for (const auto& [usage, help, field] :
+       {std::tuple("--memory GIB", "Its memory [80]", &Hardware::memory_gib),
+        {"--teraflops X", "Its FLOP rate [50]", &Hardware::teraflops},
+        {"--link-speed GB/S", "To the worker's other devices [450]", &Hardware::link_speed},
+        {"--network-speed GB/S", "To other workers [50]", &Hardware::network_speed}}) {
+    const std::string_view words = usage;
+    flags.Value(usage, help,
+                [&options, own = field,
+                 flag = std::string(words.substr(0, words.find(' ')))](const std::string& text) {
+                  Hardware hardware = options.hardware.value_or(Hardware());
+                  hardware.*own = ParseNumber(flag, text, 0.0);
+                  options.hardware = hardware;
+                });
+  }
+  flags.Switch("--fit", options.fit, "Propose the fastest layout that fits");
+}
+
 }  // namespace
 
 void DeclarePlace(Flags& flags, Options& options) {
@@ -66,6 +124,7 @@ void DeclarePlace(Flags& flags, Options& options) {
               });
   AddPlacer(flags, options);
   AddEngine(flags, options);
+  AddHardware(flags, options);
 }
 
 void PlaceCommand(const Options& options) {
@@ -74,10 +133,28 @@ void PlaceCommand(const Options& options) {
   // With a loss, it is the training step that is of interest.
   const LoadedModel model =
       options.model.loss.empty() ? LoadModel(options) : LoadTrainable(options);
+  if (options.fit) return ProposeLayout(model.graph, options);
+  const Placement placement = PlacementFor(model.graph, options.session);
+  const int64_t batch =
+      GlobalBatch(options, {.defaults = model.graph.def().defaults, .placement = placement});
+  const Hardware hardware = options.hardware.value_or(Hardware());
+  if (options.out.empty() && IsLargeJob(model.graph.def(), placement)) {
+    PrintLines(DescribePlacement(placement, batch));
+    return PrintForecast(Predict(model.graph, options.session, batch, hardware), hardware);
+  }
   const GraphDef placed = PlaceFor(model.graph, options.session);
-  const int64_t batch = GlobalBatch(options, placed);
-  PrintLines(PlacementReport(placed, batch, PlannedMemory(placed, batch)));
+  const std::vector<size_t> planned = PlannedMemory(placed, batch);
+  PrintLines(PlacementReport(placed, batch, planned));
   PrintFallbacks(placed);
+  if (options.hardware) {
+    std::vector<double> by_memory(planned.size());
+    for (size_t d = 0; d < planned.size(); ++d)
+      by_memory[placed.placement->devices[d].memory] += static_cast<double>(planned[d]);
+    PrintLine("");
+    PrintForecast({std::ranges::max(by_memory),
+                   Predict(model.graph, options.session, batch, hardware).seconds},
+                  hardware);
+  }
   if (options.out.empty()) return;
 
   const std::string extension = Extension(options.out);

@@ -5,6 +5,7 @@
 #include "graphrun/cli/setup.h"
 #include "graphrun/cli/stop_signals.h"
 #include "graphrun/train/follow.h"
+#include "graphrun/train/model_files.h"
 #include "graphrun/train/progress.h"
 
 namespace gr::cli {
@@ -22,8 +23,8 @@ std::optional<RunFolder> OpenRunDir(Options& options) {
   return folder;
 }
 
-std::optional<TensorMap> WeightsToSave(const Options& options, Session& session,
-                                       const std::optional<RunFolder>& folder) {
+void SaveResult(const Options& options, Session& session, const std::optional<RunFolder>& folder,
+                const std::optional<OnnxModel>& imported) {
   const std::optional<RunFolder::Best> best = folder ? folder->best() : std::nullopt;
   if (best) {
     Note("the best {} is {:.6g}, after step {}", folder->best_metric(), best->value, best->step);
@@ -31,12 +32,13 @@ std::optional<TensorMap> WeightsToSave(const Options& options, Session& session,
     Warn("no checkpoint has a value for --keep-best yet, so the last weights count");
   }
   const bool saves = options.workers.chief && !options.save.empty();
-  TensorMap last;
-  if (FromChief(options, saves && !best ? "gather" : "") == "gather") {
-    last = session.GatherWeights();
+  if (FromChief(options, saves && !best ? "last" : "") == "last") {
+    SaveModel(session, options.save, imported);
+  } else if (saves) {
+    SaveModel(session.graph(), ReadWeights(best->path), session.input_recipe(), options.save,
+              imported);
   }
-  if (!saves) return std::nullopt;
-  return best ? ReadWeights(best->path) : std::move(last);
+  if (saves) Note("saved {}", options.save);
 }
 
 void FollowRunDir(const Options& options, const std::string& folder, Session& session,

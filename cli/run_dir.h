@@ -13,9 +13,9 @@ namespace gr::cli {
 // it has one, and the chief's --checkpoint-every.
 std::optional<RunFolder> OpenRunDir(Options& options);
 
-// What --save is to write, for the chief: the best weights if they are kept, else the last.
-std::optional<TensorMap> WeightsToSave(const Options& options, Session& session,
-                                       const std::optional<RunFolder>& folder);
+// Writes what --save asks for: the best weights if they are kept, else the last.
+void SaveResult(const Options& options, Session& session, const std::optional<RunFolder>& folder,
+                const std::optional<OnnxModel>& imported);
 
 // Prints the evaluation of each checkpoint in `folder`, until its run has ended. The data is opened
 // once the first has told the input recipe.

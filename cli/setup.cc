@@ -40,6 +40,7 @@ std::string DescribeLayout(const Session& session) {
   if (session.workers() > 1) text += " over " + Count(session.workers(), "worker") + ", the chief";
   text += " on " + session.options().devices;
   if (!placement.devices[0].is_gpu()) text += " with " + Count(session.options().threads, "thread");
+  if (placement.tensor_shards > 1) text += ", " + Count(placement.tensor_shards, "tensor shard");
   if (placement.micro_batches > 1) {
     text += ", " + Count(placement.micro_batches, "micro-batch", "es");
   }

@@ -83,10 +83,7 @@ void RunWorker(const LoadedModel& model, Options options) {
     Note("took no further step");
   }
 
-  if (const std::optional<TensorMap> weights = WeightsToSave(options, session, folder)) {
-    SaveModel(model.graph.def(), *weights, session.input_recipe(), options.save, model.onnx);
-    Note("saved {}", options.save);
-  }
+  SaveResult(options, session, folder, model.onnx);
   if (options.workers.chief) ReportObservations(options);
 }
 

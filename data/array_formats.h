@@ -3,6 +3,7 @@
 
 #include "graphrun/data/dataset.h"
 #include "graphrun/data/elements.h"
+#include "graphrun/graph/on_demand.h"
 
 namespace gr {
 
@@ -55,6 +56,11 @@ struct SafetensorsLayout {
 // `path` is for messages.
 SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& types,
                                     const std::string& path, const Metadata& metadata = {});
+// Unlike ReadSafetensors(), it widens no type that a tensor can have.
+TensorsOnDemand SafetensorsOnDemand(const std::string& path);
+// Asks for them in the file's order or, unless that is empty, in the `order` given.
+void WriteSafetensors(const TensorsOnDemand& arrays, const Metadata& metadata,
+                      const std::string& path, const std::vector<std::string>& order = {});
 TensorMap ReadSafetensors(const std::string& path, Metadata& metadata);
 void WriteSafetensors(const TensorMap& arrays, const Metadata& metadata, const std::string& path);
 

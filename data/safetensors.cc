@@ -108,6 +108,29 @@ std::vector<Entry> ReadHeader(InputFile& file, Metadata* metadata) {
   return entries;
 }
 
+void ExpectStart(const Entry& entry, int64_t position) {
+  if (entry.begin == position) return;
+  Fail("array '{}' starts at offset {}; expected {}, with no gap or overlap", entry.name,
+       entry.begin, position);
+}
+
+TensorType ExactType(const Entry& entry) {
+  for (const DType narrow : {kFloat16, kBFloat16, kInt8, kInt16}) {
+    if (EncodingOf(narrow) == entry.encoding) return {narrow, entry.shape};
+  }
+  return {DTypeFor(entry.encoding), entry.shape};
+}
+
+Tensor ReadExactly(const Entry& entry, const std::function<void(char*)>& read) {
+  Tensor array(ExactType(entry));
+  if (array.dtype() == DTypeFor(entry.encoding)) {
+    DecodeElements(entry.encoding, read, array);
+  } else {
+    read(static_cast<char*>(array.raw()));
+  }
+  return array;
+}
+
 std::string_view NameOf(DType dtype) {
   const auto matches = [&](const NamedEncoding& known) {
     return known.encoding == EncodingOf(dtype);
@@ -131,10 +154,7 @@ NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options,
     int64_t position = 0;
     for (const Entry& entry : ReadHeader(file, metadata)) {
       const std::string what = fmt::format("array '{}'", entry.name);
-      if (entry.begin != position) {
-        Fail("{} starts at offset {}; expected {}, with no gap or overlap", what, entry.begin,
-             position);
-      }
+      ExpectStart(entry, position);
       const ArrayHeader header = {entry.encoding, entry.shape};
       Dataset::Array& array = arrays[entry.name];
       if (file.is_plain() && StaysInFile(header, options)) {
@@ -145,6 +165,41 @@ NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options,
         array.values = ReadElements(file, entry.encoding, entry.shape, what);
       }
       position = entry.end;
+    }
+    file.ExpectEnd();
+    return arrays;
+  } catch (const Error&) {
+    RefuseOtherFormat(path);
+    RethrowAt(path, std::current_exception());
+  }
+}
+
+TensorsOnDemand SafetensorsOnDemand(const std::string& path) {
+  try {
+    InputFile file(path, InputFile::Gzip::kNever);
+    const auto shared = file.is_plain() ? std::make_shared<RandomAccessFile>(path) : nullptr;
+    TensorsOnDemand arrays;
+    int64_t position = 0;
+    for (const Entry& entry : ReadHeader(file, nullptr)) {
+      const std::string what = fmt::format("array '{}'", entry.name);
+      const int64_t bytes = entry.end - entry.begin;
+      ExpectStart(entry, std::exchange(position, entry.end));
+      if (!shared) {
+        arrays.merge(OnDemand(
+            {{entry.name, ReadExactly(entry, [&](char* to) { file.Read(to, bytes, what); })}}));
+        continue;
+      }
+      const auto get = [=, start = file.position()] {
+        try {
+          Tensor array = ReadExactly(entry, [&](char* to) { shared->Read(start, bytes, to); });
+          shared->ExpectUnchanged();
+          return array;
+        } catch (const Error&) {
+          RethrowAt(path, std::current_exception());
+        }
+      };
+      arrays[entry.name] = {ExactType(entry), get};
+      file.Skip(bytes, what);
     }
     file.ExpectEnd();
     return arrays;
@@ -177,7 +232,7 @@ SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& typ
   if (!metadata.empty()) entries.emplace_back(kMetadataKey, metadata);
   size_t position = 0;
   // With the widest elements first, every array is aligned for readers that map the file.
-  for (const size_t element_bytes : {8, 4, 1}) {
+  for (const size_t element_bytes : {8, 4, 2, 1}) {
     for (const auto& [name, type] : types) {
       if (SizeOf(type.dtype) != element_bytes) continue;
       ExpectStorableName(name, path);
@@ -204,12 +259,27 @@ void WriteSafetensors(const TensorMap& arrays, const std::string& path) {
 }
 
 void WriteSafetensors(const TensorMap& arrays, const Metadata& metadata, const std::string& path) {
+  WriteSafetensors(OnDemand(arrays), metadata, path);
+}
+
+void WriteSafetensors(const TensorsOnDemand& arrays, const Metadata& metadata,
+                      const std::string& path, const std::vector<std::string>& order) {
   std::map<std::string, TensorType> types;
-  for (const auto& [name, array] : arrays) types[name] = array.type();
+  for (const auto& [name, array] : arrays) types[name] = array.type;
   const SafetensorsLayout layout = LayOutSafetensors(types, path, metadata);
-  std::vector<std::string_view> parts = {layout.header};
-  for (const std::string& name : layout.order) parts.push_back(BytesOf(arrays.at(name)));
-  ReplaceFile(path, parts);
+  std::map<std::string, int64_t> starts;
+  size_t end = layout.header.size();
+  for (const std::string& name : layout.order) {
+    starts[name] = static_cast<int64_t>(std::exchange(end, end + types[name].bytes()));
+  }
+  FileReplacement file(path);
+  file.Write(layout.header);
+  for (const std::string& name : order.empty() ? layout.order : order) {
+    const Tensor array = arrays.at(name).get();
+    file.MoveTo(starts[name]);
+    file.Write(BytesOf(array));
+  }
+  file.Commit();
 }
 
 }  // namespace gr

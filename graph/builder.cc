@@ -125,8 +125,12 @@ Value Graph::Variable(const std::string& name, const Shape& shape, const Initial
   }
   Initializer own = start;
   if (own.values.elements() > 0) own.values = own.values.Clone();
-  return {*this, state_->Append(state_->Start(scope().prefix + name, "Variable",
-                                              VariableAttrs(shape, own, options)))};
+  Attrs attrs = VariableAttrs(shape, own, options);
+  if (scope().shard_axis && shape.rank() > 1 && options.use == VariableUse::kTrainable) {
+    attrs.Set("shard_axis", int64_t{shape.Axis(*scope().shard_axis)});
+  }
+  return {*this,
+          state_->Append(state_->Start(scope().prefix + name, "Variable", std::move(attrs)))};
 }
 
 Value Graph::Reserved(std::string_view name) {
@@ -253,6 +257,10 @@ ControlDependencies::ControlDependencies(const Graph& graph, const std::vector<V
 
 OnSplitDevice::OnSplitDevice(const Graph& graph, int index) : ScopeGuard(graph) {
   scope().stage = index;
+}
+
+ShardedAlong::ShardedAlong(const Graph& graph, int axis) : ScopeGuard(graph) {
+  scope().shard_axis = axis;
 }
 
 PerTower::PerTower(const Graph& graph) : ScopeGuard(graph) { scope().local = true; }

@@ -28,6 +28,7 @@ struct Scope {
   std::optional<ValueId> random;
   // A variable whose name is taken is that variable. See nn::Layer.
   bool shares_variables = false;
+  std::optional<int> shard_axis;
 };
 
 // A handle: copies refer to the same graph, and its values keep it alive. Not thread-safe.
@@ -155,6 +156,12 @@ struct ControlDependencies : ScopeGuard {
 // New nodes run on this device of their tower. The index wraps if the tower has fewer.
 struct OnSplitDevice : ScopeGuard {
   OnSplitDevice(const Graph& graph, int index);
+};
+
+// Under tensor parallelism, new trainable variables of two axes or more are cut along this axis,
+// and with them all that must be cut alike. A negative axis counts from the last.
+struct ShardedAlong : ScopeGuard {
+  ShardedAlong(const Graph& graph, int axis);
 };
 
 // New nodes see only the rows of their own tower and micro-batch, so their results depend on how

@@ -54,6 +54,10 @@ std::vector<TensorType> InferVariable(const OpContext& context) {
   if (!type.shape.is_static()) Fail("a variable needs known sizes, not {}", ToString(type.shape));
   OptionsOf(context.node());
   CheckInitializer(InitializerOf(context.node()), type);
+  if (const int64_t axis = context.attrs().GetInt("shard_axis");
+      axis < -1 || axis >= type.shape.rank()) {
+    Fail("{} has no axis {} to be sharded along", ToString(type), axis);
+  }
   const Ints& shard = context.attrs().GetInts("shard");
   if (shard.empty()) return {type};
   if (context.node().device < 0 || shard.size() != 2 || shard[0] < 0 || shard[1] < 0 ||
@@ -90,7 +94,8 @@ const OpFamily kCoreOps({
                {"values", Tensor()},
                {"values_forgotten", std::string()},
                {"refusal", std::string()},
-               {"shard", Ints()}},
+               {"shard", Ints()},
+               {"shard_axis", int64_t{-1}}},
      .infer = InferVariable,
      .impure = true,
      .leaf = OpDef::Leaf::kVariable},

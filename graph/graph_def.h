@@ -100,6 +100,15 @@ struct PlacedDevice {
   bool is_gpu() const;
 };
 
+// Under tensor parallelism, a variable whose shards are variables of their own in the placed graph.
+// Its elements lie as [outer, factor, inner], and each shard has a near-even piece of the factor.
+struct ShardedVariable {
+  std::string name;
+  int64_t outer = 1;
+  int64_t factor = 1;
+  std::vector<std::string> shards;
+};
+
 struct Placement {
   int towers = 1;
   int micro_batches = 1;
@@ -107,6 +116,12 @@ struct Placement {
   std::vector<PlacedDevice> devices;
   // Groups of inputs that have a number of rows of their own. All other inputs share one.
   std::vector<std::vector<std::string>> separate_rows;
+
+  // No file holds the rest. The shards of tensor parallelism, and how many devices those of one
+  // stage take.
+  int tensor_shards = 1;
+  int devices_per_stage = 1;
+  std::vector<ShardedVariable> sharded_variables;
 };
 
 // Each node comes after its inputs. A pass may break that, by editing and appending nodes, and

@@ -333,6 +333,8 @@ proto::Graph ToProto(const GraphDef& graph) {
   defaults.set_input_recipe(graph.defaults.input_recipe);
   if (defaults.ByteSizeLong() > 0) *message.mutable_defaults() = defaults;
   if (graph.placement) {
+    if (graph.placement->tensor_shards > 1)
+      Fail("a graph that is placed with tensor parallelism has no file; save it unplaced");
     proto::Placement& placement = *message.mutable_placement();
     placement.set_towers(graph.placement->towers);
     placement.set_micro_batches(graph.placement->micro_batches);

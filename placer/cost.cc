@@ -1,6 +1,8 @@
 #include "graphrun/placer/cost.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 
 #include "graphrun/base/error.h"
 #include "graphrun/graph/core_ops.h"
@@ -31,6 +33,30 @@ void Feed(Node& input, int64_t rows) {
   input.attrs.Set("type", type);
 }
 
+// What the node gives, if that is a size that follows from shapes and constants.
+std::optional<Tensor> KnownSize(const GraphDef& graph, const Node& node) {
+  const TensorType size = {kInt64, {}};
+  if (node.types.size() != 1 || node.types[0] != size) return std::nullopt;
+  const OpContext context(graph, node);
+  if (node.op->folds) return node.op->folds(context);
+  const auto is_known = [&](ValueId input) { return graph.constant(input) != nullptr; };
+  if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_known)) return std::nullopt;
+  const double a = context.constant(0)->At(0);
+  const double b = context.constant(context.input_count() - 1)->At(0);
+  const std::map<std::string_view, double> results = {{"Add", a + b},
+                                                      {"Sub", a - b},
+                                                      {"Mul", a * b},
+                                                      {"Div", b == 0 ? 0 : std::trunc(a / b)},
+                                                      {"Maximum", std::max(a, b)},
+                                                      {"Minimum", std::min(a, b)},
+                                                      {"Identity", a},
+                                                      {"FirstCopy", a}};
+  const auto result = results.find(node.op->name);
+  constexpr double kLargestExact = 0x1p53;
+  if (result == results.end() || std::abs(result->second) > kLargestExact) return std::nullopt;
+  return Tensor::Scalar(result->second, kInt64);
+}
+
 }  // namespace
 
 GraphDef WithBatch(GraphDef graph, int64_t batch) {
@@ -39,6 +65,11 @@ GraphDef WithBatch(GraphDef graph, int64_t batch) {
     const bool per_tower = node.per_tower;
     try {
       InferNode(graph, node);
+      if (const std::optional<Tensor> size = KnownSize(graph, node)) {
+        node.op = &FindOp("Constant");
+        node.inputs.clear();
+        node.attrs = {{"value", *size}};
+      }
     } catch (const InputError&) {
       // It needs another number of rows, which only a run can insist on. Its sizes stay open.
     }

@@ -79,7 +79,8 @@ int DeviceAssignment::Device(int node, int split) const {
 int DeviceAssignment::Supplier(int node, int split) const {
   if (locations_[node].kind == Location::Kind::kInSplit) return split;
   const auto& splits = topology_.splits();
-  const int first_device = Device(node, split) / topology_.stages() * topology_.stages();
+  const int first_device =
+      Device(node, split) / topology_.devices_per_split() * topology_.devices_per_split();
   const auto found =
       std::ranges::lower_bound(splits, first_device, {}, &Topology::Split::first_device);
   if (found == splits.end() || found->first_device != first_device) return split;

@@ -63,6 +63,15 @@ Types InferCarve(const OpContext& c) {
   return {{c.input(0).dtype, c.input(1).shape}};
 }
 
+Types InferUnshard(const OpContext& c) {
+  const TensorType& type = c.attrs().GetType("type");
+  if (!type.shape.is_static() || type.dtype != c.input(0).dtype ||
+      !Compatible(type.shape.elements(), c.input(0).shape.elements())) {
+    Fail("{} cannot be the elements of {}", ToString(c.input(0)), ToString(type));
+  }
+  return {type};
+}
+
 // Checks that the inputs are like contributions of the member's towers, and returns the first.
 Types Contribution(const OpContext& c) {
   const int64_t towers = c.attrs().GetInt("towers");
@@ -123,6 +132,13 @@ const OpFamily kFamily({
            return std::optional<size_t>(c.attrs().GetInt("offset") * SizeOf(c.input(0).dtype));
          },
      .shape_only_from = 1},
+    {.name = "Unshard",
+     .summary = "(flat) -> the gathered shards of the value `of`, in its shape",
+     .attrs = {{"type", TensorType{}, kRequired}, {"of", std::string(), kRequired}},
+     .infer = InferUnshard,
+     .flops = [](const OpContext&) { return 0.0; },
+     .view = [](const OpContext&) { return std::optional<size_t>(0); },
+     .belongs_in = OpDef::BelongsIn::kPlacedGraphs},
     Member("CollectiveReduce", Collective::kAllReduce,
            "(contributions...) -> their totals over all members", InferReduceMember,
            {{"reduction", std::string("sum")}, {"routing", std::string("sliced")}}),

@@ -3,6 +3,7 @@
 //   Send(x), Recv(send)            A pair of views, on two devices, that carry x between them.
 //   Piece{index, count, flat}(x)   A view of EvenPiece of x's rows or, if `flat`, of its elements.
 //   Carve{offset}(flat, like)      A view of the elements from `offset` on, shaped as `like`.
+//   Unshard{type, of}(flat)        A view of the gathered shards of a value, in its shape.
 //
 // A collective is one member node in each memory that takes part, with no edges between them. All
 // have the attributes `group`, which names that set of devices, and `instance`, which names the

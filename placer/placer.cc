@@ -1,7 +1,6 @@
 #include "graphrun/placer/placer.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/limits.h"
@@ -18,6 +17,7 @@
 #include "graphrun/placer/replicate.h"
 #include "graphrun/placer/shard.h"
 #include "graphrun/placer/stages.h"
+#include "graphrun/placer/tensor_shards.h"
 #include "graphrun/placer/traits.h"
 #include "graphrun/placer/writer.h"
 
@@ -37,6 +37,12 @@ void CheckRequest(const GraphDef& tower, const Topology& topology, const PlacerO
   }
   if (std::ranges::count(tower.metrics, kSampleCount, &MetricDef::name) > 0) {
     Fail("the metric '{}' is the placer's own; give yours another name", kSampleCount);
+  }
+  if (options.shard_weights &&
+      (options.variables != VariableHome::kMirrored || options.routing == Routing::kNccl)) {
+    Fail(
+        "sharded weights go neither with another home for the variables nor with NCCL's "
+        "all-reduce");
   }
   if (options.bucket_bytes < 0 || options.packs < 0) {
     Fail("buckets cannot have {} bytes or number {}", options.bucket_bytes, options.packs);
@@ -118,9 +124,7 @@ GraphDef WithMetricTotals(GraphDef tower) {
 
 // Fusion joins only nodes with one `split`, and may change the rounding. So each copy gets back the
 // mark that its author gave it, which unlike its stage is the same in every layout.
-void RestoreMarks(const GraphDef& tower, GraphDef& placed) {
-  std::unordered_map<std::string_view, int> marks;
-  for (const Node& node : tower.nodes) marks.emplace(node.name, node.stage);
+void RestoreMarks(const FusionMarks& marks, GraphDef& placed) {
   for (Node& node : placed.nodes) {
     auto mark = marks.find(node.source);
     if (mark == marks.end()) mark = marks.find(node.origin);
@@ -138,7 +142,15 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
   // A session places the graph again when it is asked for other outputs, and must find every
   // variable where it was. So what decides that sees the nodes that nothing needs, too.
   GraphDef prepared = tower;
+  FusionMarks marks;
+  for (const Node& node : tower.nodes) marks.emplace(node.name, node.stage);
   AssignStages(prepared, topology.stages());
+  std::vector<ShardedVariable> sharded_variables;
+  if (layout.tensor_parallel > 1) {
+    PinLateReads(prepared);
+    sharded_variables = CutIntoShards(prepared, topology.placement(), marks);
+    SplitFiniteTests(prepared);
+  }
   const std::set<std::string> sharded =
       layout.options.shard_optimizer ? ShardableUpdates(prepared) : std::set<std::string>();
   PinLateReads(prepared);
@@ -155,8 +167,9 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
     return IsFedOrStored(node) || IsCollectiveMember(node) || node.op->writes;
   });
   placed.placement->separate_rows = std::move(separate_rows);
+  placed.placement->sharded_variables = std::move(sharded_variables);
   MakeNamesUnique(placed);
-  RestoreMarks(tower, placed);
+  RestoreMarks(marks, placed);
   return placed;
 }
 

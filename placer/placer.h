@@ -47,6 +47,8 @@ struct PlacerOptions {
   bool recompute = false;
   // Gives each CPU device a memory of its own, as a GPU has. For tests.
   bool separate_cpu_memories = false;
+  // Each memory keeps only its part of the weights, their gradients and the optimizer's state.
+  bool shard_weights = false;
 };
 
 // The devices of one process, all of one kind.
@@ -64,12 +66,15 @@ struct Layout {
   int towers = 0;
   // The k-th of these is named ".../device:CPU:k" or ".../device:GPU:k" in the placed graph.
   DeviceList devices;
-  // The devices of one tower. If the graph marks none with OnSplitDevice, the placer cuts it.
+  // The pipeline stages of one tower. If the graph marks none with OnSplitDevice, the placer cuts
+  // it.
   int devices_per_split = 1;
   int micro_batches = 1;
   PlacerOptions options;
   // Processes that each have `devices`. Worker w is ".../task:w/..." in the placed graph.
   int workers = 1;
+  // The shards that large layers are cut into. Each stage gets as many devices for them as it can.
+  int tensor_parallel = 1;
 };
 
 // The placed graph keeps every Input and Variable of `tower`, and what its metrics, outputs and

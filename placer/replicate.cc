@@ -10,6 +10,7 @@
 #include "graphrun/placer/schedule.h"
 #include "graphrun/placer/shard.h"
 #include "graphrun/placer/size.h"
+#include "graphrun/placer/weight_shards.h"
 
 namespace gr {
 namespace {
@@ -31,7 +32,8 @@ class Replicator {
         options_(options),
         traits_(traits),
         placed_(placed),
-        copies_(tower, traits_, topology, assignment, placed_) {}
+        copies_(tower, traits_, topology, assignment, placed_),
+        shards_(tower, traits, copies_, placed, options.shard_weights) {}
 
   void Run(const std::set<std::string>& sharded) {
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
@@ -44,9 +46,10 @@ class Replicator {
     }
     AddResults();
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
-      if (!sharded.contains(tower_.nodes[n].name)) continue;
+      if (!sharded.contains(tower_.nodes[n].name) || shards_.InShards(n)) continue;
       ShardUpdate(placed_, copies_.writer(), copies_.All(n));
     }
+    shards_.Prefetch();
   }
 
  private:
@@ -80,6 +83,7 @@ class Replicator {
       for (const MemoryRun& run : copies_.RunsOf(n)) {
         copies_.Record(n, run, micro_batch, AddCopy(n, {run.first_split, -1, micro_batch}, run));
       }
+      if (shards_.TestsShards(n)) shards_.JoinTests(n);
     }
   }
 
@@ -108,10 +112,11 @@ class Replicator {
     }
     copy.inputs.reserve(node.inputs.size());
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      copy.inputs.push_back(IsShapeOnly(copy, i)
+      copy.inputs.push_back(IsShapeOnly(copy, i) && !shards_.InShards(node.inputs[i].node)
                                 ? copies_.Find(node.inputs[i], site, run.device)
-                                : copies_.Fetch(node.inputs[i], site, run.device, n));
+                                : shards_.Input(n, i, site, run));
     }
+    if (shards_.InShards(n)) shards_.Narrow(copy, run);
     if (node.Is("OwnRows")) {
       Become(copy, "ConcatGrad", {{"axis", int64_t{0}}, {"index", int64_t{site.tower}}});
       copy.inputs.pop_back();
@@ -134,7 +139,7 @@ class Replicator {
     const int device = assignment_.Device(n, site.split);
     Contribution own{.after = copies_.After(n, site, {device}, per_micro_batch)};
     for (const ValueId input : tower_.nodes[n].inputs) {
-      own.values.push_back(copies_.Fetch(input, site, device, n));
+      own.values.push_back(shards_.Whole(input, site, device, n));
     }
     return own;
   }
@@ -205,7 +210,23 @@ class Replicator {
     }
   }
 
-  void Reduce(const std::vector<int>& bucket) {
+  void Scatter(int n) {
+    std::vector<ValueId> terms;
+    std::vector<std::vector<int>> after;
+    for (const Contribution& total : totals_[n]) {
+      terms.push_back(total.values[0]);
+      after.push_back(total.after);
+    }
+    totals_.erase(n);
+    shards_.Scatter(n, terms, after);
+  }
+
+  void Reduce(std::vector<int> bucket) {
+    for (const int n : bucket) {
+      if (shards_.InShards(n)) Scatter(n);
+    }
+    std::erase_if(bucket, [&](int n) { return shards_.InShards(n); });
+    if (bucket.empty()) return;
     std::vector<Contribution> towers(topology_.towers());
     for (const int n : bucket) {
       for (size_t tower = 0; tower < towers.size(); ++tower) {
@@ -242,6 +263,7 @@ class Replicator {
     const int device = assignment_.Device(n, 0);
     const bool per_tower = tower_.nodes[n].per_tower;
     const int micro_batches = traits_[n].per_micro_batch ? topology_.micro_batches() : 1;
+    if (shards_.InShards(n)) return shards_.Whole(output.value, {}, device, n);
     if (!per_tower && micro_batches == 1) return FirstCopy(output.value, device);
 
     const int joined = JoinedAxis(tower_.type(output.value).shape);
@@ -288,6 +310,7 @@ class Replicator {
   const std::vector<Traits>& traits_;
   GraphDef& placed_;
   Copies copies_;
+  WeightShards shards_;
   // Per SumOverBatch node: each tower's sum over the micro-batches so far.
   std::map<int, std::vector<Contribution>> totals_;
 };

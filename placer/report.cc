@@ -134,6 +134,20 @@ std::string CollectiveTable(const GraphDef& graph) {
          Table(reasons, "><");
 }
 
+std::string ShardTable(const GraphDef& graph) {
+  std::map<std::string_view, const Node*> variables;
+  for (const Node& node : graph.nodes) {
+    if (node.is_variable()) variables.emplace(PublicName(node), &node);
+  }
+  TextTable rows = {{"weight", "first shard"}};
+  for (const ShardedVariable& variable : graph.placement->sharded_variables) {
+    const Node& first = *variables.at(variable.shards[0]);
+    if (OptionsOf(first).use == VariableUse::kInternal) continue;
+    rows.push_back({variable.name, ToString(first.attrs.GetType("type"))});
+  }
+  return rows.size() > 1 ? Table(rows, "<<") : "";
+}
+
 std::string TransferLine(const GraphDef& graph) {
   int64_t pairs = 0;
   double bytes = 0;
@@ -149,21 +163,26 @@ std::string TransferLine(const GraphDef& graph) {
 
 }  // namespace
 
-std::string PlacementReport(const GraphDef& placed, int64_t batch,
-                            const std::vector<size_t>& peak_bytes) {
-  if (!placed.placement) Fail("the graph is not placed");
-  const Placement& placement = *placed.placement;
-  const GraphDef sized = WithBatch(placed, batch);
+std::string DescribePlacement(const Placement& placement, int64_t batch) {
   std::string text = fmt::format("{} on {}", Counted(placement.towers, "tower", "towers"),
                                  Counted(std::ssize(placement.devices), "device", "devices"));
   if (placement.devices_per_split > 1) {
     text += fmt::format(" in splits of {}", placement.devices_per_split);
   }
+  if (placement.tensor_shards > 1)
+    text += fmt::format(", {} tensor shards", placement.tensor_shards);
   text += fmt::format(", batch {}", batch);
   if (placement.micro_batches > 1)
     text += fmt::format(" in {} micro-batches", placement.micro_batches);
-  return text + "\n" + DeviceTable(sized, peak_bytes) + CollectiveTable(sized) +
-         TransferLine(sized);
+  return text + "\n";
+}
+
+std::string PlacementReport(const GraphDef& placed, int64_t batch,
+                            const std::vector<size_t>& peak_bytes) {
+  if (!placed.placement) Fail("the graph is not placed");
+  const GraphDef sized = WithBatch(placed, batch);
+  return DescribePlacement(*placed.placement, batch) + DeviceTable(sized, peak_bytes) +
+         ShardTable(sized) + CollectiveTable(sized) + TransferLine(sized);
 }
 
 }  // namespace gr

@@ -10,9 +10,12 @@
 #pragma GCC visibility push(default)
 namespace gr {
 
-// Tables of each device's towers, nodes and FLOPs for a global batch of `batch` rows, and of each
-// collective's members and bytes; then why each is there. `peak_bytes` is empty, or has one per
-// device.
+// Such as "8 towers on 16 devices in splits of 2, batch 128".
+std::string DescribePlacement(const Placement& placement, int64_t batch);
+
+// That line, and tables of each device's towers, nodes and FLOPs for a global batch of `batch`
+// rows, and of each collective's members and bytes; then why each is there. `peak_bytes` is empty,
+// or has one per device.
 std::string PlacementReport(const GraphDef& placed, int64_t batch,
                             const std::vector<size_t>& peak_bytes = {});
 

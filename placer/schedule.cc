@@ -16,9 +16,12 @@ using Time = std::pair<int, int>;
 
 // How often a micro-batch has changed stage by the time it reaches each node. Work for the backward
 // pass is put off until it is needed.
-std::vector<int> Hops(const GraphDef& tower, const std::vector<Traits>& traits) {
+std::vector<int> Hops(const GraphDef& tower, const std::vector<Traits>& traits,
+                      int devices_per_stage) {
   const int size = static_cast<int>(tower.nodes.size());
-  const auto distance = [&](int a, int b) { return tower.nodes[a].stage != tower.nodes[b].stage; };
+  const auto distance = [&](int a, int b) {
+    return tower.nodes[a].stage / devices_per_stage != tower.nodes[b].stage / devices_per_stage;
+  };
   std::vector<int> hops(size);
   for (int n = 0; n < size; ++n) {
     ForEachPredecessor(tower.nodes[n], [&](int before) {
@@ -43,7 +46,7 @@ class Scheduler {
       : tower_(tower),
         traits_(traits),
         micro_batches_(placement.micro_batches),
-        hops_(Hops(tower, traits)),
+        hops_(Hops(tower, traits, placement.devices_per_stage)),
         first_step_(tower.nodes.size(), -1),
         reduce_step_(tower.nodes.size(), -1) {}
 

@@ -114,7 +114,22 @@ void FollowOrigins(GraphDef& tower) {
   }
 }
 
-// One test for each stage's values, so that no gradient travels just to be looked at.
+void CutEvenly(GraphDef& tower, int stages) {
+  const GraphDef sized = WithBatch(tower, NominalBatch(tower));
+  std::vector<Layer> layers = LayersOf(sized, false);
+  if (std::ssize(layers) < stages) layers = LayersOf(sized, true);
+  const std::vector<int> stage_of = Balance(layers, stages);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (const int n : layers[i].nodes) tower.nodes[n].stage = stage_of[i];
+  }
+  MoveToFirstUser(tower, stages, [](const Node& node) {
+    return node.role == Role::kForward && !IsActivation(node);
+  });
+  FollowOrigins(tower);
+}
+
+}  // namespace
+
 void SplitFiniteTests(GraphDef& tower) {
   const size_t size = tower.nodes.size();
   for (size_t n = 0; n < size; ++n) {
@@ -139,22 +154,6 @@ void SplitFiniteTests(GraphDef& tower) {
   }
   Sort(tower);
 }
-
-void CutEvenly(GraphDef& tower, int stages) {
-  const GraphDef sized = WithBatch(tower, NominalBatch(tower));
-  std::vector<Layer> layers = LayersOf(sized, false);
-  if (std::ssize(layers) < stages) layers = LayersOf(sized, true);
-  const std::vector<int> stage_of = Balance(layers, stages);
-  for (size_t i = 0; i < layers.size(); ++i) {
-    for (const int n : layers[i].nodes) tower.nodes[n].stage = stage_of[i];
-  }
-  MoveToFirstUser(tower, stages, [](const Node& node) {
-    return node.role == Role::kForward && !IsActivation(node);
-  });
-  FollowOrigins(tower);
-}
-
-}  // namespace
 
 void AssignStages(GraphDef& tower, int stages) {
   const bool marked = std::ranges::any_of(tower.nodes, [](const Node& n) { return n.stage != 0; });

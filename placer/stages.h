@@ -11,6 +11,9 @@ namespace gr {
 // cost. Inputs go to their first user, and an update goes with its variables.
 void AssignStages(GraphDef& tower, int stages);
 
+// One test for each stage's values, so that no gradient travels just to be looked at.
+void SplitFiniteTests(GraphDef& tower);
+
 // For each node, the first of the variables that must lie in one memory with it, because it is one
 // of them or writes one of them; -1 for other nodes.
 std::vector<int> VariableFamilies(const GraphDef& tower);

@@ -9,10 +9,14 @@
 
 namespace gr {
 
+// A split lies within a worker, or has whole workers.
+bool SplitFits(int64_t split, int workers, int devices_each);
+
 class Topology {
  public:
-  // Consecutive devices, one per stage, and the towers that share them.
+  // Consecutive devices, stage by stage, and the towers that share them.
   struct Split {
+    // The first, if it spans several.
     int worker = 0;
     int first_device = 0;
     int first_tower = 0;
@@ -25,7 +29,8 @@ class Topology {
   const Placement& placement() const { return placement_; }
   int towers() const { return placement_.towers; }
   int micro_batches() const { return placement_.micro_batches; }
-  int stages() const { return placement_.devices_per_split; }
+  int devices_per_split() const { return placement_.devices_per_split; }
+  int stages() const { return devices_per_split() / placement_.devices_per_stage; }
   int memory(int device) const { return placement_.devices[device].memory; }
 
   // Those that have towers, in tower order.

@@ -36,4 +36,11 @@ std::vector<int> WrittenVariables(const GraphDef& graph, const Node& node) {
   return variables;
 }
 
+// Lazy Adam looks at whole rows.
+bool WritesByElement(const Node& node) {
+  const OpDef::Update update = node.op->update;
+  if (update == OpDef::Update::kAssign || update == OpDef::Update::kAccumulate) return true;
+  return node.Is("ApplySgd") || (node.Is("ApplyAdam") && !node.attrs.GetBool("lazy"));
+}
+
 }  // namespace gr

@@ -31,6 +31,9 @@ inline bool CrossesTowers(const Node& node) {
 // The Variable nodes that the node overwrites.
 std::vector<int> WrittenVariables(const GraphDef& graph, const Node& node);
 
+// Whether each part of its variables could be written by itself.
+bool WritesByElement(const Node& node);
+
 // Calls `visit` with each node that must run before this one.
 template <typename Visit>
 void ForEachPredecessor(const Node& node, const Visit& visit) {

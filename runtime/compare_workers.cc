@@ -38,11 +38,12 @@ NamedValues Settings(const SessionOptions& options, int workers) {
   const DeviceList devices = ParseDeviceList(options.devices);
   const int count = static_cast<int>(devices.ids.size());
   const int towers =
-      options.towers > 0 ? options.towers : count / options.devices_per_split * workers;
+      options.towers > 0 ? options.towers : count * workers / options.devices_per_split;
   const std::set<std::string> disabled(options.disabled_passes.begin(),
                                        options.disabled_passes.end());
   const PlacerOptions& placer = options.placer;
   return {{"the kind of device", devices.gpu ? "GPU" : "CPU"},
+          {"the number of tensor shards", text(options.tensor_parallel)},
           {"the instruction set", Processor(devices)},
           {"the number of devices", text(count)},
           {"the number of towers", text(towers)},
@@ -58,6 +59,7 @@ NamedValues Settings(const SessionOptions& options, int workers) {
           {"the size of a bucket", text(placer.bucket_bytes)},
           {"the number of packs", text(placer.packs)},
           {"sharding the optimizer", text(placer.shard_optimizer)},
+          {"sharding the weights", text(placer.shard_weights)},
           {"recomputation", text(placer.recompute)},
           {"a memory per CPU device", text(placer.separate_cpu_memories)},
           {"TF32", text(options.gpu.tf32)}};

@@ -16,6 +16,8 @@ using std::chrono::milliseconds;
 constexpr milliseconds kChiefsLead(1000);
 constexpr milliseconds kLookEvery(5);
 
+thread_local std::pair<const Communicator*, std::exception_ptr> thrown_by_all;
+
 struct Earliest {
   int worker = 0;
   KernelFailure failure;
@@ -45,6 +47,13 @@ std::optional<Earliest> FindEarliest(Communicator& workers,
 }
 
 }  // namespace
+
+void NoteThrownByAll(const Communicator* workers) {
+  thrown_by_all = {workers, std::current_exception()};
+}
+bool IsThrownByAll(const Communicator* workers) {
+  return thrown_by_all == std::pair(workers, std::current_exception());
+}
 
 void EndJob(Communicator& workers, const std::exception& error) {
   if (dynamic_cast<const InputError*>(&error) != nullptr) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "graphrun/base/error.h"
 #include "graphrun/runtime/comm/communicator.h"
 #include "graphrun/runtime/interpreter.h"
 
@@ -16,6 +17,22 @@ void EndJob(Communicator& workers, const std::exception& error);
 // Whether Communicator::failure() tells of the chief's EndJob() with an InputError.
 bool IsChiefsBadInput(std::string_view failure);
 
+// Of the exception that is being handled: notes, and asks, whether all of these are throwing it.
+void NoteThrownByAll(const Communicator* workers);
+bool IsThrownByAll(const Communicator* workers);
+
+// For work that throws on all of `workers` or ends their job by itself. No OrEndJob() for them
+// around it then does. `workers` may be null.
+template <typename Work>
+auto Together(const Communicator* workers, const Work& work) {
+  try {
+    return work();
+  } catch (const Error&) {
+    NoteThrownByAll(workers);
+    throw;
+  }
+}
+
 // For work that the other workers would wait for: if it throws, the job ends with that cause.
 // `workers` may be null.
 template <typename Work>
@@ -23,7 +40,7 @@ auto OrEndJob(Communicator* workers, const Work& work) {
   try {
     return work();
   } catch (const std::exception& error) {
-    if (workers != nullptr) EndJob(*workers, error);
+    if (workers != nullptr && !IsThrownByAll(workers)) EndJob(*workers, error);
     throw;
   }
 }

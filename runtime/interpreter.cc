@@ -99,7 +99,10 @@ std::optional<ValueId> TraceBack(const GraphDef& graph, int check,
       if (bad.contains(input) && !IsExchange(graph.producer(input))) {
         earliest = std::min(input, earliest.value_or(input));
       }
-      if (bad.contains(input) || graph.type(input).dtype == kBool) on_trail[input.node] = true;
+      // Memories that each test a shard add up their verdicts as numbers.
+      const auto& [dtype, shape] = graph.type(input);
+      const bool is_verdict = dtype == kBool || (dtype == kInt32 && shape.elements() == 1);
+      if (bad.contains(input) || is_verdict) on_trail[input.node] = true;
     }
   }
   return earliest;

@@ -153,6 +153,14 @@ Feeds PieceOf(Feeds batch, int64_t towers, int64_t tower, const InputTypes& inpu
   return batch;
 }
 
+void ExpectOwnTowers(const WorkerMap& worker_map) {
+  if (worker_map.workers_per_split() == 1) return;
+  Fail(
+      "a tower spans {} workers, so they cannot each feed rows of their own; give all of them the "
+      "global batch, or use fit",
+      worker_map.workers_per_split());
+}
+
 }  // namespace
 
 void AgreeOnCall(Communicator* workers, const std::string& call,
@@ -195,6 +203,7 @@ TensorMap ParseArrays(std::string_view bytes) {
 std::vector<Feeds> JoinTowerBatches(const std::string& call, const std::vector<Feeds>& own,
                                     const InputTypes& inputs, const WorkerMap& worker_map,
                                     Communicator* workers) {
+  ExpectOwnTowers(worker_map);
   std::vector<Feeds> towers;
   int worker = 0;
   for (const std::vector<Feeds>& batches : GatheredShapes(call, own, inputs, workers)) {
@@ -213,6 +222,7 @@ std::optional<std::vector<Feeds>> JoinWorkerBatches(const std::string& call, con
                                                     const InputTypes& inputs,
                                                     const WorkerMap& worker_map,
                                                     Communicator* workers) {
+  ExpectOwnTowers(worker_map);
   std::vector<Feeds> batches;
   std::vector<int64_t> rows;
   for (std::vector<Feeds>& one : GatheredShapes(call, {own}, inputs, workers)) {

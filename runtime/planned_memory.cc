@@ -8,6 +8,7 @@
 #include "graphrun/runtime/compiler/feeding.h"
 #include "graphrun/runtime/compiler/lower_collectives.h"
 #include "graphrun/runtime/compiler/memory_checks.h"
+#include "graphrun/runtime/compiler/own_part.h"
 #include "graphrun/runtime/compiler/planner.h"
 #include "graphrun/runtime/cpu/fusions.h"
 #include "graphrun/runtime/cuda/fusions.h"
@@ -38,12 +39,18 @@ class AbsentDevices final : public KernelSource {
   const Placement& placement_;
 };
 
-}  // namespace
+// A cluster with ps or input devices runs in one process.
+int WorkersOf(const GraphDef& placed) {
+  try {
+    return WorkerMap(placed, 0, CountWorkers(*placed.placement)).workers();
+  } catch (const InputError&) {
+    return 1;
+  }
+}
 
-std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
-  if (!placed.placement) Fail("the graph is not placed");
-  if (batch < 0) Fail("a batch cannot have {} rows", batch);
-  ExpectMemoryToPlan(placed);
+// By device of that worker, without the variables.
+std::vector<size_t> StepMemory(const GraphDef& placed, const GraphDef& lowered,
+                               const WorkerMap& worker_map, int64_t batch) {
   const InputTypes inputs = InputsOf(placed);
   FeedTypes fed;
   for (auto [name, type] : inputs) {
@@ -53,28 +60,52 @@ std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
   }
   const Feeding feeding(inputs, *placed.placement, {fed}, false, true);
   AbsentDevices devices(*placed.placement);
+  Specialization how = {.bind = [&](const Node& input) { return feeding.Bind(input); },
+                        .backend = &devices};
+  if (!worker_map.alone())
+    how.keep_own_part = [&](GraphDef& call) { KeepOwnPart(call, worker_map); };
   const auto plan_of = [&](GraphDef call) {
-    return MakePlan(Specialize(WithSizesAsInputs(std::move(call)),
-                               {.bind = [&](const Node& input) { return feeding.Bind(input); },
-                                .backend = &devices}),
-                    devices);
+    return MakePlan(Specialize(WithSizesAsInputs(std::move(call)), how), devices);
   };
   const Plan plan = [&] {
     // A graph that only predicts still has the placer's own metric, which counts the rows.
     if (placed.updates.empty() && placed.metrics.size() <= 1) {
       try {
-        return plan_of(LowerCollectives(placed));
+        GraphDef call = lowered;
+        call.metrics.clear();
+        return plan_of(std::move(call));
       } catch (const InputError&) {
         // Its outputs need other sizes than were assumed above.
       }
     }
-    return plan_of(MetricsCall(LowerCollectives(placed), true));
+    return plan_of(MetricsCall(lowered, true));
   }();
 
   std::vector<size_t> bytes = plan.device_bytes;
   for (const Plan::Slot& feed : plan.feeds) {
     const Node& input = plan.graph->nodes[feed.node];
     bytes[input.device] += input.types[0].bytes();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
+  if (!placed.placement) Fail("the graph is not placed");
+  if (batch < 0) Fail("a batch cannot have {} rows", batch);
+  ExpectMemoryToPlan(placed);
+  const WorkerMap chief(placed, 0, WorkersOf(placed));
+  const GraphDef lowered = LowerCollectives(ForEveryWorker(placed, chief, false));
+  // Workers with as many towers, and the same place in their split, are taken to be alike.
+  std::map<std::pair<int64_t, int>, std::vector<size_t>> kinds;
+  std::vector<size_t> bytes;
+  for (int worker = 0; worker < chief.workers(); ++worker) {
+    std::vector<size_t>& own =
+        kinds[{chief.TowersOf(worker).count, worker % chief.workers_per_split()}];
+    if (own.empty())
+      own = StepMemory(placed, lowered, WorkerMap(placed, worker, chief.workers()), batch);
+    bytes.insert(bytes.end(), own.begin(), own.end());
   }
   for (const Node& node : placed.nodes) {
     if (node.is_variable()) bytes[node.device] += node.types[0].bytes();

@@ -74,8 +74,11 @@ PreparedCall::PreparedCall(SymbolicCall& call, Feeding feeding, const CallSite& 
   }
   try {
     runner_ = site.backend.Prepare(*plan_, std::move(addresses));
-  } catch (const OutOfMemory&) {
-    RethrowAt(DescribePlanBySize(graph), std::current_exception());
+  } catch (const OutOfMemory& error) {
+    Fail<OutOfMemory>(
+        "{}: {}; --micro-batches or --recompute would need less, and 'place --fit' proposes a "
+        "layout",
+        DescribePlanBySize(graph), error.what());
   }
   if (runner_->BytesWithoutPlan()) plan_.reset();
 }

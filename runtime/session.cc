@@ -1,5 +1,7 @@
 #include "graphrun/runtime/session.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <deque>
 #include <set>
@@ -50,7 +52,10 @@ const GraphDef& Plannable(const GraphDef& placed) {
   return placed;
 }
 
-const char* NameOfCall(CallKind kind) { return kind == CallKind::kTrain ? "train" : "evaluate"; }
+std::string NameOfCall(CallKind kind, int64_t epoch) {
+  return (kind == CallKind::kTrain ? "train" : "evaluate") +
+         (epoch > 0 ? " after epoch " + std::to_string(epoch) : "");
+}
 
 WorkerMap WorkerMapOf(const GraphDef& placed, const Communicator* workers) {
   return workers != nullptr ? WorkerMap(placed, workers->rank(), workers->size())
@@ -75,7 +80,7 @@ class Session::Impl {
         tower_(graph.placement ? std::nullopt : std::optional(graph)),
         backend_(OpenBackend(std::move(backend), options, worker_map.own_placement())),
         lowered_(Lowered(Plannable(placed))),
-        variables_(placed, options.seed, *backend_, worker_map, workers) {
+        variables_(placed, graph, options.seed, *backend_, worker_map, workers) {
     options.towers = placed.placement->towers;
   }
 
@@ -136,13 +141,14 @@ class Session::Impl {
 
   Metrics OnTowers(CallKind kind, const std::vector<Feeds>& own) {
     ExpectIdle();
-    return OnAllTowers(kind, JoinTowerBatches(NameOfCall(kind), own, inputs, worker_map, workers));
+    return OnAllTowers(kind,
+                       JoinTowerBatches(NameOfCall(kind, epoch), own, inputs, worker_map, workers));
   }
 
   std::optional<Metrics> OnOwnRows(CallKind kind, const Feeds& own) {
     ExpectIdle();
     const std::optional<std::vector<Feeds>> batches =
-        JoinWorkerBatches(NameOfCall(kind), own, inputs, worker_map, workers);
+        JoinWorkerBatches(NameOfCall(kind, epoch), own, inputs, worker_map, workers);
     return batches ? std::optional(OnAllTowers(kind, *batches)) : std::nullopt;
   }
 
@@ -150,7 +156,7 @@ class Session::Impl {
     return {variables().GatherAll(as_views), step, epoch, other_calls};
   }
 
-  void SetState(const SessionState& state) {
+  void SetState(const SessionState& state, const TensorsOnDemand& values) {
     ExpectIdle();
     const auto told = wire::Parse<wire::Counters>(OnChief(workers, [&] {
       wire::Counters counters;
@@ -159,7 +165,7 @@ class Session::Impl {
       counters.set_other_calls(Counter(state.other_calls));
       return wire::Serialize(counters);
     }));
-    variables_.SetAll(state.variables);
+    variables_.SetAll(values);
     step = told.step();
     epoch = told.epoch();
     other_calls = told.other_calls();
@@ -180,6 +186,8 @@ class Session::Impl {
     for (GraphDef* def : {&placed, &lowered_, tower_ ? &*tower_ : &placed}) {
       for (Node& node : def->nodes) dropper.Drop(node);
     }
+    // They lay between the graph's nodes, where the allocator would keep their pages.
+    malloc_trim(0);
   }
 
   const GraphDef& graph() const { return tower_ ? *tower_ : placed; }
@@ -229,10 +237,10 @@ class Session::Impl {
     try {
       for (Metrics later; again_;) run(later);
     } catch (const InputError&) {
-      variables_.SetAll(before);
+      variables_.SetAll(OnDemand(before));
       throw;
     } catch (const NumericsError&) {
-      variables_.SetAll(before);
+      variables_.SetAll(OnDemand(before));
       throw;
     }
   }
@@ -410,6 +418,8 @@ class Session::Impl {
     if (worker_map.TowersOf(worker_map.rank()).count == 0) {
       Fail("worker {} has no tower, and so no weights to run on", worker_map.rank());
     }
+    if (worker_map.workers_per_split() > 1)
+      Fail("a tower spans several workers, so one cannot run alone");
     if (!tower_ && options.towers > 1) {
       Fail("the graph is already placed, with {} towers, so one cannot run alone", options.towers);
     }
@@ -537,7 +547,9 @@ void Session::SetVariable(const std::string& name, const Tensor& value) {
   impl_->variables().Set(name, value);
 }
 SessionState Session::State() { return impl_->State(/*as_views=*/false); }
-void Session::SetState(const SessionState& state) { impl_->SetState(state); }
+void Session::SetState(const SessionState& state) {
+  impl_->SetState(state, OnDemand(state.variables));
+}
 
 int Session::rank() const { return impl_->worker_map.rank(); }
 int Session::workers() const { return impl_->worker_map.workers(); }
@@ -572,6 +584,14 @@ void Session::Internal::FinishTrainInto(Session& session, Metrics& metrics) {
 }
 SessionState Session::Internal::StateView(Session& session) {
   return session.impl_->State(/*as_views=*/true);
+}
+void Session::Internal::LendVariables(Session& session, bool model_only,
+                                      const std::function<void(const TensorsOnDemand&)>& use) {
+  session.impl_->variables().Lend(model_only, use);
+}
+void Session::Internal::SetState(Session& session, const SessionState& counters,
+                                 const TensorsOnDemand& variables) {
+  session.impl_->SetState(counters, variables);
 }
 int64_t Session::Internal::other_calls(const Session& session) {
   return session.impl_->other_calls;

@@ -42,6 +42,8 @@ struct SessionOptions {
   // In a process that mpirun, srun or the like has started as one of several, a session without a
   // communicator trains only if this says that each is meant to have a model of its own.
   bool trains_alone = false;
+  // The shards of tensor parallelism. Like the number of towers, it changes the rounding.
+  int tensor_parallel = 1;
 };
 
 // The optimisations that can be switched off.

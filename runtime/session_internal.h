@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "graphrun/graph/on_demand.h"
 #include "graphrun/runtime/compiler/backend.h"
 #include "graphrun/runtime/session.h"
 
@@ -25,6 +26,14 @@ class Session::Internal {
 
   // State(), but variables in the host's memory may be views, which hold until the next call.
   static SessionState StateView(Session& session);
+
+  // Calls `use` on the chief, to which the others send each variable as it asks for it. All throw
+  // its InputError or NumericsError. The model's are as in Weights(), and else all as in State().
+  static void LendVariables(Session& session, bool model_only,
+                            const std::function<void(const TensorsOnDemand&)>& use);
+  // SetState(), with the variables apart.
+  static void SetState(Session& session, const SessionState& counters,
+                       const TensorsOnDemand& variables);
 
   // See SessionState. The setters change this worker alone, and all must agree by the next call.
   static int64_t other_calls(const Session& session);

@@ -75,6 +75,7 @@ void ExpectNoPlacerOptions(const PlacerOptions& given) {
         {"a routing", given.routing != plain.routing},
         {"buckets", given.bucket_bytes != plain.bucket_bytes || given.packs != plain.packs},
         {"a sharded optimizer", given.shard_optimizer},
+        {"sharded weights", given.shard_weights},
         {"recomputation", given.recompute}}) {
     if (differs) Fail("the graph is already placed; ask for {} when placing it", what);
   }
@@ -82,6 +83,9 @@ void ExpectNoPlacerOptions(const PlacerOptions& given) {
 
 void AdoptPlacement(const Placement& placement, SessionOptions& options) {
   ExpectNoPlacerOptions(options.placer);
+  if (placement.tensor_shards > 1 || options.tensor_parallel != 1) {
+    Fail("the graph is already placed; for tensor parallelism, give the session the unplaced one");
+  }
   Adopt(options.towers, placement.towers, "towers");
   Adopt(options.devices_per_split, placement.devices_per_split, "devices per split");
   Adopt(options.micro_batches, placement.micro_batches, "micro-batches");
@@ -178,12 +182,17 @@ GraphDef Placed(const GraphDef& graph, const SessionOptions& options) {
     VerifyPlaced(graph);
     return graph;
   }
-  return Place(graph, {.towers = options.towers,
-                       .devices = ParseDeviceList(options.devices),
-                       .devices_per_split = options.devices_per_split,
-                       .micro_batches = options.micro_batches,
-                       .options = options.placer,
-                       .workers = WorkerCount(options)});
+  return Place(graph, LayoutOf(options));
+}
+
+Layout LayoutOf(const SessionOptions& options) {
+  return {.towers = options.towers,
+          .devices = ParseDeviceList(options.devices),
+          .devices_per_split = options.devices_per_split,
+          .micro_batches = options.micro_batches,
+          .options = options.placer,
+          .workers = WorkerCount(options),
+          .tensor_parallel = options.tensor_parallel};
 }
 
 GraphDef PlaceFor(const Graph& graph, const SessionOptions& options) {

@@ -14,7 +14,9 @@ bool ReadsRate(const GraphDef& graph);
 // range or contradicts a placed graph.
 SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options);
 
-// `options` have their defaults. A graph that is already placed is only checked.
+// `options` have their defaults.
+Layout LayoutOf(const SessionOptions& options);
+// The same. A graph that is already placed is only checked.
 GraphDef Placed(const GraphDef& graph, const SessionOptions& options);
 
 // Throws if each process of a launcher would train a model of its own, and has not said so.

@@ -13,6 +13,7 @@
 #include "graphrun/runtime/compiler/checksum.h"
 #include "graphrun/runtime/compiler/step_float_mode.h"
 #include "graphrun/runtime/failures.h"
+#include "graphrun/runtime/shard_order.h"
 
 namespace gr {
 namespace {
@@ -45,17 +46,18 @@ Tensor Combined(const Tensor& stacked, const TensorType& type, int64_t divisor) 
 }
 
 [[noreturn]] void FailToFit(const std::string& name, const TensorType& expected,
-                            const Tensor& value) {
-  Fail("the variable '{}' is {}, but was given {}", name, ToString(expected),
-       ToString(value.type()));
+                            const TensorType& given) {
+  Fail("the variable '{}' is {}, but was given {}", name, ToString(expected), ToString(given));
 }
 
-int64_t CountNonFinite(const Tensor& value) {
-  if (!IsFloat(value.dtype())) return 0;
-  return VisitDType(value.dtype(), [&]<typename T>(T) -> int64_t {
-    return std::ranges::count_if(value.values<T>(), [](T one) { return !std::isfinite(+one); });
-  });
+TensorMap CopiesOf(const TensorsOnDemand& values) {
+  TensorMap copies;
+  for (const auto& [name, value] : values) copies.emplace(name, value.get().Clone());
+  return copies;
 }
+
+constexpr const char* kSpreadThem =
+    "--shard-weights or --tensor-parallel spreads the variables over several workers or GPUs";
 
 using CopiesByName = std::map<std::string, std::vector<const Node*>>;
 
@@ -80,11 +82,22 @@ void ExpectMemoryForVariables(const CopiesByName& variables, const WorkerMap& wo
     if (worker_map.rank() == 0) passing = std::max(passing, whole * static_cast<double>(wholes));
   }
   if (largest == nullptr) return;
-  ExpectMemory(held + passing, fmt::format("the variables, of which the largest is '{}', {}",
-                                           PublicName(*largest), ToString(largest->types[0])));
+  try {
+    ExpectMemory(held + passing, fmt::format("the variables, of which the largest is '{}', {}",
+                                             PublicName(*largest), ToString(largest->types[0])));
+  } catch (const OutOfMemory& error) {
+    Fail<OutOfMemory>("{}; {}", error.what(), kSpreadThem);
+  }
 }
 
 }  // namespace
+
+int64_t CountNonFinite(const Tensor& value) {
+  if (!IsFloat(value.dtype())) return 0;
+  return VisitDType(value.dtype(), [&]<typename T>(T) -> int64_t {
+    return std::ranges::count_if(value.values<T>(), [](T one) { return !std::isfinite(+one); });
+  });
+}
 
 Tensor ReadFromOutside(const Tensor& stored, VariableSync sync) {
   if (sync == VariableSync::kMirrored || sync == VariableSync::kPerTower) return stored;
@@ -115,14 +128,23 @@ TensorType Variables::Variable::stored_type() const {
 }
 
 std::vector<const Variables::Copy*> Variables::Variable::Sources(int reader) const {
-  std::vector<const Copy*> all;
-  const Copy* whole = nullptr;
+  std::map<int64_t, const Copy*> by_start;
   for (const Copy& copy : copies) {
-    all.push_back(&copy);
-    if (!is_mirrored() || !copy.shard.empty()) continue;
-    if (whole == nullptr || (whole->worker != reader && copy.worker == reader)) whole = &copy;
+    if (!copy.shard.empty()) continue;
+    const Copy*& best = by_start[copy.part.first];
+    if (best == nullptr || (best->worker != reader && copy.worker == reader)) best = &copy;
   }
-  return whole != nullptr ? std::vector{whole} : all;
+  // The piece that a sharded optimizer keeps beside a weight is only its scratch space.
+  for (const Copy& copy : copies) {
+    const auto next = by_start.upper_bound(copy.part.first);
+    const Range before = next == by_start.begin() ? Range() : std::prev(next)->second->part;
+    if (copy.part.count > 0 && copy.part.first >= before.first + before.count)
+      by_start[copy.part.first] = &copy;
+  }
+  std::vector<const Copy*> sources;
+  sources.reserve(by_start.size());
+  for (const auto& [first, copy] : by_start) sources.push_back(copy);
+  return sources;
 }
 
 Range Variables::Variable::PartOf(int worker) const {
@@ -136,12 +158,25 @@ Range Variables::Variable::PartOf(int worker) const {
   return first < end ? Range{first, end - first} : Range{};
 }
 
-Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend,
+Variables::Variables(const GraphDef& placed, const GraphDef& tower, uint64_t seed, Backend& backend,
                      const WorkerMap& worker_map, Communicator* workers)
     : backend_(backend), workers_(workers), rank_(worker_map.rank()) {
+  std::map<std::string_view, const Node*> wholes;
+  for (const Node& node : tower.nodes) {
+    if (node.is_variable()) wholes.emplace(node.name, &node);
+  }
+  for (const ShardedVariable& sharded : placed.placement->sharded_variables) {
+    const Node& whole = *wholes.at(sharded.name);
+    variables_[sharded.name] = {
+        .type = whole.types[0], .options = OptionsOf(whole), .sharded = sharded};
+    for (int k = 0; k < std::ssize(sharded.shards); ++k) {
+      owners_[sharded.shards[k]] = {sharded.name,
+                                    StartOfShard(sharded, whole.types[0].shape.elements(), k)};
+    }
+  }
   CopiesByName nodes;
   for (const Node& node : placed.nodes) {
-    if (node.is_variable()) nodes[PublicName(node)].push_back(&node);
+    if (node.is_variable()) nodes[OwnerOf(node).name].push_back(&node);
   }
   ExpectMemoryForVariables(nodes, worker_map, backend.SharesHostMemory());
   const StepFloatMode mode;
@@ -157,7 +192,8 @@ Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend,
       }
     };
     Tensor stored;
-    if (rank_ == 0 && variable.is_mirrored()) stored = start_of(*copies[0]);
+    if (rank_ == 0 && variable.is_mirrored())
+      stored = start_of(variable.sharded ? *wholes.at(name) : *copies[0]);
     if (rank_ == 0 && !variable.is_mirrored()) {
       stored = Tensor(variable.stored_type());
       for (int i = 0; i < std::ssize(copies); ++i) SetRow(stored, i, start_of(*copies[i]));
@@ -166,11 +202,16 @@ Variables::Variables(const GraphDef& placed, uint64_t seed, Backend& backend,
   }
 }
 
+Variables::Owner Variables::OwnerOf(const Node& node) const {
+  const auto owner = owners_.find(PublicName(node));
+  return owner == owners_.end() ? Owner{PublicName(node)} : owner->second;
+}
+
 void Variables::AddCopy(const Node& node, const WorkerMap& worker_map) {
   const TensorType& type = node.attrs.GetType("type");
-  Variable& variable =
-      variables_.try_emplace(PublicName(node), Variable{type, OptionsOf(node)}).first->second;
-  if (variable.type != type) {
+  const auto [name, offset] = OwnerOf(node);
+  Variable& variable = variables_.try_emplace(name, Variable{type, OptionsOf(node)}).first->second;
+  if (variable.type != type && !variable.sharded) {
     Fail("{} is {}, but another copy of '{}' is {}", Describe(node), ToString(type),
          PublicName(node), ToString(variable.type));
   }
@@ -179,11 +220,13 @@ void Variables::AddCopy(const Node& node, const WorkerMap& worker_map) {
             .tower = node.tower,
             .memory = worker_map.MemoryOf(node.device),
             .shard = shard,
-            .part = {shard.empty() ? 0 : shard[0], node.types[0].shape.elements()}};
+            .part = {offset + (shard.empty() ? 0 : shard[0]), node.types[0].shape.elements()}};
   if (!variable.is_mirrored())
     copy.part.first += std::ssize(variable.copies) * type.shape.elements();
   try {
     if (copy.worker == rank_) copy.storage = backend_.Allocate(copy.memory, node.types[0].bytes());
+  } catch (const OutOfMemory& error) {
+    Fail<OutOfMemory>("{}: {}; {}", Describe(node), error.what(), kSpreadThem);
   } catch (const Error&) {
     RethrowAt(Describe(node), std::current_exception());
   }
@@ -192,15 +235,21 @@ void Variables::AddCopy(const Node& node, const WorkerMap& worker_map) {
 
 void* Variables::Address(const Node& node, int memory, int first_tower) const {
   const int tower = node.tower < 0 ? node.tower : first_tower + node.tower;
-  const std::vector<Copy>& copies = Find(PublicName(node)).copies;
+  const auto [name, offset] = OwnerOf(node);
+  const Variable& variable = Find(name);
+  const Ints& shard = node.attrs.GetInts("shard");
+  const std::vector<Copy>& copies = variable.copies;
   auto copy = std::ranges::lower_bound(copies, tower, {}, &Copy::tower);
   for (; copy != copies.end() && copy->tower == tower; ++copy) {
-    if (copy->worker == rank_ && copy->memory == memory &&
-        copy->shard == node.attrs.GetInts("shard")) {
+    if (copy->worker == rank_ && copy->memory == memory && copy->shard == shard &&
+        (!variable.sharded || copy->part.first == offset + (shard.empty() ? 0 : shard[0]))) {
       return copy->storage.get();
     }
   }
-  Fail("{} has no copy in memory {}", Describe(node), memory);
+  Fail(
+      "worker {} does not hold all of the variable '{}', and so cannot run alone; that needs "
+      "mirrored variables that are not sharded",
+      rank_, name);
 }
 
 Tensor Variables::Download(const Node& node, int memory, int first_tower) const {
@@ -222,11 +271,11 @@ Tensor Variables::Get(const std::string& name) const {
     }
     Download(*copy, Elements(stored, copy->part));
   }
-  return ReadFromOutside(stored, variable.options.sync);
+  return ReadFromOutside(FromShardOrder(stored, variable.sharded), variable.options.sync);
 }
 
 void Variables::Set(const std::string& name, const Tensor& value) {
-  Store(Origin::kGiven, [&] { return TensorMap{{name, FromUser(name, value)}}; });
+  Store(Origin::kGiven, [&] { return OnDemand({{name, FromUser(name, value)}}); });
 }
 
 TensorMap Variables::Model() const {
@@ -234,19 +283,13 @@ TensorMap Variables::Model() const {
   for (const auto& [name, variable] : variables_) {
     if (variable.options.use != VariableUse::kInternal) values.emplace(name, Get(name));
   }
-  if (const std::string error = FindOverflow(values); !error.empty()) throw NumericsError(error);
+  for (const auto& [name, value] : values) ExpectNoOverflow(name, value);
   return values;
 }
 
 TensorMap Variables::GatherModel() const {
-  ExpectCopiesAlike();
   TensorMap values;
-  for (const auto& [name, variable] : variables_) {
-    if (variable.options.use == VariableUse::kInternal) continue;
-    const Tensor stored = Gather(variable);
-    if (rank_ == 0) values.emplace(name, ReadFromOutside(stored, variable.options.sync));
-  }
-  ExpectNoOverflow(values);
+  Lend(/*model_only=*/true, [&](const TensorsOnDemand& all) { values = CopiesOf(all); });
   return values;
 }
 
@@ -266,37 +309,71 @@ void Variables::SetModel(const TensorMap& values) {
       }
     }
     if (!missing.empty()) Fail("the weights lack {}", Join(missing));
-    return stored;
+    return OnDemand(stored);
   });
 }
 
 TensorMap Variables::GatherAll(bool as_views) const {
-  ExpectCopiesAlike();
   TensorMap values;
-  for (const auto& [name, variable] : variables_) {
-    const Copy& first = *variable.Sources(0)[0];
-    if (as_views && variable.is_mirrored() && first.worker == 0 && first.shard.empty()) {
-      if (rank_ == 0) values.emplace(name, Peek(variable, first));
-      continue;
-    }
-    Tensor stored = Gather(variable);
-    if (rank_ == 0) values.emplace(name, std::move(stored));
-  }
-  ExpectNoOverflow(values);
+  Lend(/*model_only=*/false,
+       [&](const TensorsOnDemand& all) { values = as_views ? GetAll(all) : CopiesOf(all); });
   return values;
 }
 
-void Variables::SetAll(const TensorMap& values) {
+void Variables::Lend(bool model_only,
+                     const std::function<void(const TensorsOnDemand&)>& use) const {
+  ExpectCopiesAlike();
+  const auto ask_for = [&](const std::string& name) {
+    return workers_ == nullptr ? name
+                               : OrEndJob(workers_, [&] { return Broadcast(*workers_, name); });
+  };
+  const auto get = [&](const std::string& name) {
+    const Variable& variable = Find(name);
+    const Copy& first = variable.copies[0];
+    const bool is_here = variable.is_mirrored() && first.worker == 0 && variable.IsWhole(first);
+    Tensor value = is_here ? Peek(variable, first) : Gather(Find(ask_for(name)));
+    if (model_only) value = ReadFromOutside(value, variable.options.sync);
+    ExpectNoOverflow(name, value);
+    return value;
+  };
+  std::exception_ptr error;
+  if (rank_ == 0) {
+    TensorsOnDemand all;
+    for (const auto& [name, variable] : variables_) {
+      if (model_only && variable.options.use == VariableUse::kInternal) continue;
+      const bool is_combined = model_only && variable.options.sync != VariableSync::kPerTower;
+      all[name] = {is_combined ? variable.type : variable.stored_type(),
+                   std::bind_front(get, name)};
+    }
+    try {
+      use(all);
+    } catch (const std::exception&) {
+      error = std::current_exception();
+    }
+  }
+  for (std::string name; !(name = ask_for("")).empty();) Gather(Find(name));
+  const std::string overflow = OnChief(workers_, [&]() -> std::string {
+    try {
+      if (error) std::rethrow_exception(error);
+    } catch (const NumericsError& numerics) {
+      return numerics.what();
+    }
+    return "";
+  });
+  if (!overflow.empty()) throw NumericsError(overflow);
+}
+
+void Variables::SetAll(const TensorsOnDemand& values) {
   Store(Origin::kTrained, [&] {
-    TensorMap stored = values;
+    TensorsOnDemand stored = values;
     for (auto& [name, value] : stored) {
       const TensorType expected = Find(name).stored_type();
-      // Files are read into 32 bits.
-      if (SizeOf(expected.dtype) < 4 && SizeOf(value.dtype()) == 4 &&
-          IsFloat(value.dtype()) == IsFloat(expected.dtype)) {
-        value = value.ConvertedTo(expected.dtype);
+      // ReadSafetensors() widens to 32 bits.
+      if (SizeOf(expected.dtype) < 4 && SizeOf(value.type.dtype) == 4 &&
+          IsFloat(value.type.dtype) == IsFloat(expected.dtype)) {
+        value = OnDemand({{name, value.get().ConvertedTo(expected.dtype)}}).at(name);
       }
-      if (value.type() != expected) FailToFit(name, expected, value);
+      if (value.type != expected) FailToFit(name, expected, value.type);
     }
     for (const auto& [name, variable] : variables_) {
       if (!values.contains(name)) Fail("the state lacks '{}'", name);
@@ -318,9 +395,10 @@ void Variables::Download(const Copy& copy, Tensor to) const {
 }
 
 Tensor Variables::Peek(const Variable& variable, const Copy& copy) const {
-  if (backend_.SharesHostMemory())
-    return Tensor::View(variable.type, copy.storage.get(), copy.storage);
-  Tensor value(variable.type);
+  const TensorType type =
+      variable.IsWhole(copy) ? variable.type : TensorType{variable.type.dtype, {copy.part.count}};
+  if (backend_.SharesHostMemory()) return Tensor::View(type, copy.storage.get(), copy.storage);
+  Tensor value(type);
   Download(copy, value);
   return value;
 }
@@ -330,7 +408,7 @@ Tensor Variables::FromUser(const std::string& name, const Tensor& value) const {
   const VariableSync sync = variable.options.sync;
   const bool as_stored = variable.is_mirrored() || sync == VariableSync::kPerTower;
   const TensorType expected = as_stored ? variable.stored_type() : variable.type;
-  if (value.shape() != expected.shape) FailToFit(name, expected, value);
+  if (value.shape() != expected.shape) FailToFit(name, expected, value.type());
   Tensor fitted;
   try {
     fitted = value.ConvertedTo(expected.dtype);
@@ -345,8 +423,8 @@ Tensor Variables::FromUser(const std::string& name, const Tensor& value) const {
   return stacked;
 }
 
-void Variables::Store(Origin origin, const std::function<TensorMap()>& make) {
-  TensorMap stored;
+void Variables::Store(Origin origin, const std::function<TensorsOnDemand()>& make) {
+  TensorsOnDemand stored;
   const std::string told = OnChief(workers_, [&] {
     stored = make();
     wire::Texts names;
@@ -356,12 +434,13 @@ void Variables::Store(Origin origin, const std::function<TensorMap()>& make) {
   OrEndJob(workers_, [&] {
     const auto names = wire::Parse<wire::Texts>(told);
     for (const std::string& name : names.values()) {
-      Scatter(variables_.at(name), stored[name], origin);
+      Scatter(variables_.at(name), rank_ == 0 ? stored.at(name).get() : Tensor(), origin);
     }
   });
 }
 
-void Variables::Scatter(Variable& variable, const Tensor& stored, Origin origin) {
+void Variables::Scatter(Variable& variable, const Tensor& given, Origin origin) {
+  const Tensor stored = rank_ == 0 ? ToShardOrder(given, variable.sharded) : given;
   const Range own = variable.PartOf(rank_);
   Tensor values = rank_ == 0 ? Elements(stored, own) : Tensor(variable.type.dtype, {own.count});
   if (rank_ != 0) {
@@ -401,27 +480,19 @@ Tensor Variables::Gather(const Variable& variable) const {
       if (rank_ != 0) sends.push_back({0, part.raw(), part.bytes()});
     }
     if (!sends.empty() || !receives.empty()) workers_->Exchange(sends, receives);
-    return stored;
+    return rank_ == 0 ? FromShardOrder(stored, variable.sharded) : stored;
   });
 }
 
-std::string Variables::FindOverflow(const TensorMap& values) const {
-  for (const auto& [name, value] : values) {
-    const Variable& variable = Find(name);
-    if (variable.options.use != VariableUse::kTrainable) continue;
-    if (CountNonFinite(value) <= variable.given_non_finite) continue;
-    return ErrorText(
-        fmt::format("an update has overflowed: the variable '{}' is not finite, so these weights "
-                    "are not saved; "
-                    "lower the learning rate, or clip the gradients",
-                    name));
-  }
-  return "";
-}
-
-void Variables::ExpectNoOverflow(const TensorMap& values) const {
-  const std::string error = OnChief(workers_, [&] { return FindOverflow(values); });
-  if (!error.empty()) throw NumericsError(error);
+void Variables::ExpectNoOverflow(const std::string& name, const Tensor& value) const {
+  const Variable& variable = Find(name);
+  if (variable.options.use != VariableUse::kTrainable ||
+      CountNonFinite(value) <= variable.given_non_finite)
+    return;
+  Fail<NumericsError>(
+      "an update has overflowed: the variable '{}' is not finite, so these weights are not saved; "
+      "lower the learning rate, or clip the gradients",
+      name);
 }
 
 void Variables::ExpectCopiesAlike() const {
@@ -441,11 +512,12 @@ void Variables::ExpectCopiesAlike() const {
     return wire::AllGatherMessages(*workers_, own);
   });
   std::vector<int> taken(checksums.size());
-  std::map<std::string, std::pair<int, int64_t>> firsts;
+  std::map<std::pair<std::string, int64_t>, std::pair<int, int64_t>> firsts;
   for_each_mirror([&](const std::string& name, const Variable&, const Copy& copy) {
     if (taken[copy.worker] == checksums[copy.worker].values_size()) wire::FailOutOfStep();
     const int64_t checksum = checksums[copy.worker].values(taken[copy.worker]++);
-    const auto [worker, expected] = firsts.try_emplace(name, copy.worker, checksum).first->second;
+    const auto [worker, expected] =
+        firsts.try_emplace({name, copy.part.first}, copy.worker, checksum).first->second;
     if (checksum == expected) return;
     Fail<RunError>(
         "the copies of the variable '{}' have parted: worker {} has another than worker {}", name,

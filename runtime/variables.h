@@ -8,10 +8,13 @@
 #include <vector>
 
 #include "graphrun/graph/core_ops.h"
+#include "graphrun/graph/on_demand.h"
 #include "graphrun/runtime/compiler/backend.h"
 #include "graphrun/runtime/compiler/worker_map.h"
 
 namespace gr {
+
+int64_t CountNonFinite(const Tensor& value);
 
 // What Session::Variable() gives for a variable of a SessionState.
 Tensor ReadFromOutside(const Tensor& stored, VariableSync sync);
@@ -33,9 +36,10 @@ class InitialValueDropper {
 // take the chief's arguments, and those that gather, which give the others nothing.
 class Variables {
  public:
-  // Gives each its initial value. `workers` is null outside a job.
-  Variables(const GraphDef& placed, uint64_t seed, Backend& backend, const WorkerMap& worker_map,
-            Communicator* workers);
+  // Gives each its initial value. `workers` is null outside a job. Those that tensor parallelism
+  // has cut are looked up in the `tower` that was placed.
+  Variables(const GraphDef& placed, const GraphDef& tower, uint64_t seed, Backend& backend,
+            const WorkerMap& worker_map, Communicator* workers);
 
   // Of a Variable node in a graph that was placed alike, or for the towers from `first_tower` on.
   // `memory` counts within this worker.
@@ -53,7 +57,10 @@ class Variables {
 
   // As in SessionState. Views hold until the variables next change.
   TensorMap GatherAll(bool as_views) const;
-  void SetAll(const TensorMap& values);
+  void SetAll(const TensorsOnDemand& values);
+
+  // See Session::Internal::LendVariables(). What the chief holds whole, it gets as views.
+  void Lend(bool model_only, const std::function<void(const TensorsOnDemand&)>& use) const;
 
  private:
   struct Copy {
@@ -64,7 +71,7 @@ class Variables {
     std::shared_ptr<void> storage;
     // If it holds only some of the elements: the first and their number.
     Ints shard;
-    // Its elements within the stored form.
+    // Its elements within the stored form, once that is in the order of the tensor shards.
     Range part;
   };
   struct Variable {
@@ -76,8 +83,10 @@ class Variables {
     // Of the values that it started with or that the user gave it. Some models hold -inf on
     // purpose.
     int64_t given_non_finite = 0;
+    std::optional<ShardedVariable> sharded;
 
     bool is_mirrored() const { return options.sync == VariableSync::kMirrored; }
+    bool IsWhole(const Copy& copy) const { return copy.shard.empty() && !sharded; }
     // The stored form has the towers' values stacked, if each has its own.
     TensorType stored_type() const;
     // Copies that make up the stored form, as far as possible those of `reader`.
@@ -86,10 +95,18 @@ class Variables {
     Range PartOf(int worker) const;
   };
 
+  // The variable that a node is a copy or a tensor shard of, and the shard's first element.
+  struct Owner {
+    std::string name;
+    int64_t offset = 0;
+  };
+
+  Owner OwnerOf(const Node& node) const;
   void AddCopy(const Node& node, const WorkerMap& worker_map);
   const Variable& Find(const std::string& name) const;
   void Download(const Copy& copy, Tensor to) const;
-  // Of a whole copy on this worker. Shares its elements if the host can read them.
+  // Of a copy on this worker, flat unless it is whole. Shares its elements if the host can read
+  // them.
   Tensor Peek(const Variable& variable, const Copy& copy) const;
 
   // The user's `value` in the stored form. Throws if it does not fit.
@@ -97,21 +114,21 @@ class Variables {
   // A restored state comes from training, and so may have overflowed.
   enum class Origin : bool { kGiven, kTrained };
   // Gives all copies the stored forms that `make` returns on the chief, unless it throws.
-  void Store(Origin origin, const std::function<TensorMap()>& make);
+  void Store(Origin origin, const std::function<TensorsOnDemand()>& make);
   // These two move a stored form from the chief, and to it.
-  void Scatter(Variable& variable, const Tensor& stored, Origin origin);
+  void Scatter(Variable& variable, const Tensor& given, Origin origin);
   Tensor Gather(const Variable& variable) const;
   void ExpectCopiesAlike() const;
 
-  // The error for `values` that an update has made NaN or infinite, or "".
-  std::string FindOverflow(const TensorMap& values) const;
-  // All workers call it, and the chief has the values.
-  void ExpectNoOverflow(const TensorMap& values) const;
+  // Throws if an update has made it NaN or infinite.
+  void ExpectNoOverflow(const std::string& name, const Tensor& value) const;
 
   Backend& backend_;
   Communicator* workers_;
   int rank_;
   std::map<std::string, Variable> variables_;
+  // By the names of the tensor shards.
+  std::map<std::string, Owner> owners_;
 };
 
 }  // namespace gr

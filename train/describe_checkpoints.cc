@@ -44,14 +44,14 @@ Lines DescribeFile(const Checkpoint& checkpoint) {
   AddRecipe(checkpoint, lines);
   size_t bytes = 0;
   size_t width = 0;
-  for (const auto& [name, value] : checkpoint.state.variables) {
-    bytes += value.bytes();
+  for (const auto& [name, value] : checkpoint.variables) {
+    bytes += value.type.bytes();
     width = std::max(width, std::min<size_t>(name.size(), 60));
   }
   lines.push_back(fmt::format("variables ({})", HumanBytes(static_cast<double>(bytes))));
-  for (const auto& [name, value] : checkpoint.state.variables) {
+  for (const auto& [name, value] : checkpoint.variables) {
     lines.push_back(fmt::format("  {:{}}  {}{}", name, std::max<size_t>(width, 1),
-                                ToString(value.type()),
+                                ToString(value.type),
                                 checkpoint.model.contains(name) ? "" : "  internal"));
   }
   return lines;

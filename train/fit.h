@@ -66,8 +66,8 @@ struct FitOptions {
   // epoch, where the run stops, and every `checkpoint_every` steps unless that is 0.
   RunFolder* run_folder = nullptr;
   int64_t checkpoint_every = 0;
-  // Unless it is empty, the checkpoints get this as their LoopState::own.
-  TensorMap own;
+  // If set, it gives each checkpoint its LoopState::own.
+  std::function<TensorMap()> own;
 };
 
 struct FitResult {
@@ -83,7 +83,7 @@ struct FitResult {
 // The session's input recipe records how the tables and images in `data` were read.
 //
 // In a job, every worker calls it, and Evaluate(), with the same data and options, which they
-// compare. Each reads only its own rows. An error on one ends the job.
+// compare. Each reads only its own rows. An error on one alone ends the job.
 FitResult Fit(Session& session, const Dataset& data, const FitOptions& options = {});
 
 // The metrics in evaluation mode, over each row once. Zero means DefaultBatch().

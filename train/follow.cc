@@ -24,10 +24,10 @@ void LoadCheckpoint(Session& session, const Checkpoint& checkpoint) {
   for (const Node& node : session.graph().nodes) {
     if (!node.is_variable()) continue;
     const VariableOptions options = OptionsOf(node);
-    const auto saved = checkpoint.state.variables.find(PublicName(node));
+    const auto saved = checkpoint.variables.find(PublicName(node));
     if (options.use == VariableUse::kInternal && options.sync == VariableSync::kMirrored &&
-        saved != checkpoint.state.variables.end()) {
-      session.SetVariable(saved->first, saved->second);
+        saved != checkpoint.variables.end()) {
+      session.SetVariable(saved->first, saved->second.get());
     }
   }
   Session::Internal::set_step(session, checkpoint.state.step);

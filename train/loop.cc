@@ -5,6 +5,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/data/input_recipe.h"
+#include "graphrun/runtime/failures.h"
 #include "graphrun/runtime/session_internal.h"
 #include "graphrun/train/checkpoint/run_folder.h"
 #include "graphrun/train/tensorboard.h"
@@ -23,12 +24,7 @@ void CheckOptions(const Session& session, const FitOptions& options) {
     if (options.checkpoint_every > 0) Fail("checkpoints need a run folder");
     return;
   }
-  const std::string& wanted = options.run_folder->best_metric();
-  std::vector<std::string> names;
-  for (const MetricDef& metric : session.graph().metrics) names.push_back(metric.name);
-  if (!wanted.empty() && std::ranges::count(names, wanted) == 0) {
-    Fail("cannot keep the best: the graph has no metric '{}'{}", wanted, Suggestion(wanted, names));
-  }
+  ExpectBestMetric(session, *options.run_folder);
 }
 
 constexpr const char* kDataSetting = "data";
@@ -79,10 +75,13 @@ class Loop {
       recipe = LoopRecipe(examples_, batch_, options.shuffle);
     }
     if (session.workers() > 1) CompareWorkers(recipe);
-    if (folder_ != nullptr)
-      state_ = folder_->Resume(session, AsStored(recipe)).value_or(LoopState());
+    if (folder_ != nullptr) {
+      const Recipe stored = AsStored(recipe);
+      state_ = Together(session.options().communicator.get(), [&] {
+                 return folder_->Resume(session, stored);
+               }).value_or(LoopState());
+    }
     for (const auto& [name, value] : recipe) state_.recipe[name] = value;
-    if (!options.own.empty()) state_.own = options.own;
     InputRecipe inputs = ParseInputRecipe(session.input_recipe());
     inputs.Record(examples_.used, session.inputs());
     session.set_input_recipe(ToText(inputs));
@@ -160,6 +159,8 @@ class Loop {
       ++progress_.step;
       ++progress_.step_in_epoch;
       Accumulate(state_.train, metrics);
+      // So that a checkpoint that a callback saves does not have the epoch repeated.
+      if (progress_.epoch_is_complete()) session_.set_epoch(progress_.epoch);
       Report(&FitCallbacks::on_step, metrics);
     };
     const auto should_stop = [&] {
@@ -194,7 +195,8 @@ class Loop {
 
   void Save() {
     state_.step_in_epoch = progress_.epoch_is_complete() ? 0 : progress_.step_in_epoch;
-    folder_->Save(session_, state_);
+    if (options_.own) state_.own = options_.own();
+    Together(session_.options().communicator.get(), [&] { folder_->Save(session_, state_); });
   }
 
   void Report(FitCallbacks::Report FitCallbacks::*event, const Metrics& metrics) const {
@@ -224,6 +226,15 @@ class Loop {
 FitResult RunLoop(Session& session, const Dataset& data, const FitOptions& options,
                   const MakeStepper& make_stepper) {
   return Loop(session, data, options).Run(make_stepper);
+}
+
+void ExpectBestMetric(const Session& session, const RunFolder& folder) {
+  const std::string& wanted = folder.best_metric();
+  std::vector<std::string> names;
+  for (const MetricDef& metric : session.graph().metrics) names.push_back(metric.name);
+  if (!wanted.empty() && std::ranges::count(names, wanted) == 0) {
+    Fail("cannot keep the best: the graph has no metric '{}'{}", wanted, Suggestion(wanted, names));
+  }
 }
 
 Recipe LoopRecipe(const Examples& examples, int64_t batch, bool shuffle) {

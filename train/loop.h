@@ -33,4 +33,7 @@ Recipe LoopRecipe(const Examples& examples, int64_t batch, bool shuffle);
 // Asks the callbacks until one says so.
 bool AnyWantsToStop(const std::vector<FitCallbacks>& all);
 
+// Throws if the folder is to keep the best by a metric that the graph lacks.
+void ExpectBestMetric(const Session& session, const RunFolder& folder);
+
 }  // namespace gr

@@ -102,7 +102,7 @@ void CheckClassCount(const Dataset& data, const Session& session, const ClassNam
                      bool needs_all) {
   const std::string input = LabelInput(session.inputs());
   const auto array = data.arrays().find(input);
-  const int64_t expected = ClassesOfLoss(session.placed());
+  const int64_t expected = ClassesOfLoss(session.graph());
   if (array == data.arrays().end() || array->second.classes.empty() || expected == 0) return;
   const int64_t found = std::ssize(array->second.classes);
   const std::string facts =

@@ -12,6 +12,7 @@
 #include "graphrun/onnx/model_file.h"
 #include "graphrun/ops/model_weights.h"
 #include "graphrun/runtime/failures.h"
+#include "graphrun/runtime/session_internal.h"
 #include "graphrun/train/adapter_files.h"
 #include "graphrun/train/checkpoint/checkpoint.h"
 #include "graphrun/train/checkpoint/folder_files.h"
@@ -40,15 +41,37 @@ std::set<std::string> ExternalDataOf(const std::string& path) {
   return files;
 }
 
+void WriteModel(const GraphDef& graph, const TensorsOnDemand& weights,
+                const std::string& input_recipe, const std::string& path,
+                const std::optional<OnnxModel>& imported) {
+  const bool has_classes = !ParseInputRecipe(input_recipe).classes.empty();
+  std::error_code ignored;
+  const bool replaces_model = std::filesystem::exists(path, ignored);
+  const Metadata metadata = {{kInputRecipeKey, input_recipe}};
+  const std::string ending = Extension(path);
+  if (SavesAsAdapter(imported, path)) {
+    WriteAdapter(*imported, GetAll(weights), input_recipe.empty() ? Metadata() : metadata, path);
+  } else if (ending == ".safetensors") {
+    WriteSafetensors(weights, input_recipe.empty() ? Metadata() : metadata, path);
+  } else if (ending != ".onnx") {
+    Fail("{}: expected a name that ends in .safetensors or .onnx", path);
+  } else if (imported) {
+    SaveOnnx(*imported, GetAll(weights), path, {.metadata = metadata});
+  } else {
+    ExportOnnx(Graph(graph), GetAll(weights), path, {.metadata = metadata});
+  }
+  // The classes file of the model that was here would pass for the new one's.
+  if (replaces_model && !has_classes) SaveClasses({}, path);
+}
+
 }  // namespace
 
 void SaveModel(Session& session, const std::string& path,
                const std::optional<OnnxModel>& imported) {
-  const TensorMap weights = session.GatherWeights();
-  OnChief(session.options().communicator.get(), [&] {
-    SaveModel(session.graph(), weights, session.input_recipe(), path, imported);
-    return "";
-  });
+  Session::Internal::LendVariables(
+      session, /*model_only=*/true, [&](const TensorsOnDemand& weights) {
+        WriteModel(session.graph(), weights, session.input_recipe(), path, imported);
+      });
 }
 
 void LoadWeights(Session& session, const std::string& path) {
@@ -68,24 +91,7 @@ void LoadWeights(Session& session, const std::string& path) {
 
 void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::string& input_recipe,
                const std::string& path, const std::optional<OnnxModel>& imported) {
-  const bool has_classes = !ParseInputRecipe(input_recipe).classes.empty();
-  std::error_code ignored;
-  const bool replaces_model = std::filesystem::exists(path, ignored);
-  const Metadata metadata = {{kInputRecipeKey, input_recipe}};
-  const std::string ending = Extension(path);
-  if (SavesAsAdapter(imported, path)) {
-    WriteAdapter(*imported, weights, input_recipe.empty() ? Metadata() : metadata, path);
-  } else if (ending == ".safetensors") {
-    WriteSafetensors(weights, input_recipe.empty() ? Metadata() : metadata, path);
-  } else if (ending != ".onnx") {
-    Fail("{}: expected a name that ends in .safetensors or .onnx", path);
-  } else if (imported) {
-    SaveOnnx(*imported, weights, path, {.metadata = metadata});
-  } else {
-    ExportOnnx(Graph(graph), weights, path, {.metadata = metadata});
-  }
-  // The classes file of the model that was here would pass for the new one's.
-  if (replaces_model && !has_classes) SaveClasses({}, path);
+  WriteModel(graph, OnDemand(weights), input_recipe, path, imported);
 }
 
 TensorMap ReadWeightsFor(const Graph& graph, const std::string& path) {

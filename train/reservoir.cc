@@ -11,6 +11,7 @@
 #include "graphrun/runtime/failures.h"
 #include "graphrun/runtime/own_feeds.h"
 #include "graphrun/runtime/session_options.h"
+#include "graphrun/runtime/variables.h"
 #include "graphrun/train/steps.h"
 
 namespace gr {
@@ -83,6 +84,12 @@ void Reservoir::Add(const Feeds& rows) {
   std::set<int64_t> counts;
   for (const auto& [name, value] : fitted) {
     if (HasRowsFor(name)) counts.insert(value.shape()[0]);
+    if (CountNonFinite(value) > 0) {
+      Fail<NumericsError>(
+          "'{}' holds NaN or an infinity, which would stay in the reservoir; leave such rows out, "
+          "or give 0 where a mask hides it",
+          name);
+    }
   }
   if (counts.size() > 1) Fail("a reservoir needs equally many rows of each input");
   const int64_t count = counts.empty() ? 0 : *counts.begin();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graphrun/base/messages.h"
+#include "graphrun/runtime/failures.h"
 #include "graphrun/runtime/session_internal.h"
 #include "graphrun/train/fit.h"
 
@@ -83,7 +84,8 @@ bool RunSteps(Session& session, Prefetcher& batches, bool overlap, int64_t count
   const auto finish_oldest = [&] {
     // A step that fails takes the later one with it.
     const int later = std::exchange(in_flight, 0) - 1;
-    Session::Internal::FinishTrainInto(session, metrics);
+    Together(session.options().communicator.get(),
+             [&] { Session::Internal::FinishTrainInto(session, metrics); });
     in_flight = later;
     stopped = stopped || session.stop_agreed();
   };
@@ -110,14 +112,17 @@ Metrics EvaluateAll(Session& session, const Examples& examples, int64_t batch) {
   for (int64_t left = examples.CountBatches(batch); left > 0; --left) {
     const Feeds& feeds = batches.Next();
     const int64_t rows = batches.global_rows();
-    Accumulate(total, rows > 0 ? session.EvaluateShare(feeds, rows) : session.Evaluate(feeds));
+    Accumulate(total, Together(session.options().communicator.get(), [&] {
+                 return rows > 0 ? session.EvaluateShare(feeds, rows) : session.Evaluate(feeds);
+               }));
   }
   return total;
 }
 
 void ExpectAlike(Communicator& workers, const NamedValues& values) {
   const std::string differences = Differences(workers, values);
-  if (!differences.empty()) Fail("the workers differ: {}", differences);
+  if (!differences.empty())
+    Together(&workers, [&] { Fail("the workers differ: {}", differences); });
 }
 
 }  // namespace gr

@@ -89,6 +89,7 @@ def translator(name: str, batch: int, length: int) -> Task:
 
 TASKS: dict[str, Callable[[], Task]] = {
     "gpt": lambda: language_model("distilbert/distilgpt2", 2, 512),
+    "gpt2": lambda: language_model("openai-community/gpt2", 4, 32),
     "bert": lambda: text_classifier("sentence-transformers/all-MiniLM-L6-v2", 16, 128),
     "resnet": lambda: image_classifier("microsoft/resnet-50", 8),
     "t5": lambda: translator("google-t5/t5-small", 4, 128),

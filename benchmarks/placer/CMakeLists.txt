@@ -1,2 +1,4 @@
 add_executable(placer_benchmark placer_benchmark.cc)
 target_link_libraries(placer_benchmark PRIVATE graphrun_objects)
+add_executable(decoder_graph decoder_graph.cc)
+target_link_libraries(decoder_graph PRIVATE graphrun_objects)

@@ -157,8 +157,10 @@ graphrun_status Open(const char* path, const char* options, graphrun_session** s
                      Ranks... ranks) {
   return StatusOf([&] {
     *Given(session, "session") = nullptr;
+    // The other ranks must hear of it.
+    const std::string file = sizeof...(ranks) > 0 ? TextOf(path) : Given(path, "path");
     std::unique_ptr<graphrun_session> opened(
-        new graphrun_session{Trainer(Given(path, "path"), TextOf(options), ranks...)});
+        new graphrun_session{Trainer(file, TextOf(options), ranks...)});
     MakeLists(*opened);
     const std::lock_guard lock(TheOpenSessions().mutex);
     TheOpenSessions().all.insert(opened.get());

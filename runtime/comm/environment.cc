@@ -60,6 +60,10 @@ int PortOf(const std::string& job_id) {
 std::string ChiefOf(const Launched& launched, int size) {
   if (IsSet("GRAPHRUN_CHIEF")) return Text("GRAPHRUN_CHIEF");
   net::Address chief = {IsSet("MASTER_ADDR") ? Text("MASTER_ADDR") : launched.host};
+  // Kubeflow tells the master so, and the other pods the master's name.
+  if (chief.host == "localhost" && Text(launched.rank) == "0" && IsSet("KUBERNETES_SERVICE_HOST")) {
+    chief.host = "0.0.0.0";
+  }
   if (Text(launched.local_size) == std::to_string(size)) chief.host = "127.0.0.1";
   if (chief.host.empty()) {
     Fail("{} says that this is one of {} workers; set MASTER_ADDR to the host of worker 0",
@@ -154,10 +158,14 @@ std::vector<std::string> AddressesOf(const nlohmann::json& cluster, const std::s
 std::optional<JobOptions> FromTfConfig(const std::string& text) {
   const nlohmann::json config = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!config.is_object()) Fail("expected a JSON object");
+  if (config.contains("sparseCluster")) {
+    Fail("a sparseCluster does not tell the job's size; turn off the TFJob's enableDynamicWorker");
+  }
   if (!config.contains("cluster") || config["cluster"].empty()) return std::nullopt;
   const nlohmann::json& cluster = config["cluster"];
   if (!cluster.is_object()) Fail("'cluster' must be an object");
-  const std::vector<std::string> types = {"chief", "worker", "ps", "evaluator"};
+  // Estimators and Kubeflow also call the chief "master".
+  const std::vector<std::string> types = {"chief", "master", "worker", "ps", "evaluator"};
   for (const auto& entry : cluster.items()) {
     if (std::ranges::count(types, entry.key()) == 0) {
       Fail("the cluster's tasks are chief, worker, ps and evaluator, not '{}'", entry.key());
@@ -173,7 +181,7 @@ std::optional<JobOptions> FromTfConfig(const std::string& text) {
   if (type == "evaluator" && index == 0) return JobOptions{.evaluator = true};
 
   JobOptions job = {.rank = -1, .size = 0};
-  for (const char* each : {"chief", "worker", "ps"}) {
+  for (const char* each : {"chief", "master", "worker", "ps"}) {
     const std::vector<std::string> addresses = AddressesOf(cluster, each);
     if (each == type && index >= 0 && index < std::ssize(addresses)) {
       job.rank = job.size + static_cast<int>(index);
@@ -183,7 +191,9 @@ std::optional<JobOptions> FromTfConfig(const std::string& text) {
     job.size += static_cast<int>(addresses.size());
   }
   job.ps_tasks = static_cast<int>(AddressesOf(cluster, "ps").size());
-  if (AddressesOf(cluster, "chief").size() > 1) Fail("a cluster has at most one chief");
+  if (AddressesOf(cluster, "chief").size() + AddressesOf(cluster, "master").size() > 1) {
+    Fail("a cluster has at most one chief");
+  }
   if (job.ps_tasks == job.size) Fail("the cluster has no worker");
   if (job.rank < 0) Fail("the cluster has no {} {}", type, index);
   if (IsSet("GRAPHRUN_CHIEF")) job.chief = Text("GRAPHRUN_CHIEF");

@@ -325,6 +325,9 @@ class RendezvousState {
 }  // namespace
 
 Mesh Rendezvous(const JobOptions& job, Descriptor listener) {
+  if (job.rank == 0 && !listener) {
+    AwaitName(Address::Parse(job.chief).host, Clock::now() + Seconds(job.timeout_seconds));
+  }
   return RendezvousState(job).Hold(std::move(listener));
 }
 

@@ -145,6 +145,14 @@ bool IsLoopbackOnlyHere(const std::string& host) {
   return !found.empty() && IsLoopback(InNumbers(found[0]).host);
 }
 
+void AwaitName(const std::string& host, Clock::time_point deadline) {
+  constexpr milliseconds kPause(100);
+  std::string cause;
+  while (Resolve({host, 0}, cause).empty() && Clock::now() + kPause < deadline) {
+    std::this_thread::sleep_for(kPause);
+  }
+}
+
 Descriptor Listen(const Address& address) {
   std::string cause;
   for (RawAddress raw : Resolve(address, cause)) {

@@ -59,6 +59,10 @@ bool IsLoopback(const std::string& host);
 // /etc/hosts gives the machine's own name the address 127.0.1.1.
 bool IsLoopbackOnlyHere(const std::string& host);
 
+// Returns once `host` has an address, or at the deadline. Kubernetes gives a pod its name some
+// seconds after it has started.
+void AwaitName(const std::string& host, Clock::time_point deadline);
+
 // The sockets made below do not block, and send small messages without delay.
 
 // Port 0 means any free one.

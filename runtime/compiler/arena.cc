@@ -71,7 +71,16 @@ class FreeList {
 };
 
 // Reusing memory orders its users. So each tower on each device has a lane of its own, and reuse
-// never makes one of them wait for another.
+// never makes one of them wait for another. Where a model is spread out because it is too large,
+// memory counts for more: a device has one lane, and what it has sent is free again.
+bool IsSpreadOut(const GraphDef& graph) {
+  if (!graph.placement) return false;
+  const Placement& placement = *graph.placement;
+  return placement.devices_per_stage > 1 ||
+         placement.devices_per_split > std::ssize(placement.devices) ||
+         std::ranges::any_of(graph.nodes, [](const Node& node) { return node.Is("Unshard"); });
+}
+
 struct LaneKey {
   int memory;
   int device;
@@ -133,21 +142,31 @@ class ArenaAssigner {
   }
 
  private:
+  int FirstDeviceOf(int memory) const {
+    const std::vector<PlacedDevice>& devices = plan_.graph->placement->devices;
+    const auto first = std::ranges::find(devices, memory, &PlacedDevice::memory);
+    return first == devices.end() ? 0 : static_cast<int>(first - devices.begin());
+  }
+
   void FindLifetimes() {
+    const bool is_spread_out = IsSpreadOut(*plan_.graph);
     for (int i = 0; i < std::ssize(plan_.instructions); ++i) {
       Instruction& instruction = plan_.instructions[i];
       if (instruction.node < 0) continue;
       const Node& node = plan_.graph->nodes[instruction.node];
-      Lane* lane = &lanes_[{instruction.memory, node.device, node.tower}];
+      const int tower = is_spread_out ? -1 : node.tower;
+      Lane* lane = &lanes_[{instruction.memory, node.device, tower}];
       ForEachArenaBuffer(instruction, [&](const Buffer& buffer) {
         if (buffer.index == std::ssize(blocks_)) {
           // Only sums and exchanges have outputs in other memories than its own.
           const bool is_own = buffer.memory == instruction.memory;
+          const int device = is_spread_out && !is_own ? FirstDeviceOf(buffer.memory) : node.device;
           blocks_.push_back(
-              {is_own ? lane : &lanes_[{buffer.memory, node.device, node.tower}], buffer.bytes});
+              {is_own ? lane : &lanes_[{buffer.memory, device, tower}], buffer.bytes});
         }
         Block& block = blocks_[buffer.index];
-        block.last_use = std::max(block.last_use, block.lane == lane ? i : kForever);
+        block.last_use =
+            std::max(block.last_use, block.lane == lane || is_spread_out ? i : kForever);
       });
     }
     for (const Plan::Fetch& fetch : plan_.fetches) {
@@ -157,13 +176,14 @@ class ArenaAssigner {
   }
 
   // The block of an input that instruction `i` may overwrite with its first output, or null.
-  Block* Donor(int i) {
+  Block* Donor(int i, const Lane* lane) {
     const Instruction& instruction = plan_.instructions[i];
     const Node& node = plan_.graph->nodes[instruction.node];
     if (instruction.kind != Instruction::Kind::kKernel || !node.op->in_place) return nullptr;
     for (size_t k = 0; k < instruction.inputs.size(); ++k) {
       const Buffer& input = instruction.inputs[k];
       if (input.kind != Buffer::Kind::kArena || blocks_[input.index].last_use != i) continue;
+      if (blocks_[input.index].lane != lane) continue;
       // Another input may be a different view of the same block.
       bool whole = true;
       for (size_t other = 0; other < instruction.inputs.size(); ++other) {
@@ -182,7 +202,8 @@ class ArenaAssigner {
     ForEachArenaBuffer(instruction, [&](const Buffer& buffer) {
       if (buffer.index != placed_) return;
       Block& block = blocks_[placed_++];
-      Block* donor = reuse && &buffer == instruction.outputs.data() ? Donor(i) : nullptr;
+      Block* donor =
+          reuse && &buffer == instruction.outputs.data() ? Donor(i, block.lane) : nullptr;
       if (donor != nullptr) {
         block.offset = donor->offset;
         donor->released = true;

@@ -9,7 +9,7 @@
 namespace gr {
 namespace {
 
-// From this many bytes per worker on, a round that overlaps the backward pass is worth its latency.
+// From this many bytes per worker on, a round that overlaps the towers' work is worth its latency.
 constexpr size_t kWorthARound = 128 << 10;
 
 // Keeps the towers' work in its order. Shared work that lacks a value from another worker is put
@@ -76,16 +76,21 @@ class Guide {
   }
 
   void VisitAll(bool late) {
+    bool gathers_weights = false;
     for (int n = 0; n < std::ssize(call_.nodes); ++n) {
       const Node& node = call_.nodes[n];
       if (late_[n] != late) continue;
       NoteVariables(n);
       const bool is_tower_work = node.tower >= 0 && !node.is_recv();
-      while (is_tower_work && node.role == Role::kBackward && !node.op->view && MuchIsReady()) {
+      gathers_weights |= node.Is("Unshard");
+      const bool hides_a_round =
+          node.role == Role::kBackward || (gathers_weights && node.role == Role::kForward);
+      while (is_tower_work && hides_a_round && !node.op->view && MuchIsReady()) {
         AddRound();
       }
       Visit(n);
-      while (is_tower_work && !visited_[n]) AddRound();
+      // A gather that was put off would meet the next ones, and all would need memory at once.
+      while ((is_tower_work || node.Is("Unshard")) && !visited_[n]) AddRound();
     }
     while (!ready_.empty()) AddRound();
   }

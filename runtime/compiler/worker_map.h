@@ -1,6 +1,8 @@
 // Which worker has which devices and towers of a placed graph. Not part of the public API.
 #pragma once
 
+#include <algorithm>
+
 #include "graphrun/placer/placer.h"
 
 namespace gr {
@@ -22,7 +24,14 @@ class WorkerMap {
   int MemoryOf(int device) const { return placement_.devices[IndexOf(device)].memory; }
   int Device(int worker, int index) const { return worker * devices_each_ + index; }
 
-  Range TowersOf(int worker) const { return EvenPiece(placement_.towers, workers_, worker); }
+  // Above 1 if a split has more devices than a worker. Those workers then share their towers.
+  int workers_per_split() const {
+    return std::max(placement_.devices_per_split / devices_each_, 1);
+  }
+  Range TowersOf(int worker) const {
+    return EvenPiece(placement_.towers, workers_ / workers_per_split(),
+                     worker / workers_per_split());
+  }
   // With this worker's devices alone.
   const Placement& own_placement() const { return placement_; }
 

@@ -40,6 +40,9 @@ inline void OnEachLayout(const Graph& graph, const std::function<void(Session&)>
   SessionOptions frugal = SeparateTowers(2);
   frugal.placer.shard_optimizer = frugal.placer.recompute = true;
   layouts.push_back(frugal);
+  SessionOptions sharded = SeparateTowers(3);
+  sharded.placer.shard_weights = true;
+  layouts.push_back(sharded);
   SessionOptions split = SeparateTowers(4);
   split.towers = split.devices_per_split = 2;
   layouts.push_back(split);

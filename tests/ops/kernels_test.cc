@@ -109,6 +109,7 @@ TEST(OpCases, EveryRegisteredOpHasOne) {
                                            "Recv",
                                            "Piece",
                                            "Carve",
+                                           "Unshard",
                                            "CollectiveReduce",
                                            "CollectiveScatter",
                                            "CollectiveGather",

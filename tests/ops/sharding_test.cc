@@ -158,7 +158,7 @@ const std::set<std::string> kTestedWhole = {"Argument",  "Cond", "DataSize",
 std::vector<std::string> OpsOfUnplacedGraphs() {
   std::vector<std::string> ops;
   for (const OpDef* op : RegisteredOps()) {
-    const bool is_placers = op->name == "Piece" || op->name == "Carve";
+    const bool is_placers = op->name == "Piece" || op->name == "Carve" || op->name == "Unshard";
     if (op->belongs_in != OpDef::BelongsIn::kAnyGraph || op->leaf != OpDef::Leaf::kNo) continue;
     if (!is_placers && !kWithoutRule.contains(op->name) && !kTestedWhole.contains(op->name))
       ops.push_back(op->name);

@@ -27,10 +27,11 @@ class Tied(nn.Module):
         self.norm = nn.BatchNorm1d(8)
         self.head = nn.Linear(8, 7)
         self.head.weight = self.table.weight
+        self.gains = torch.rand(8)
         self.head.bias.requires_grad = False
 
     def forward(self, ids):
-        return self.head(self.norm(self.table(ids).mean(1)))
+        return self.head(self.norm(self.table(ids).mean(1)) * self.gains)
 
 
 def check(model, x, path):

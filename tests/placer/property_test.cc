@@ -62,7 +62,11 @@ Model RandomModel(DType dtype) {
   const Value labels = g.Input("labels", kInt64, {kBatch});
   const Value mask = g.Input("mask", dtype, {kBatch});
   const Value tied = g.Variable("tied", {kWidth, kWidth}, Initializer::Uniform(-1, 1), {dtype});
-  layers.push_back(nn::Dense("first", layers[0], kWidth));
+  {
+    // So small a model may have nothing that is worth cutting.
+    const ShardedAlong mark(g, *Between(0, 1));
+    layers.push_back(nn::Dense("first", layers[0], kWidth));
+  }
   model.marked = *AnyBool();
   for (int i = *Between(1, 6); i > 0; --i) {
     const OnSplitDevice device(g, model.marked ? *Between(0, 2) : 0);
@@ -92,11 +96,12 @@ Feeds RandomBatch(DType dtype) {
   return {{"x", Wavy({rows, kWidth}, *Between(0, 99), dtype)}, {"labels", labels}, {"mask", mask}};
 }
 
-SessionOptions RandomLayout(int towers, int micro_batches, int workers = 1) {
+SessionOptions RandomLayout(int towers, int micro_batches, int shards, int workers = 1) {
   const int stages = *Between(1, 3);
-  return {
+  const bool spans = workers % stages == 0 && *AnyBool();
+  SessionOptions options = {
       .towers = towers,
-      .devices = Cpus(stages * *Between(1, towers / workers + 1)),
+      .devices = Cpus(spans ? 1 : stages * *Between(1, towers * shards / workers + 1)),
       .threads = *Between(1, 3),
       .devices_per_split = stages,
       .micro_batches = micro_batches,
@@ -107,15 +112,20 @@ SessionOptions RandomLayout(int towers, int micro_batches, int workers = 1) {
                  .shard_optimizer = *AnyBool(),
                  .recompute = *AnyBool(),
                  .separate_cpu_memories = *Between(0, 3) > 0}};
+  options.placer.shard_weights = options.placer.variables == VariableHome::kMirrored && *AnyBool();
+  options.tensor_parallel = shards;
+  return options;
 }
 
 std::string Describe(const SessionOptions& o) {
   return fmt::format(
-      "{} towers, {} in splits of {}, {} micro-batches, {} threads, home {}, {}, buckets {}/{}, "
-      "shard {}, recompute {}, apart {}",
-      o.towers, o.devices, o.devices_per_split, o.micro_batches, o.threads,
+      "{} shards, {} towers, {} in splits of {}, {} micro-batches, {} threads, home {}, {}, "
+      "buckets {}/{}, "
+      "shard {}/{}, recompute {}, apart {}",
+      o.tensor_parallel, o.towers, o.devices, o.devices_per_split, o.micro_batches, o.threads,
       static_cast<int>(o.placer.variables), ToString(o.placer.routing), o.placer.bucket_bytes,
-      o.placer.packs, o.placer.shard_optimizer, o.placer.recompute, o.placer.separate_cpu_memories);
+      o.placer.packs, o.placer.shard_optimizer, o.placer.shard_weights, o.placer.recompute,
+      o.placer.separate_cpu_memories);
 }
 
 // The metrics of each step, then an evaluation and, on the chief, all variables.
@@ -145,8 +155,12 @@ void ExpectOneAnswerAndTheSameBits() {
   for (int round = 0; round < 2; ++round) {
     const int towers = *Between(1, 7);
     const int micro_batches = *AnyBool() ? 1 : *Between(2, 4);
-    const SessionOptions plain{
-        .towers = towers, .devices = "cpu:0", .threads = 1, .micro_batches = micro_batches};
+    const int shards = round == 0 ? 1 : *Between(1, 4);
+    const SessionOptions plain{.towers = towers,
+                               .devices = "cpu:0",
+                               .threads = 1,
+                               .micro_batches = micro_batches,
+                               .tensor_parallel = shards};
     SCOPED_TRACE(Describe(plain));
     if (micro_batches > 1 && model.gathers_by_hand) {
       EXPECT_TRUE(Refuses([&] { PlaceFor(model.graph, plain); }, {"AllGather", "mixes rows"}));
@@ -159,14 +173,14 @@ void ExpectOneAnswerAndTheSameBits() {
           << name;
     }
     for (int layout = 0; layout < 3; ++layout) {
-      const SessionOptions options = RandomLayout(towers, micro_batches);
+      const SessionOptions options = RandomLayout(towers, micro_batches, shards);
       SCOPED_TRACE(Describe(options));
       for (const auto& [name, value] : Outcome(model.graph, options, batches)) {
         ASSERT_TRUE(value == expected.at(name)) << name;
       }
     }
     const int workers = *Between(2, 4);
-    const SessionOptions job = RandomLayout(towers, micro_batches, workers);
+    const SessionOptions job = RandomLayout(towers, micro_batches, shards, workers);
     OnWorkers(workers, job, [&](const SessionOptions& options, int rank) {
       SCOPED_TRACE(fmt::format("worker {} of {}, {}", rank, workers, Describe(options)));
       const TensorMap outcome = Outcome(model.graph, options, batches);

@@ -37,14 +37,16 @@ Checkpoint AnyCheckpoint() {
       .settings = AnyRecipe(),
       .graph = AnyRecipe(),
       .loop = {AnyRecipe(), count(), AnyMetrics(), AnyMetrics(), *AnyBytes(40)}};
+  TensorMap variables;
   for (int left = *Between(0, 4); left > 0; --left) {
     const std::string name = *AnyText() + std::to_string(left);
     const auto sync = static_cast<VariableSync>(*Between(0, 3));
-    checkpoint.state.variables[name] = sync == VariableSync::kMirrored
-                                           ? *AnyTensor()
-                                           : *AnyTensor({*AnyDType(), {checkpoint.towers, 2}});
+    variables[name] = sync == VariableSync::kMirrored
+                          ? *AnyTensor()
+                          : *AnyTensor({*AnyDType(), {checkpoint.towers, 2}});
     if (*AnyBool()) checkpoint.model[name] = sync;
   }
+  checkpoint.variables = OnDemand(variables);
   return checkpoint;
 }
 
@@ -62,7 +64,7 @@ TEST(JobRoundTrip, Checkpoint) {
   const auto fields = [](const Checkpoint& c) {
     return std::tuple(c.state.step, c.state.epoch, c.state.other_calls, c.towers, c.settings,
                       c.graph, c.model, c.loop.recipe, c.loop.step_in_epoch, BitsOf(c.loop.train),
-                      BitsOf(c.loop.eval), c.loop.host, c.state.variables);
+                      BitsOf(c.loop.eval), c.loop.host, GetAll(c.variables));
   };
   ForAll(100, [&] {
     const Checkpoint written = AnyCheckpoint();

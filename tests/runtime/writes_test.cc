@@ -209,15 +209,19 @@ SessionOptions RandomLayout(int seed) {
     return low + static_cast<int>(random() % (high - low + 1));
   };
   const int stages = from(1, 3);
-  return {.towers = from(1, 3),
-          .devices = fmt::format("cpu:0-{}", stages * from(1, 3) - 1),
-          .devices_per_split = stages,
-          .micro_batches = from(1, 2),
-          .disabled_passes = from(0, 3) == 0 ? PassNames() : std::vector<std::string>(),
-          .placer = {.variables = from(0, 3) == 0 ? VariableHome::kSpread : VariableHome::kMirrored,
-                     .routing = static_cast<Routing>(from(0, 2)),
-                     .shard_optimizer = from(0, 1) == 1,
-                     .separate_cpu_memories = from(0, 3) > 0}};
+  SessionOptions options = {
+      .towers = from(1, 3),
+      .devices = fmt::format("cpu:0-{}", stages * from(1, 3) - 1),
+      .devices_per_split = stages,
+      .micro_batches = from(1, 2),
+      .disabled_passes = from(0, 3) == 0 ? PassNames() : std::vector<std::string>(),
+      .placer = {.variables = from(0, 3) == 0 ? VariableHome::kSpread : VariableHome::kMirrored,
+                 .routing = static_cast<Routing>(from(0, 2)),
+                 .shard_optimizer = from(0, 1) == 1,
+                 .separate_cpu_memories = from(0, 3) > 0}};
+  options.placer.shard_weights =
+      options.placer.variables == VariableHome::kMirrored && from(0, 1) == 1;
+  return options;
 }
 
 TEST(Writes, RandomProgramsKeepTheirOrderOnAnyLayout) {

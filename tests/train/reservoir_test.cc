@@ -111,6 +111,11 @@ TEST(Reservoir, RefusesWhatDoesNotFitAndKeepsItsRows) {
   EXPECT_TRUE(Refuses([&] { reservoir.Add({x}); }, {"labels"}));
   EXPECT_TRUE(Refuses([&] { reservoir.Add({x, Numbered(0, 3)[1]}); }, {"rows"}));
   EXPECT_TRUE(Refuses([&] { reservoir.Add({x, {"z", x.value}}); }, {"no input 'z'"}));
+  EXPECT_TRUE(Refuses<NumericsError>(
+      [&] {
+        reservoir.Add({x, {"labels", std::vector{1.0F, NAN}}});
+      },
+      {"'labels'"}));
   EXPECT_TRUE(Refuses([&] { Reservoir(session, 5).SetState(reservoir.State()); }, {"4 rows"}));
   TensorMap damaged = reservoir.State();
   damaged.at("reservoir/counts").Set(1, 3);

@@ -105,6 +105,14 @@ TEST_F(Trainers, RefuseOneRanksFaultOnAllAndGoOn) {
           rank == 0 ? trainer.SaveWeights(dir_.Path("w.safetensors")) : void(trainer.Train(good));
         },
         {"'save weights' on worker 0, but 'train' on worker 1"}));
+    EXPECT_TRUE(
+        Refuses([&] { trainer.Fit(good, {}, rank == 2 ? "eval-fraction=0.5" : ""); }, {"differ"}));
+    const Feeds unknown_kind = {good[0], {"kind", Tensor::Of<int64_t>({2, 1}, {0, 2})}};
+    EXPECT_TRUE(Refuses<Error>([&] { trainer.EvaluateAll(unknown_kind); }, {"index 2"}));
+    EXPECT_THROW(trainer.Fit(Rows({NAN}), {}), NumericsError);
+    trainer.session().set_epoch(rank);
+    EXPECT_TRUE(Refuses([&] { trainer.Train(good); }, {"after epoch 1"}));
+    trainer.session().set_epoch(0);
     if (rank == 2) trainer.Cancel();
     EXPECT_THROW(trainer.Train(good), Cancelled);
     EXPECT_FALSE(trainer.Train({}));
@@ -145,14 +153,15 @@ TEST_F(Trainers, ResumeEachRanksReservoirAndArrays) {
       while (trainer.session().step() < last) {
         level = Tensor::Scalar(level.At(0) + 3);
         trainer.Remember(Rows(std::vector(1 + rank, static_cast<float>(level.At(0)))));
-        trainer.Keep("level", level);
         trainer.TrainOnSample();
+        trainer.Keep("level", level);
+        if (trainer.has_run_folder() && trainer.session().step() % 4 == 0) trainer.Checkpoint();
       }
       trainer.SaveCheckpoint(dir_.Path(file));
     });
   };
   run_to(20, "", "unbroken.safetensors");
-  run_to(11, in_folder_ + "checkpoint-every=4", "first.safetensors");
+  run_to(11, in_folder_, "first.safetensors");
   EXPECT_EQ(RunFolder(dir_.Path("it's a run")).step(), 8);
   run_to(20, in_folder_, "resumed.safetensors");
   EXPECT_TRUE(ReadFile(dir_.Path("resumed.safetensors")) ==
@@ -165,6 +174,32 @@ TEST_F(Trainers, ResumeEachRanksReservoirAndArrays) {
   reader.LoadCheckpoint(dir_.Path("resumed.safetensors"));
   EXPECT_EQ(reader.session().step(), 20);
   EXPECT_TRUE(Refuses([&] { reader.Kept("level"); }, {"2 ranks"}));
+}
+
+TEST_F(Trainers, NeverLetARunFolderUndoALoadOrMixTwoSteps) {
+  Trainer trainer(model_, in_folder_ + "devices=cpu:0 lr=0.5 checkpoint-every=1");
+  trainer.Checkpoint();
+  trainer.SetWeights({{"w", Tensor::Of<float>({2}, {8, 0})}});
+  trainer.Fit(Rows({4}), {});
+  EXPECT_EQ(W(trainer), 6);
+  trainer.Keep("level", Tensor::Scalar(1));
+  EXPECT_TRUE(Refuses([&] { trainer.Train(Rows({4})); }, {"checkpoint-every"}));
+  trainer.LoadCheckpoint(dir_.Path("it's a run/checkpoint-00000000.safetensors"));
+  EXPECT_TRUE(Refuses([&] { trainer.Fit(Rows({4}), {}); }, {"is at step 1"}));
+}
+
+TEST_F(Trainers, KeepArraysOfEveryType) {
+  Trainer trainer(model_, "devices=cpu:0");
+  for (const DType dtype : {kFloat16, kBFloat16, kInt8, kInt16, kBool, kFloat64}) {
+    const Tensor array = Tensor::Of<float>({3}, {1, 0, 1}).ConvertedTo(dtype);
+    trainer.Keep("array", array);
+    trainer.SaveCheckpoint(dir_.Path("c.safetensors"));
+    trainer.LoadCheckpoint(dir_.Path("c.safetensors"));
+    EXPECT_TRUE(trainer.Kept("array") == array) << ToString(dtype);
+    WriteSafetensors({{"array", array}}, dir_.Path("w.safetensors"));
+    EXPECT_EQ(ReadSafetensors(dir_.Path("w.safetensors")).at("array").ToDoubles(),
+              array.ToDoubles());
+  }
 }
 
 TEST_F(Trainers, SaveTheBestWeightsOfALoopOfTheHosts) {

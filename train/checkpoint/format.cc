@@ -22,28 +22,36 @@ Tensor ViewOf(const std::string& bytes) {
   return Tensor::View({kUInt8, {std::ssize(bytes)}}, bytes.data());
 }
 
-std::string ChecksumOf(const TensorMap& arrays) {
-  uint32_t sum = 0;
-  for (const auto& [name, array] : arrays) {
-    sum = Checksum(name + '\0' + ToString(array.type()), sum);
-    sum = Checksum(BytesOf(array), sum);
-  }
-  return fmt::format("{:08x}", sum);
+void AddToChecksum(uint32_t& sum, const std::string& name, const Tensor& array) {
+  sum = Checksum(BytesOf(array), Checksum(name + '\0' + ToString(array.type()), sum));
 }
 
-std::string TakeBytes(TensorMap& arrays, const char* name, const std::string& path) {
+std::string TakeBytes(TensorsOnDemand& arrays, const char* name, const std::string& path) {
   const auto entry = arrays.extract(name);
-  if (entry.empty() || entry.mapped().dtype() != kUInt8) {
+  if (entry.empty() || entry.mapped().type.dtype != kUInt8) {
     Fail<DamagedCheckpoint>("{}: damaged, or no checkpoint: it lacks the bytes '{}'", path, name);
   }
-  return std::string(BytesOf(entry.mapped()));
+  return std::string(BytesOf(entry.mapped().get()));
+}
+
+// Without the checksum.
+TensorsOnDemand VerifiedArrays(const std::string& path) try {
+  TensorsOnDemand arrays = SafetensorsOnDemand(path);
+  const std::string checksum = TakeBytes(arrays, kChecksum, path);
+  uint32_t sum = 0;
+  for (const auto& [name, array] : arrays) AddToChecksum(sum, name, array.get());
+  if (checksum != fmt::format("{:08x}", sum))
+    Fail("{}: damaged: its checksum does not match", path);
+  return arrays;
+} catch (const InputError& error) {
+  throw DamagedCheckpoint(error.what());
 }
 
 void ExpectModelVariables(const Checkpoint& checkpoint) {
   for (const auto& [name, sync] : checkpoint.model) {
-    const auto found = checkpoint.state.variables.find(name);
-    if (found == checkpoint.state.variables.end()) Fail("it lacks the variable '{}'", name);
-    const Shape& shape = found->second.shape();
+    const auto found = checkpoint.variables.find(name);
+    if (found == checkpoint.variables.end()) Fail("it lacks the variable '{}'", name);
+    const Shape& shape = found->second.type.shape;
     if (sync != VariableSync::kMirrored && (shape.empty() || shape[0] != checkpoint.towers)) {
       Fail("the variable '{}' has the shape {}; expected one row for each of {} towers", name,
            ToString(shape), checkpoint.towers);
@@ -54,37 +62,30 @@ void ExpectModelVariables(const Checkpoint& checkpoint) {
 }  // namespace
 
 void WriteCheckpoint(const Checkpoint& checkpoint, const std::string& path) {
-  TensorMap arrays = checkpoint.state.variables;
-  const auto add = [&](const char* name, const std::string& bytes) {
-    if (!arrays.emplace(name, ViewOf(bytes)).second) {
+  const std::string record = ToRecord(checkpoint);
+  TensorMap others = checkpoint.own;
+  others.insert({{kRecord, ViewOf(record)}, {kHost, ViewOf(checkpoint.loop.host)}});
+  TensorsOnDemand arrays = OnDemand(others);
+  for (const auto& [name, variable] : checkpoint.variables) {
+    const bool is_taken =
+        name == kChecksum || (!checkpoint.own.empty() && name.starts_with(kOwnPrefix));
+    if (is_taken || !arrays.emplace(name, variable).second) {
       Fail("{}: checkpoints keep the name '{}' for themselves; rename the variable", path, name);
     }
-  };
-  for (const auto& [name, variable] : arrays) {
-    if (checkpoint.own.empty() || !name.starts_with(kOwnPrefix)) continue;
-    Fail("{}: checkpoints keep the name '{}' for themselves; rename the variable", path, name);
   }
-  arrays.insert(checkpoint.own.begin(), checkpoint.own.end());
-  const std::string record = ToRecord(checkpoint);
-  add(kRecord, record);
-  add(kHost, checkpoint.loop.host);
-  const std::string checksum = ChecksumOf(arrays);
-  add(kChecksum, checksum);
-  WriteSafetensors(arrays, path);
-}
-
-Checkpoint ReadCheckpoint(const std::string& path) {
-  TensorMap arrays;
-  try {
-    arrays = ReadSafetensors(path);
-  } catch (const InputError& error) {
-    throw DamagedCheckpoint(error.what());
+  uint32_t sum = 0;
+  std::vector<std::string> order;
+  for (auto& named : arrays) {
+    order.push_back(named.first);
+    named.second.get = [&sum, name = named.first, get = named.second.get] {
+      Tensor array = get();
+      AddToChecksum(sum, name, array);
+      return array;
+    };
   }
-  return CheckpointFrom(std::move(arrays), path);
-}
-
-bool IsCheckpoint(const TensorMap& arrays) {
-  return arrays.contains(kRecord) || arrays.contains(kChecksum);
+  order.emplace_back(kChecksum);
+  arrays[kChecksum] = {{kUInt8, {8}}, [&] { return ViewOf(fmt::format("{:08x}", sum)).Clone(); }};
+  WriteSafetensors(arrays, {}, path, order);
 }
 
 bool IsCheckpointFile(const std::string& path) {
@@ -110,34 +111,34 @@ std::string PeekInputRecipe(const std::string& path) {
   }
 }
 
-Checkpoint CheckpointFrom(TensorMap arrays, const std::string& path) {
-  const std::string checksum = TakeBytes(arrays, kChecksum, path);
-  if (checksum != ChecksumOf(arrays)) {
-    Fail<DamagedCheckpoint>("{}: damaged: its checksum does not match", path);
-  }
+Checkpoint ReadCheckpoint(const std::string& path) {
+  TensorsOnDemand arrays = VerifiedArrays(path);
   const std::string record = TakeBytes(arrays, kRecord, path);
   Checkpoint checkpoint;
   try {
     checkpoint = FromRecord(record);
     const bool has_own = checkpoint.loop.recipe.contains(kOwnersSetting);
     for (auto& [name, array] : arrays) {
-      const bool is_own = has_own && name.starts_with(kOwnPrefix);
-      (is_own ? checkpoint.own : checkpoint.state.variables).emplace(name, std::move(array));
+      if (has_own && name.starts_with(kOwnPrefix)) {
+        checkpoint.own.emplace(name, array.get());
+      } else {
+        checkpoint.variables.emplace(name, std::move(array));
+      }
     }
     ExpectModelVariables(checkpoint);
   } catch (const Error&) {
     RethrowAt(path, std::current_exception());
   }
-  checkpoint.loop.host = TakeBytes(checkpoint.state.variables, kHost, path);
+  checkpoint.loop.host = TakeBytes(checkpoint.variables, kHost, path);
   return checkpoint;
 }
 
 TensorMap WeightsOf(const Checkpoint& checkpoint) {
   TensorMap weights;
   for (const auto& [name, sync] : checkpoint.model) {
-    const auto found = checkpoint.state.variables.find(name);
-    if (found == checkpoint.state.variables.end()) Fail("there is no variable '{}'", name);
-    weights.emplace(name, ReadFromOutside(found->second, sync));
+    const auto found = checkpoint.variables.find(name);
+    if (found == checkpoint.variables.end()) Fail("there is no variable '{}'", name);
+    weights.emplace(name, ReadFromOutside(found->second.get(), sync));
   }
   return weights;
 }

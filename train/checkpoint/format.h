@@ -11,11 +11,13 @@
 #pragma once
 
 #include "graphrun/base/error.h"
+#include "graphrun/graph/on_demand.h"
 #include "graphrun/train/checkpoint/checkpoint.h"
 
 namespace gr {
 
 struct Checkpoint {
+  // Without its variables, which come from the file or the session one by one.
   SessionState state;
   int towers = 1;
   // See recipe.h.
@@ -27,6 +29,7 @@ struct Checkpoint {
   std::string input_recipe;
   // By their names in the file.
   TensorMap own;
+  TensorsOnDemand variables;
 };
 
 // Of the names in the file.
@@ -41,14 +44,10 @@ class DamagedCheckpoint : public InputError {
 void WriteCheckpoint(const Checkpoint& checkpoint, const std::string& path);
 Checkpoint ReadCheckpoint(const std::string& path);
 
-// Whether these arrays of a safetensors file are meant as a checkpoint.
-bool IsCheckpoint(const TensorMap& arrays);
-// The same from the header alone. False for what cannot be read.
+// From its header alone. False for what cannot be read.
 bool IsCheckpointFile(const std::string& path);
 // The input recipe of a checkpoint or of plain weights. It reads no variable, and so verifies none.
 std::string PeekInputRecipe(const std::string& path);
-// The rest of ReadCheckpoint(), once the file is read.
-Checkpoint CheckpointFrom(TensorMap arrays, const std::string& path);
 
 // The JSON of $checkpoint, and back: everything but the variables and the host's bytes.
 std::string ToRecord(const Checkpoint& checkpoint);

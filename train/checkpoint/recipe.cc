@@ -16,6 +16,8 @@ namespace {
 
 constexpr size_t kDifferencesShown = 4;
 constexpr size_t kLongestSpelled = 64;
+// Left out where it is 1, as in the checkpoints of release 0.1.0.
+constexpr const char* kShardsLine = "number of tensor shards";
 
 std::string LineFor(const GraphDef& graph, const Node& node);
 
@@ -146,11 +148,13 @@ Recipe TakeVariables(Recipe& outline) {
 Recipe SettingsOf(const SessionOptions& options) {
   const std::set<std::string> passes(options.disabled_passes.begin(),
                                      options.disabled_passes.end());
-  return {
+  Recipe settings = {
       {"seed", std::to_string(options.seed)},
       {"learning rate", fmt::format("{}", options.rate.value_or(0))},
       {"number of micro-batches", std::to_string(options.micro_batches)},
       {"set of disabled passes", passes.empty() ? "empty" : Join({passes.begin(), passes.end()})}};
+  if (options.tensor_parallel > 1) settings[kShardsLine] = std::to_string(options.tensor_parallel);
+  return settings;
 }
 
 Recipe OutlineOf(const GraphDef& graph) {
@@ -193,7 +197,10 @@ std::string RecipeDifferences(const Checkpoint& saved, const Session& session,
   Comparison settings;
   settings.Add("number of towers", std::to_string(saved.towers),
                std::to_string(session.options().towers));
-  settings.AddCommon(saved.settings, SettingsOf(session.options()));
+  Recipe before = saved.settings;
+  Recipe now = SettingsOf(session.options());
+  for (Recipe* either : {&before, &now}) either->try_emplace(kShardsLine, "1");
+  settings.AddCommon(before, now);
   settings.AddCommon(saved.loop.recipe, recipe);
   const std::string text = settings.Text();
   return text.empty() ? "" : "another recipe: " + text;

@@ -31,10 +31,9 @@ SavedWeights ReadSavedWeights(const std::string& path) {
   const auto from = [&](const Checkpoint& checkpoint) -> SavedWeights {
     return {WeightsOf(checkpoint), WithClassesFile(checkpoint.input_recipe, path)};
   };
-  if (IsFolder(path)) return from(ReadNewest(path).checkpoint);
+  if (IsFolder(path) || IsCheckpointFile(path)) return from(ReadNewest(path).checkpoint);
   Metadata metadata;
   TensorMap arrays = ReadSafetensors(path, metadata);
-  if (IsCheckpoint(arrays)) return from(CheckpointFrom(std::move(arrays), path));
   return {std::move(arrays), WithClassesFile(metadata[kInputRecipeKey], path)};
 }
 

@@ -52,9 +52,11 @@ TensorMap ScatterOwn(const Session& session, const TensorMap& all) {
 
 void SaveWith(Session& session, const LoopState& loop,
               const std::function<void(const Checkpoint&)>& write) {
-  Checkpoint checkpoint{.state = Session::Internal::StateView(session),
-                        .own = GatherOwn(session, loop.own)};
-  OnChief(session.options().communicator.get(), [&] {
+  Checkpoint checkpoint{
+      .state = {{}, session.step(), session.epoch(), Session::Internal::other_calls(session)},
+      .own = GatherOwn(session, loop.own)};
+  Session::Internal::LendVariables(session, /*model_only=*/false, [&](const TensorsOnDemand& all) {
+    checkpoint.variables = all;
     checkpoint.towers = session.options().towers;
     checkpoint.settings = SettingsOf(session.options());
     checkpoint.graph = OutlineOf(session.graph());
@@ -69,7 +71,6 @@ void SaveWith(Session& session, const LoopState& loop,
     }
     checkpoint.input_recipe = session.input_recipe();
     write(checkpoint);
-    return "";
   });
 }
 
@@ -102,7 +103,7 @@ std::optional<LoopState> RestoreWith(Session& session, const Recipe& recipe,
   }
   if (only_forward && session.step() == told.state.step && session.step() > 0) return loop;
   try {
-    session.SetState(saved.checkpoint.state);
+    Session::Internal::SetState(session, saved.checkpoint.state, saved.checkpoint.variables);
   } catch (const InputError&) {
     if (!session.is_chief()) throw;
     RethrowAt(saved.path, std::current_exception());

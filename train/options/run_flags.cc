@@ -40,9 +40,13 @@ void AddLayout(Flags& flags, TrainingSettings& options) {
              "Such as cpu:0-3 or gpu:0,2 [every GPU, or the CPU]");
   flags.Number("--threads N", session.threads, 1, "Compute threads [one per core]");
   flags.Number("--devices-per-split K", session.devices_per_split, 1,
-               "Devices that one tower is split over [1]");
+               "Pipeline stages that one tower is split into [1]");
+  flags.Number("--tensor-parallel K", session.tensor_parallel, 1,
+               "Shards that large layers are cut into [1]");
   flags.Number("--micro-batches M", session.micro_batches, 1,
                "Pieces that a batch is pipelined in [1]");
+  flags.Switch("--shard-weights", session.placer.shard_weights,
+               "Keep a part of the weights and their state per device");
 }
 
 void AddPlacer(Flags& flags, TrainingSettings& options) {

@@ -2,7 +2,11 @@
 
 #include "graphrun/base/files.h"
 #include "graphrun/runtime/failures.h"
+#include "graphrun/runtime/own_feeds.h"
+#include "graphrun/runtime/session_options.h"
+#include "graphrun/train/loop.h"
 #include "graphrun/train/model_files.h"
+#include "graphrun/train/trainer/whole_data.h"
 
 namespace gr {
 namespace {
@@ -25,10 +29,15 @@ StoredRun::StoredRun(TrainerSettings given, std::function<void(const std::string
       model([&] {
         ModelOptions how = HowToLoad();
         how.on_warning = on_warning;
-        return LoadModel(settings.file, how);
+        std::optional<LoadedModel> loaded;
+        CheckOnAll(WorkersOf(settings.session), "open",
+                   [&] { loaded = LoadModel(settings.file, how); });
+        return *loaded;
       }()),
       folder(FolderOf(settings, on_warning)),
       session(Open()) {
+  if (folder)
+    CheckOnAll(WorkersOf(settings.session), "open", [&] { ExpectBestMetric(session, *folder); });
   if (settings.reservoir > 0) reservoir.emplace(session, settings.reservoir);
   if (folder && folder->towers() > 0) {
     settings.weights.clear();
@@ -86,6 +95,11 @@ void StoredRun::Keep(const std::string& name, const Tensor& array) {
   loop.own[kKeptPrefix + name] = array.Clone();
 }
 
+bool StoredRun::has_kept() const {
+  const auto first = loop.own.lower_bound(kKeptPrefix);
+  return first != loop.own.end() && first->first.starts_with(kKeptPrefix);
+}
+
 Tensor StoredRun::Kept(const std::string& name) const {
   if (const auto kept = loop.own.find(kKeptPrefix + name); kept != loop.own.end())
     return kept->second;
@@ -114,6 +128,14 @@ void StoredRun::LoadStored(std::string ModelOptions::*field, const std::string& 
     session = std::move(other);
     model = earlier;
   }
+}
+
+TensorMap StoredRun::WeightsForAll(bool best) {
+  const TensorMap last = session.GatherWeights();
+  return ParseArrays(OnChief(settings.session.communicator.get(), [&] {
+    const std::optional<RunFolder::Best> found = best && folder ? folder->best() : std::nullopt;
+    return SerializeArrays(found ? ReadWeights(found->path) : last);
+  }));
 }
 
 void StoredRun::SaveWeights(const std::string& path) {

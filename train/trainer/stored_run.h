@@ -11,6 +11,7 @@ class StoredRun {
  public:
   StoredRun(TrainerSettings given, std::function<void(const std::string&)> on_warning);
 
+  TensorMap WeightsForAll(bool best);
   void SaveWeights(const std::string& path);
   void LoadWeights(const std::string& path);
   void Checkpoint();
@@ -18,6 +19,7 @@ class StoredRun {
   void LoadCheckpoint(const std::string& path);
 
   void Keep(const std::string& name, const Tensor& array);
+  bool has_kept() const;
   Tensor Kept(const std::string& name) const;
   // What has been kept, and the reservoir.
   TensorMap OwnArrays() const;

@@ -68,12 +68,8 @@ class Trainer::Impl {
  public:
   explicit Impl(const TrainerSettings& settings)
       : workers(WorkersOf(settings.session)),
-        run(OrEndJob(workers,
-                     [&] {
-                       return StoredRun(settings, [this](const std::string& warning) {
-                         Note("warning: " + warning);
-                       });
-                     })),
+        // What throws on one rank alone ends the job by itself, or by the communicator's end.
+        run(settings, [this](const std::string& warning) { Note("warning: " + warning); }),
         input_names(InputsInOrder(run.session)) {}
 
   // A job may open thousands of files, and nobody need ever take the notes.
@@ -109,12 +105,18 @@ class Trainer::Impl {
 
   void ExpectToTrain() {
     ExpectNoFit();
+    if (run.settings.checkpoint_every > 0 && run.has_kept()) {
+      Fail(
+          "checkpoint-every could save the kept arrays of another step; leave it out, and make "
+          "each checkpoint yourself, after keeping them");
+    }
     if (cancel_wanted.load(std::memory_order_relaxed) && cancel_wanted.exchange(false))
       throw Cancelled();
   }
 
   void ExpectNoFit() const {
-    if (is_fitting) Fail("a callback cannot train or load while the fit is under way");
+    if (is_fitting)
+      Fail("while a fit is under way, a callback cannot train, load, or add to the run folder");
   }
 
   bool TakesOwnRows() const { return run.settings.session.communicator && !input_names.empty(); }
@@ -130,9 +132,13 @@ class Trainer::Impl {
     run.loop.train.clear();
     run.loop.eval.clear();
     const int64_t every = run.settings.checkpoint_every;
-    if (every > 0 && session.step() % every == 0) run.Checkpoint();
-    if (curves.on_step)
-      curves.on_step({.step = session.step(), .epoch = session.epoch() + 1}, *metrics);
+    try {
+      if (every > 0 && session.step() % every == 0) run.Checkpoint();
+      if (curves.on_step)
+        curves.on_step({.step = session.step(), .epoch = session.epoch() + 1}, *metrics);
+    } catch (const InputError& error) {
+      Fail<RunError>("step {} has been taken, but: {}", session.step(), error.what());
+    }
     return metrics;
   }
 
@@ -218,6 +224,10 @@ FitResult Trainer::Fit(Feeds data, Feeds eval_data, const std::string& options,
   FitOptions fit;
   self.OrRefuse([&] {
     self.ExpectNoFit();
+    if (self.run.folder && session().step() < self.run.folder->step()) {
+      Fail("{}: the folder is at step {}, so a fit cannot go on in it from step {}; use another",
+           self.run.folder->path(), self.run.folder->step(), session().step());
+    }
     settings = self.SettingsWith(options);
     fit = FitOptionsOf(settings, session().placed());
     data = self.Named(std::move(data));
@@ -227,6 +237,9 @@ FitResult Trainer::Fit(Feeds data, Feeds eval_data, const std::string& options,
               fmt::format("fit with epochs={} steps={} batch={} shuffle={:d}",
                           fit.epochs.value_or(-1), fit.steps.value_or(-1), fit.batch, fit.shuffle));
   const TrainingData all = DataToFit(session(), data, eval_data, settings, self.Reading(settings));
+  // A fit would restore a checkpoint of step 0, and so undo any weights that were loaded since.
+  if (self.run.folder && self.run.folder->towers() > 0 && session().step() == 0)
+    self.run.Checkpoint();
 
   bool cancelled = false;
   const auto should_stop = [&] {
@@ -237,7 +250,7 @@ FitResult Trainer::Fit(Feeds data, Feeds eval_data, const std::string& options,
   // A CPU gains nothing by it, and can so stop at once.
   fit.overlap_steps = ParseDeviceList(session().options().devices).gpu;
   fit.run_folder = self.run.folder ? &*self.run.folder : nullptr;
-  fit.own = self.run.OwnArrays();
+  fit.own = [&] { return self.run.OwnArrays(); };
   self.curves = {};
   self.is_fitting = true;
   const auto end_fit = [](Impl* impl) { impl->is_fitting = false; };
@@ -297,6 +310,13 @@ void Trainer::SetWeights(const TensorMap& weights) {
 void Trainer::SaveWeights(const std::string& path) {
   AgreeOnCall(impl_->workers, "save weights");
   impl_->run.SaveWeights(path);
+}
+
+TensorMap Trainer::Weights(bool best) {
+  const bool is_best = best && !impl_->run.settings.keep_best.empty();
+  if (!is_best && !session().options().placer.shard_weights) return session().Weights();
+  AgreeOnCall(impl_->workers, "get the weights");
+  return impl_->run.WeightsForAll(is_best);
 }
 
 void Trainer::LoadWeights(const std::string& path) {

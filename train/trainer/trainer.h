@@ -50,7 +50,9 @@ class Trainer {
   // In place of any call, for a rank that cannot make it: all ranks throw, and name this cause.
   [[noreturn]] void Refuse(const std::exception_ptr& cause);
 
-  // Takes the chief's. To read them, call session().Weights().
+  // Local, unless the weights are sharded, or the `best` are wanted and `keep-best` is given.
+  TensorMap Weights(bool best = false);
+  // Takes the chief's.
   void SetWeights(const TensorMap& weights);
   // With the option `keep-best`, it saves the best weights.
   void SaveWeights(const std::string& path);

@@ -103,7 +103,8 @@ Feeds Borrowed::FeedsOf(nb::handle batch) {
   };
   if (nb::isinstance<nb::tuple>(batch) || nb::isinstance<nb::list>(batch)) {
     for (const nb::handle array : batch) add("", array);
-  } else if (nb::isinstance<nb::dict>(batch) || nb::hasattr(batch, "keys")) {
+  } else if (nb::isinstance<nb::dict>(batch) ||
+             (nb::hasattr(batch, "keys") && !nb::hasattr(batch, "__array__"))) {
     for (const nb::handle name : batch) {
       if (!nb::isinstance<nb::str>(name))
         Fail("the key {} is no input's name", nb::repr(name).c_str());

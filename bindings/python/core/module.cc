@@ -9,6 +9,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/bindings/python/core/arrays.h"
+#include "graphrun/graph/op.h"
 #include "graphrun/train/trainer/trainer.h"
 
 namespace gr::python {
@@ -159,6 +160,16 @@ nb::tuple Fit(SharedTrainer& self, nb::handle data, nb::handle eval_data, const 
   return nb::make_tuple(ValuesOf(result.train), ValuesOf(result.eval));
 }
 
+// Of the variables that training changes.
+std::vector<std::string> WrittenNames(Trainer& trainer) {
+  const GraphDef& graph = trainer.session().graph();
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) {
+    for (const int i : WrittenInputs({graph, node})) names.push_back(graph.NameOf(node.inputs[i]));
+  }
+  return names;
+}
+
 void BindErrors(nb::module_& module) {
   // Those that are registered later are tried first.
   const nb::exception<Error> error(module, "Error");
@@ -227,8 +238,8 @@ void BindState(nb::class_<SharedTrainer>& trainer) {
       .def("save_checkpoint", OnPath<&Trainer::SaveCheckpoint>)
       .def("load_checkpoint", OnPath<&Trainer::LoadCheckpoint>)
       .def("checkpoint", [](SharedTrainer& self) { self.With(&Trainer::Checkpoint); });
-  trainer.def("weights", [](SharedTrainer& self) {
-    return ToNumPy(self.With([](Trainer& one) { return one.session().Weights(); }));
+  trainer.def("weights", [](SharedTrainer& self, bool best) {
+    return ToNumPy(self.With([&](Trainer& one) { return one.Weights(best); }));
   });
   trainer.def("set_weights", [](SharedTrainer& self, nb::handle weights) {
     Borrowed borrowed;
@@ -244,10 +255,11 @@ void BindState(nb::class_<SharedTrainer>& trainer) {
   trainer.def("kept", [](SharedTrainer& self, const std::string& name) {
     return ToNumPy(self.With([&](Trainer& one) { return one.Kept(name).Clone(); }));
   });
-  trainer.def("score", [](SharedTrainer& self, const Totals& train, const Totals& eval) {
-    self.With([&](Trainer& one) {
-      std::tie(one.loop().train, one.loop().eval) = std::tie(train.metrics, eval.metrics);
-    });
+  trainer.def("note_training", [](SharedTrainer& self, const Totals& totals) {
+    self.With([&](Trainer& one) { one.loop().train = totals.metrics; });
+  });
+  trainer.def("note_evaluation", [](SharedTrainer& self, const Totals& totals) {
+    self.With([&](Trainer& one) { one.loop().eval = totals.metrics; });
   });
 }
 
@@ -257,6 +269,7 @@ void BindQuestions(nb::class_<SharedTrainer>& trainer) {
   };
   trainer.def("take_notes", ask(&Trainer::TakeNotes))
       .def_prop_ro("input_names", ask(&Trainer::input_names))
+      .def_prop_ro("written_names", ask(WrittenNames))
       .def_prop_ro("has_run_folder", ask(&Trainer::has_run_folder))
       .def_prop_ro("rank", ask([](Trainer& one) { return one.session().rank(); }))
       .def_prop_ro("workers", ask([](Trainer& one) { return one.session().workers(); }))

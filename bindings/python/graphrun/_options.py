@@ -16,6 +16,7 @@ def _spelled(value: object) -> str:
 def _words(name: str, value: object) -> Iterator[str]:
     # As of a NumPy number, or of a tensor of class weights.
     value = value.tolist() if hasattr(value, "tolist") else value
+    value = sorted(value) if isinstance(value, set | frozenset) else value
     texts = [_spelled(one) for one in (value if isinstance(value, list | tuple) else [value])]
     if name in _WITH_COMMAS and not any("=" in text for text in texts):
         texts = [",".join(texts)]

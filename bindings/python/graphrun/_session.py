@@ -30,11 +30,6 @@ def _is_array(data: object) -> bool:
     return hasattr(data, "__dlpack__") or hasattr(data, "__array__")
 
 
-def _is_rows(data: Data) -> bool:
-    is_columns = isinstance(data, tuple) and all(map(_is_array, data))
-    return data is None or isinstance(data, Mapping) or is_columns or _is_array(data)
-
-
 def _is_files(data: Data) -> bool:
     names = data if isinstance(data, list | tuple) and data else [data]
     return all(isinstance(name, str | os.PathLike) for name in names)
@@ -53,7 +48,16 @@ class Session:
     def __init__(self, path: Path, *, comm: Communicator | None = None, **options: object) -> None:
         handle = None if comm is None else comm.py2f()
         self._trainer = _core.Trainer(os.fsencode(path), option_text(options), handle)
+        self._options = options
+        self._input_count = len(self._trainer.input_names)
         pass_on_notes(self._trainer)
+
+    def _is_rows(self, data: Data) -> bool:
+        # A list of arrays is batches only to a model with one input.
+        is_columns = isinstance(data, tuple) or (isinstance(data, list) and self._input_count > 1)
+        if is_columns:
+            return len(data) > 0 and all(map(_is_array, data))
+        return data is None or isinstance(data, Mapping) or _is_array(data)
 
     def train(self, batch: Batch = None) -> Metrics:
         """Takes a step, and gives the metrics from before its update; none if no rank has rows."""
@@ -61,14 +65,14 @@ class Session:
 
     def evaluate(self, data: Data = None, **options: object) -> Metrics:
         """The metrics in evaluation mode. Arrays are one batch, unless `batch=N` is given."""
-        if _is_rows(data) and not options:
+        if self._is_rows(data) and not options:
             return self._trainer.evaluate(data) or {}
         if _is_files(data):
             data, options = None, {"data": data, **options}
-        if not _is_rows(data):
+        if not self._is_rows(data):
             if options:
                 self._trainer.refuse(f"batches that are already made take no {', '.join(options)}")
-            return evaluate_batches(self._trainer, data).values()
+            return evaluate_batches(self._trainer, data)
         metrics = self._trainer.evaluate_all(data, option_text(options))
         pass_on_notes(self._trainer)
         return metrics
@@ -105,22 +109,27 @@ class Session:
         """
         if _is_files(data):
             data, options = None, {"data": data, **options}
-        if _is_files(eval_data):
-            eval_data, options = None, {"eval_data": eval_data, **options}
-        text = option_text({"epochs": epochs, "steps": steps, **options})
         trainer = self._trainer
-        if _is_rows(data) and not _is_rows(eval_data):
-            trainer.refuse("to evaluate on an iterable of batches, train on one too")
-        if not _is_rows(data) and options:
-            trainer.refuse(f"batches that are already made take no {', '.join(options)}")
-        report = Reporter(trainer, callbacks, progress)
+        report = Reporter(trainer, list(callbacks), progress)
         try:
-            if _is_rows(data):
+            if self._is_rows(data):
+                if _is_files(eval_data):
+                    eval_data, options = None, {"eval_data": eval_data, **options}
+                if not self._is_rows(eval_data):
+                    trainer.refuse("to evaluate on an iterable of batches, train on one too")
+                text = option_text({"epochs": epochs, "steps": steps, **options})
                 train, evaluation = trainer.fit(data, eval_data, text, report, bool(callbacks))
             else:
-                is_one_batch = eval_data is not None and _is_rows(eval_data)
-                loop = BatchLoop(trainer, report, text)
-                train, evaluation = loop.run(data, [eval_data] if is_one_batch else eval_data)
+                if unused := [
+                    *options,
+                    *(name for name in ["eval_fraction"] if self._options.get(name)),
+                ]:
+                    trainer.refuse(f"batches that are already made take no {', '.join(unused)}")
+                held_out = self._options.get("eval_data") if eval_data is None else eval_data
+                loop = BatchLoop(trainer, report, option_text({"epochs": epochs, "steps": steps}))
+                train, evaluation = loop.run(
+                    data, None if held_out is None else lambda: self.evaluate(held_out)
+                )
         finally:
             report.close()
             trainer.forget_cancel()
@@ -143,16 +152,19 @@ class Session:
 
     def weights(self) -> "dict[str, NDArray[Any]]":
         """A copy of the model's variables."""
-        return self._trainer.weights()
+        return self._trainer.weights(False)
 
     def set_weights(self, weights: Mapping[str, object]) -> None:
         self._trainer.set_weights(weights)
 
     def load_into(self, model: "torch.nn.Module") -> None:
-        """Copies the weights into the module that `graphrun.export` wrote the file from."""
+        """Copies the weights into the module that `graphrun.export` wrote the file from.
+
+        With `keep_best` they are the best ones, as in `save_weights`.
+        """
         from graphrun._torch_weights import load_into
 
-        load_into(model, self.weights())
+        load_into(model, self._trainer.weights(True), set(self._trainer.written_names))
 
     def save_weights(self, path: Path) -> None:
         """Writes the model alone, as `.safetensors` or `.onnx`."""

@@ -148,9 +148,18 @@ def _refuse(cause: str) -> None:
     raise ValueError(f"An ONNX file cannot train as this model does: {cause}. Change that first.")
 
 
-def _arguments(example: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _arguments(
+    example: object, names: Sequence[str] | None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(example, Mapping):
-        return (), dict(example)
+        # The exporter deals the names out in the order of the keys.
+        keys = list(names) if names and set(names) == set(example) else list(example)
+        for key, name in zip(keys, names or ()):
+            if name != key and name in example:
+                raise ValueError(
+                    f"input_names would call the argument {key!r} {name!r}, as another is."
+                )
+        return (), {key: example[key] for key in keys}
     return (tuple(example) if isinstance(example, Sequence) else (example,)), {}
 
 
@@ -163,7 +172,7 @@ def export_module(
     free_axes: Sequence[int],
 ) -> None:
     _check_modules(model)
-    arguments = _arguments(example)
+    arguments = _arguments(example, input_names)
     batches = [x for x in tree_leaves(arguments) if isinstance(x, Tensor) and x.dim() > 0]
     if not batches:
         raise ValueError("The example needs a tensor whose first axis is the batch.")

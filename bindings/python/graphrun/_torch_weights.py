@@ -9,9 +9,13 @@ from numpy.typing import NDArray
 from graphrun._core import InputError
 
 
-def load_into(model: torch.nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
+def load_into(
+    model: torch.nn.Module, weights: Mapping[str, NDArray[Any]], trained: set[str]
+) -> None:
     tensors: dict[str, torch.Tensor] = dict(model.named_buffers(remove_duplicate=False))
     tensors.update(model.named_parameters(remove_duplicate=False))
+    # The others are constants of the file, such as a plain attribute.
+    weights = {name: value for name, value in weights.items() if name in tensors or name in trained}
     for name, value in weights.items():
         if name not in tensors:
             raise InputError(

@@ -20,6 +20,8 @@ std::vector<int> FirstTwins(const GraphDef& graph) {
     if (node.inputs.empty() || node.op->impure || node.op->writes) continue;
     std::vector<ValueId> inputs = node.inputs;
     for (ValueId& input : inputs) input.node = twins[input.node];
+    // However often a weight is gathered, it is the same.
+    if (node.Is("Unshard")) inputs.clear();
     Work work = {std::move(inputs), node.op,    node.attrs.Hash(), node.device,
                  node.tower,        node.stage, node.micro_batch};
     const int first = firsts.try_emplace(std::move(work), n).first->second;

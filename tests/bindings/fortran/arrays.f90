@@ -94,6 +94,8 @@ contains
     call session%run(transpose(turned), two)
     call expect(all(two == nint(2*transpose(turned))), "a transpose")
     call session%run(with_halo(1:2, 2:1), two(:, 2:1))
+    i = 0
+    call session%run(with_halo(1:2, 3:i), two(:, 3:i))
 
     ! A copy would still have the zeros.
     lent = 0

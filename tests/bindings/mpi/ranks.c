@@ -72,8 +72,7 @@ static void fail_to_open(MPI_Comm ranks, int rank) {
   EXPECT(handler == MPI_ERRORS_ARE_FATAL);
   FAILS(graphrun_open_mpi(model, rank == 1 ? "tower=1" : "", ranks, &session), GRAPHRUN_INPUT_ERROR,
         "worker 1");
-  EXPECT(graphrun_open_mpi(rank == 2 ? "absent.pb" : model, NULL, ranks, &session) != GRAPHRUN_OK);
-  EXPECT(strstr(graphrun_last_error(), "absent.pb") != NULL);
+  FAILS(graphrun_open_mpi(rank == 2 ? "absent.pb" : model, NULL, ranks, &session), GRAPHRUN_INPUT_ERROR, "absent.pb");
 }
 
 static void wait_in_vain(MPI_Comm ranks, int rank) {

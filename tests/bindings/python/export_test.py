@@ -70,6 +70,14 @@ class Export(unittest.TestCase):
             (saved.graph.input[0].name, saved.graph.output[0].name), ("input", "output")
         )
 
+    def test_names_follow_the_keys_of_the_example(self) -> None:
+        example = {"input2": torch.randn(4, 3), "input1": torch.randn(4, 2)}
+        saved = self.export(nn.Bilinear(2, 3, 1), example, input_names=["input1", "input2"])
+        widths = {x.name: x.type.tensor_type.shape.dim[1].dim_value for x in saved.graph.input}
+        self.assertEqual(widths, {"input1": 2, "input2": 3})
+        with self.assertRaisesRegex(ValueError, "as another is"):
+            self.export(nn.Bilinear(2, 3, 1), example, input_names=["input1", "other"])
+
     def test_refuses_what_a_file_cannot_hold(self) -> None:
         for model, cause in [
             (Adversary(2, 2), "Reversed has a gradient of its own"),

@@ -151,6 +151,41 @@ class Session(unittest.TestCase):
                     session.fit(data, epochs=4, progress=False, **options)
                     self.assertEqual(bytes_of(session), bytes_of(unbroken))
 
+    def test_an_iterator_goes_on_and_other_batches_start_anew(self):
+        stream, session = iter(BATCHES * 4), houses()
+        for steps in (3, 6, 9):
+            session.fit(stream, steps=steps, progress=False)
+        self.assertEqual(len(list(stream)), 3)
+        metrics = session.fit(BATCHES, list(ROWS), steps=12, progress=False)
+        self.assertEqual((session.step, session.epoch), (12, 1))
+        self.assertEqual(metrics["eval/loss"], session.evaluate(ROWS)["loss"])
+
+    def test_a_loader_or_an_evaluation_that_fails_loses_no_step(self):
+        def failing():
+            yield from BATCHES[:2]
+            raise OSError
+
+        cases = [(failing(), None, OSError, 2), (BATCHES, [FEATURES], graphrun.InputError, 3)]
+        for data, eval_data, error, step in cases:
+            run = self.folder / str(step)
+            with houses(run_dir=run) as session, self.assertRaises(error):
+                session.fit(data, eval_data, progress=False)
+            self.assertEqual(houses(run_dir=run).step, step)
+
+    def test_a_callback_may_keep_and_save_at_the_end_of_an_epoch(self):
+        def save(event):
+            session.keep("step", event.step)
+            if (event.kind, event.step) == ("step", 3):
+                session.save_checkpoint(self.folder / "3.safetensors")
+
+        with houses(run_dir=self.folder / "run", batch=4) as session:
+            session.fit(ROWS, epochs=2, callbacks=[save], progress=False)
+            resumed = houses(batch=4)
+            resumed.load_checkpoint(self.folder / "3.safetensors")
+            resumed.fit(ROWS, epochs=2, progress=False)
+            self.assertEqual(bytes_of(resumed), bytes_of(session))
+        self.assertEqual(houses(run_dir=self.folder / "run").kept("step"), 6)
+
     def test_other_threads_run_meanwhile_and_ctrl_c_is_heard(self):
         def interrupt():
             time.sleep(0.2)

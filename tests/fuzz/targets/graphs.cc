@@ -33,6 +33,7 @@ SessionOptions OptionsFor(uint64_t layout) {
   options.placer.shard_optimizer = take(2) == 1;
   options.placer.routing = static_cast<Routing>(take(3));
   options.placer.variables = static_cast<VariableHome>(take(2));
+  options.placer.shard_weights = take(2) == 1;
   return options;
 }
 

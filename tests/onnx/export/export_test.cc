@@ -109,7 +109,7 @@ bool HasNoMeaning(const std::string& op) {
   return std::ranges::any_of(
       std::initializer_list<const char*>{"Analog", "Apply", "Assign", "Carve", "CheckAllFinite",
                                          "ConvPool", "Fused", "Grad", "Nccl", "Piece",
-                                         "TouchedRows", "TreeReduce"},
+                                         "TouchedRows", "TreeReduce", "Unshard"},
       holds);
 }
 

@@ -126,6 +126,11 @@ TEST(Environment, TfConfig) {
   EXPECT_EQ(TfJob(with_ps, "ps", 1), "4 of 5 with 2 ps at h0:7000 on 2");
   EXPECT_EQ(TfJob(with_ps, "evaluator", 0), "evaluator");
   EXPECT_EQ(JobIn({"TF_CONFIG={}"}), "none");
+  const std::string with_master = workers + R"(,"master":["h0:7000"])";
+  EXPECT_EQ(TfJob(with_master, "master", 0), "0 of 3 at h0:7000 on 7000");
+  EXPECT_EQ(TfJob(with_master, "worker", 0), "1 of 3 at h0:7000 on 7001");
+  EXPECT_TRUE(JobIn({R"(TF_CONFIG={"sparseCluster":{"worker":{"1":"a:1"}}})"})
+                  .ends_with("enableDynamicWorker"));
 
   EXPECT_EQ(TfJob(workers, "worker", 2), "TF_CONFIG: the cluster has no worker 2");
   EXPECT_EQ(TfJob(workers, "chief", 0), "TF_CONFIG: the cluster has no chief 0");
@@ -142,6 +147,11 @@ TEST(Environment, TorchsVariables) {
   EXPECT_EQ(JobIn({"RANK=1", "WORLD_SIZE=3", "MASTER_ADDR=h", "MASTER_PORT=7"}), "1 of 3 at h:7");
   EXPECT_EQ(JobIn({"RANK=1", "WORLD_SIZE=3", "MASTER_ADDR=fd00::1"}), "1 of 3 at [fd00::1]:29500");
   EXPECT_EQ(JobIn({"RANK=1"}), "none");
+  // Only in a pod is the port opened to other machines.
+  std::vector<std::string> master = {"RANK=0", "WORLD_SIZE=3", "MASTER_ADDR=localhost"};
+  EXPECT_EQ(JobIn(master), "0 of 3 at localhost:29500");
+  master.emplace_back("KUBERNETES_SERVICE_HOST=10.0.0.1");
+  EXPECT_EQ(JobIn(master), "0 of 3 at 0.0.0.0:29500");
   EXPECT_EQ(JobIn({"RANK=3", "WORLD_SIZE=3"}),
             "RANK: expected a whole number from 0 to 2, got '3'");
   EXPECT_TRUE(

@@ -200,10 +200,10 @@ TEST(State, MovesBetweenLayoutsWithoutChangingABit) {
   };
   Session unbroken(graph, OnCpu(3));
   SessionState state = unbroken.State();
-  for (const int workers : {4, 1, 2, 3}) {
+  for (const int workers : {4, 1, 2, 3, 4, 1, 2, 3}) {
     const Tensor noise = go_on(unbroken);
     SessionOptions layout = Apart(3, 2);
-    layout.placer.shard_optimizer = true;
+    (state.step < 4 ? layout.placer.shard_optimizer : layout.placer.shard_weights) = true;
     OnWorkers(workers, layout, [&](const SessionOptions& options, int rank) {
       Session session(graph, options);
       session.SetState(rank == 0 ? state : SessionState());
@@ -215,8 +215,8 @@ TEST(State, MovesBetweenLayoutsWithoutChangingABit) {
     });
     EXPECT_TRUE(state.variables == unbroken.State().variables) << workers;
   }
-  EXPECT_EQ(state.step, 4);
-  EXPECT_EQ(state.other_calls, 4);
+  EXPECT_EQ(state.step, 8);
+  EXPECT_EQ(state.other_calls, 8);
   EXPECT_EQ(state.variables.at("sum").shape(), (Shape{3, 8}));
 }
 
@@ -295,9 +295,12 @@ TEST(Failure, OnOneWorkersRowsThrowsOnAllAndChangesNothing) {
   bad_label[1].value.Set(7, 99);
   Feeds overflow = MlpBatch(8);
   overflow[0].value.Set(4 * 8, INFINITY);
-  for (const int workers : {2, 4, 5}) {
+  for (const auto& [count, shard_weights] :
+       {std::pair(2, false), {4, false}, {5, false}, {2, true}, {5, true}}) {
+    const int workers = count;
     SessionOptions layout = OnCpu(4);
     layout.placer.shard_optimizer = workers == 4;
+    layout.placer.shard_weights = shard_weights;
     OnWorkers(workers, layout, [&](const SessionOptions& options, int rank) {
       Session session(graph, options);
       EXPECT_TRUE(Refuses<RunError>([&] { session.Train(bad_label); },

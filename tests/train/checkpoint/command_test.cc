@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "graphrun/train/checkpoint/folder_files.h"
+#include "tests/support/files.h"
 #include "tests/train/checkpoint/small_run.h"
 
 namespace gr::testing {
@@ -161,6 +162,35 @@ TEST_F(RunDir, FiftyKillsEndInTheSameBytes) {
     ASSERT_EQ(CountOf(outcome.err, "warning"), 0) << outcome.err;
   }
   ExpectTheSameBytesAsUnbroken();
+}
+
+TEST_F(RunDir, ATransformerInShardsAndStagesOutlivesFiftyKills) {
+  for (const char* file : {"transformer.onnx", "transformer.data.safetensors"}) {
+    std::filesystem::copy(SourcePath(std::string("tests/reference/") + file), dir_.Path(file));
+  }
+  const std::string model =
+      "train transformer.onnx --data transformer.data.safetensors --loss cross-entropy "
+      "--optimizer adamw --batch 8 --towers 2 --threads 1 --json --save w.safetensors ";
+  const auto on = [&](int workers) {
+    return model + "--tensor-parallel 2 --devices-per-split 2 --run-dir run --workers " +
+           std::to_string(workers) + " --devices cpu:0-" + std::to_string(8 / workers - 1);
+  };
+  for (int round = 0; round < 50; ++round) {
+    Background job(
+        on(1 << (random_() % 4)) + " --epochs 1000000000 --checkpoint-every 1 --log-every 1",
+        dir_.Path());
+    WaitForARandomMoment(job, /*in_start=*/round % 4 == 3);
+    kill(-job.pid(), SIGKILL);
+    const Outcome outcome = job.Finish();
+    ASSERT_EQ(outcome.status, 128 + SIGKILL) << outcome.err;
+  }
+  const std::string steps = " --steps " + std::to_string(SavedStep() + 2);
+  Succeed(on(8) + steps);
+  const std::string resumed = Read("w.safetensors");
+  Succeed(model + "--tensor-parallel 2 --devices cpu:0" + steps);
+  EXPECT_TRUE(Read("w.safetensors") == resumed);
+  EXPECT_THAT(Run(model + "--run-dir run --devices cpu:0").err,
+              HasSubstr("tensor shards was 2, but is now 1"));
 }
 
 TEST_F(RunDir, FiftyKillsOfOneWorkerAreFiftyRestarts) {

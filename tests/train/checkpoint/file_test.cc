@@ -141,9 +141,9 @@ TEST(Checkpoint, RefusesARecordThatMakesNoSense) {
       "\"graph\":{\"a\":" + std::string(100000, '[') + std::string(100000, ']') + "}", "100 deep"));
 
   const TempDir dir;
-  WriteCheckpoint(
-      {.state = {{{"w", Tensor::Scalar(1)}}}, .model = {{"w", VariableSync::kMeanOnRead}}},
-      dir.Path("c"));
+  WriteCheckpoint({.model = {{"w", VariableSync::kMeanOnRead}},
+                   .variables = OnDemand({{"w", Tensor::Scalar(1)}})},
+                  dir.Path("c"));
   EXPECT_TRUE(Refuses([&] { ReadWeights(dir.Path("c")); }, {"/c: ", "'w'", "1 towers"}));
 }
 
