@@ -22,7 +22,7 @@ def memory_row(arguments: list[str]) -> str:
             time_graphrun([*arguments, "--workers", "4", "--save", str(file), *flags])[1]
             for file, flags in zip(saved, ([], ["--shard-weights"]))
         )
-        if not filecmp.cmp(*saved, shallow=False):
+        if not filecmp.cmp(saved[0], saved[1], shallow=False):
             sys.exit("sharding changed the weights")
     cells = f"{sharded:,.0f} | {whole:,.0f} without the flag | {sharded / whole:.2f}"
     return f"| Peak of the largest of 4 workers, MiB | {cells} |"

@@ -72,7 +72,8 @@ static void fail_to_open(MPI_Comm ranks, int rank) {
   EXPECT(handler == MPI_ERRORS_ARE_FATAL);
   FAILS(graphrun_open_mpi(model, rank == 1 ? "tower=1" : "", ranks, &session), GRAPHRUN_INPUT_ERROR,
         "worker 1");
-  FAILS(graphrun_open_mpi(rank == 2 ? "absent.pb" : model, NULL, ranks, &session), GRAPHRUN_INPUT_ERROR, "absent.pb");
+  FAILS(graphrun_open_mpi(rank == 2 ? "absent.pb" : model, NULL, ranks, &session),
+        GRAPHRUN_INPUT_ERROR, "absent.pb");
 }
 
 static void wait_in_vain(MPI_Comm ranks, int rank) {
