@@ -175,15 +175,19 @@ TEST_F(RunDir, ATransformerInShardsAndStagesOutlivesFiftyKills) {
     return model + "--tensor-parallel 2 --devices-per-split 2 --run-dir run --workers " +
            std::to_string(workers) + " --devices cpu:0-" + std::to_string(8 / workers - 1);
   };
+  Succeed(on(2) + " --steps 1");
   for (int round = 0; round < 50; ++round) {
     Background job(
         on(1 << (random_() % 4)) + " --epochs 1000000000 --checkpoint-every 1 --log-every 1",
         dir_.Path());
+    // A save takes longer than the random wait, so some rounds get a step more.
+    if (round % 4 == 0) job.WaitForMoreOutput();
     WaitForARandomMoment(job, /*in_start=*/round % 4 == 3);
     kill(-job.pid(), SIGKILL);
     const Outcome outcome = job.Finish();
     ASSERT_EQ(outcome.status, 128 + SIGKILL) << outcome.err;
   }
+  ASSERT_FALSE(StepsIn(dir_.Path("run")).empty());
   const std::string steps = " --steps " + std::to_string(SavedStep() + 2);
   Succeed(on(8) + steps);
   const std::string resumed = Read("w.safetensors");
