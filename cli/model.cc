@@ -16,6 +16,7 @@ LoadedModel Prepare(const Options& options, const TensorMap& feeds, bool to_trai
   ModelOptions how = ModelOptionsOf(options);
   how.to_train = to_train;
   how.feeds = feeds;
+  how.weights_stay_in_file = true;
   if (!options.eval.follow.empty()) how.weights = options.eval.follow;
   how.communicator = options.workers.communicator.get();
   how.on_warning = Warn;

@@ -147,11 +147,8 @@ void PlaceCommand(const Options& options) {
   PrintLines(PlacementReport(placed, batch, planned));
   PrintFallbacks(placed);
   if (options.hardware) {
-    std::vector<double> by_memory(planned.size());
-    for (size_t d = 0; d < planned.size(); ++d)
-      by_memory[placed.placement->devices[d].memory] += static_cast<double>(planned[d]);
     PrintLine("");
-    PrintForecast({std::ranges::max(by_memory),
+    PrintForecast({std::ranges::max(ByMemory(*placed.placement, planned)),
                    Predict(model.graph, options.session, batch, hardware).seconds},
                   hardware);
   }

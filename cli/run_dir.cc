@@ -35,8 +35,7 @@ void SaveResult(const Options& options, Session& session, const std::optional<Ru
   if (FromChief(options, saves && !best ? "last" : "") == "last") {
     SaveModel(session, options.save, imported);
   } else if (saves) {
-    SaveModel(session.graph(), ReadWeights(best->path), session.input_recipe(), options.save,
-              imported);
+    SaveModelFrom(best->path, session, options.save, imported);
   }
   if (saves) Note("saved {}", options.save);
 }

@@ -57,7 +57,7 @@ struct SafetensorsLayout {
 SafetensorsLayout LayOutSafetensors(const std::map<std::string, TensorType>& types,
                                     const std::string& path, const Metadata& metadata = {});
 // Unlike ReadSafetensors(), it widens no type that a tensor can have.
-TensorsOnDemand SafetensorsOnDemand(const std::string& path);
+TensorsOnDemand SafetensorsOnDemand(const std::string& path, Metadata* metadata = nullptr);
 // Asks for them in the file's order or, unless that is empty, in the `order` given.
 void WriteSafetensors(const TensorsOnDemand& arrays, const Metadata& metadata,
                       const std::string& path, const std::vector<std::string>& order = {});

@@ -174,13 +174,13 @@ NamedArrays OpenSafetensors(const std::string& path, const DataOptions& options,
   }
 }
 
-TensorsOnDemand SafetensorsOnDemand(const std::string& path) {
+TensorsOnDemand SafetensorsOnDemand(const std::string& path, Metadata* metadata) {
   try {
     InputFile file(path, InputFile::Gzip::kNever);
     const auto shared = file.is_plain() ? std::make_shared<RandomAccessFile>(path) : nullptr;
     TensorsOnDemand arrays;
     int64_t position = 0;
-    for (const Entry& entry : ReadHeader(file, nullptr)) {
+    for (const Entry& entry : ReadHeader(file, metadata)) {
       const std::string what = fmt::format("array '{}'", entry.name);
       const int64_t bytes = entry.end - entry.begin;
       ExpectStart(entry, std::exchange(position, entry.end));

@@ -4,11 +4,13 @@
 #include <unordered_map>
 
 #include <unordered_set>
+#include "graphrun/base/checksum.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/mean_weight.h"
 #include "graphrun/graph/names.h"
 #include "graphrun/graph/op.h"
 #include "graphrun/graph/size_table.h"
+#include "graphrun/graph/tensor_bytes.h"
 
 namespace gr {
 
@@ -124,13 +126,17 @@ Value Graph::Variable(const std::string& name, const Shape& shape, const Initial
          ToString(variable.type()), ToString(type));
   }
   Initializer own = start;
-  if (own.values.elements() > 0) own.values = own.values.Clone();
+  const bool reads_again =
+      start.read_values && start.values.type() == TensorType{options.dtype, shape};
+  if (own.values.elements() > 0) own.values = reads_again ? Tensor() : own.values.Clone();
   Attrs attrs = VariableAttrs(shape, own, options);
+  if (reads_again) attrs.Set("values_forgotten", Digest(BytesOf(start.values)));
   if (scope().shard_axis && shape.rank() > 1 && options.use == VariableUse::kTrainable) {
     attrs.Set("shard_axis", int64_t{shape.Axis(*scope().shard_axis)});
   }
-  return {*this,
-          state_->Append(state_->Start(scope().prefix + name, "Variable", std::move(attrs)))};
+  Node node = state_->Start(scope().prefix + name, "Variable", std::move(attrs));
+  if (reads_again) node.read_values = std::make_shared<std::function<Tensor()>>(start.read_values);
+  return {*this, state_->Append(std::move(node))};
 }
 
 Value Graph::Reserved(std::string_view name) {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graphrun/base/checksum.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/op.h"
+#include "graphrun/graph/tensor_bytes.h"
 
 namespace gr {
 namespace {
@@ -95,6 +97,7 @@ const OpFamily kCoreOps({
                {"values_forgotten", std::string()},
                {"refusal", std::string()},
                {"shard", Ints()},
+               {"shard_pieces", int64_t{0}},
                {"shard_axis", int64_t{-1}}},
      .infer = InferVariable,
      .impure = true,
@@ -150,6 +153,15 @@ Attrs VariableAttrs(const Shape& shape, const Initializer& start, const Variable
           {"init_b", start.b},
           {"values", start.values},
           {"refusal", options.refusal}};
+}
+
+Tensor ReadInitialValues(const Node& variable) {
+  if (!variable.read_values)
+    Fail("a session was told to forget its initial values; load the model again");
+  Tensor values = (*variable.read_values)();
+  if (Digest(BytesOf(values)) != variable.attrs.GetString("values_forgotten"))
+    Fail("its initial values have changed in their file since the model was loaded");
+  return values;
 }
 
 Initializer InitializerOf(const Node& variable) {

@@ -56,6 +56,8 @@ struct Initializer {
   double b = 0;
   // If not empty, the elements themselves.
   Tensor values;
+  // If given, it reads those again, and the graph does not keep them.
+  std::function<Tensor()> read_values;
 
   static Initializer Constant(double value) { return {"constant", value}; }
   static Initializer Values(Tensor values) { return {"constant", 0, 0, std::move(values)}; }
@@ -91,6 +93,8 @@ struct VariableOptions {
 // A Variable node's attributes, and back.
 Attrs VariableAttrs(const Shape& shape, const Initializer& start, const VariableOptions& options);
 Initializer InitializerOf(const Node& variable);
+// Those of a variable that has only their digest. Throws if they are gone, or have changed.
+Tensor ReadInitialValues(const Node& variable);
 VariableOptions OptionsOf(const Node& variable);
 
 }  // namespace gr

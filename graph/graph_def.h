@@ -2,6 +2,8 @@
 #pragma once
 
 #include <compare>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,6 +52,9 @@ struct Node {
   // Derived by InferNode(), and not stored in files.
   std::vector<TensorType> types;  // One per output.
   bool per_tower = false;         // Before placement: whether towers hold different values.
+
+  // For a Variable that has only a digest of its initial values: gives them, if they can be had.
+  std::shared_ptr<const std::function<Tensor()>> read_values;
 
   // For a pattern of particular ops. To ask what an op is like, read its record.
   bool Is(std::string_view op_name) const;
@@ -122,6 +127,10 @@ struct Placement {
   int tensor_shards = 1;
   int devices_per_stage = 1;
   std::vector<ShardedVariable> sharded_variables;
+  // If above 1, the job is this many alike replicas, each a worker or the workers that a tower
+  // spans, and the graph has the nodes of one. Towers and devices keep their numbers in the job.
+  int replicas = 1;
+  int own_replica = 0;
 };
 
 // Each node comes after its inputs. A pass may break that, by editing and appending nodes, and

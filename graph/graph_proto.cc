@@ -10,6 +10,7 @@
 
 #include "graphrun/base/memory.h"
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/dtypes.h"
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/graph/passes.h"
@@ -123,6 +124,13 @@ Attr ReadAttr(const proto::Attr& message) {
 void WriteNode(const GraphDef& graph, const Node& node, proto::Node& message) {
   if (node.op->belongs_in == OpDef::BelongsIn::kPlans && !IsArgument(node)) {
     Fail("{}: this op belongs in plans only", Describe(node));
+  }
+  if (node.read_values) {
+    Node whole = node;
+    whole.attrs.Set("values", ReadInitialValues(node));
+    whole.attrs.Set("values_forgotten", std::string());
+    whole.read_values = nullptr;
+    return WriteNode(graph, whole, message);
   }
   message.set_name(node.name);
   message.set_op(node.op->name);
@@ -335,6 +343,8 @@ proto::Graph ToProto(const GraphDef& graph) {
   if (graph.placement) {
     if (graph.placement->tensor_shards > 1)
       Fail("a graph that is placed with tensor parallelism has no file; save it unplaced");
+    if (graph.placement->replicas > 1)
+      Fail("this is one worker's part of a placed graph; save what PlaceFor() gives");
     proto::Placement& placement = *message.mutable_placement();
     placement.set_towers(graph.placement->towers);
     placement.set_micro_batches(graph.placement->micro_batches);

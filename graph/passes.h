@@ -13,6 +13,9 @@ namespace gr {
 // Returns each node's new index.
 std::vector<int> Sort(GraphDef& graph);
 
+// Keeps the nodes in `order` alone, in that order. Returns each node's new index, or -1.
+std::vector<int> Rearrange(GraphDef& graph, const std::vector<int>& order);
+
 // A quick look that is false only if the nodes' names all differ.
 bool MayRepeatNames(const GraphDef& graph);
 

@@ -26,7 +26,24 @@ void ForEachResult(Graph& graph, const Visit& visit) {
   for (auto& output : graph.outputs) visit(output.value);
 }
 
-// Keeps the nodes in `order` alone, in that order. Returns each node's new index, or -1.
+struct Frame {
+  int node;
+  int next_dependency = 0;
+};
+
+[[noreturn]] void FailOnCycle(const GraphDef& graph, const std::vector<Frame>& path, int start) {
+  constexpr size_t kMostNames = 12;
+  std::vector<std::string> names = {graph.nodes[start].name};
+  for (auto frame = path.rbegin(); names.size() <= kMostNames; ++frame) {
+    names.push_back(graph.nodes[frame->node].name);
+    if (frame->node == start) break;
+  }
+  if (names.back() != names.front()) names.emplace_back("...");
+  throw NodeError(names[0], "the graph has a cycle: " + Join(names, " -> "));
+}
+
+}  // namespace
+
 std::vector<int> Rearrange(GraphDef& graph, const std::vector<int>& order) {
   std::vector<int> moved_to(graph.nodes.size(), -1);
   for (int n = 0; n < std::ssize(order); ++n) moved_to[order[n]] = n;
@@ -45,24 +62,6 @@ std::vector<int> Rearrange(GraphDef& graph, const std::vector<int>& order) {
   for (int& update : graph.updates) update = moved_to[update];
   return moved_to;
 }
-
-struct Frame {
-  int node;
-  int next_dependency = 0;
-};
-
-[[noreturn]] void FailOnCycle(const GraphDef& graph, const std::vector<Frame>& path, int start) {
-  constexpr size_t kMostNames = 12;
-  std::vector<std::string> names = {graph.nodes[start].name};
-  for (auto frame = path.rbegin(); names.size() <= kMostNames; ++frame) {
-    names.push_back(graph.nodes[frame->node].name);
-    if (frame->node == start) break;
-  }
-  if (names.back() != names.front()) names.emplace_back("...");
-  throw NodeError(names[0], "the graph has a cycle: " + Join(names, " -> "));
-}
-
-}  // namespace
 
 std::vector<int> Sort(GraphDef& graph) {
   enum class Mark : uint8_t { kNew, kOnPath, kDone };

@@ -36,6 +36,9 @@ struct OnnxImportOptions {
   int version = kOnnxImportVersion;
   // Each tower and micro-batch normalises its rows by their own statistics, as under PyTorch's DDP.
   bool local_batch_norm = false;
+  // The graph does not hold the large weights, and a session reads them from the files one at a
+  // time. It throws if they have been changed or removed by then.
+  bool weights_stay_in_file = false;
 };
 
 // What became of one of the model's initialisers.

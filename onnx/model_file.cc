@@ -14,6 +14,7 @@
 #include "graphrun/base/memory.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/dtypes.h"
+#include "graphrun/onnx/data_in_file.h"
 
 namespace gr {
 namespace {
@@ -128,18 +129,19 @@ class ExternalData {
  public:
   explicit ExternalData(const std::string& owner) : owner_(owner) {}
 
-  void Load(TensorProto& tensor) {
+  void Load(TensorProto& tensor, bool leave = false) {
     // Other types are listed with all else that is not supported.
     if (tensor.data_location() != TensorProto::EXTERNAL || !DTypeFromOnnx(tensor.data_type())) {
       return;
     }
     try {
-      *tensor.mutable_raw_data() = Read(tensor);
+      Locate(tensor);
+      if (leave && TypeOf(tensor).bytes() >= kLeastBytesInFile) return;
+      *tensor.mutable_raw_data() = RawDataOf(tensor);
     } catch (const Error&) {
       RethrowAt(fmt::format("tensor '{}'", tensor.name()), std::current_exception());
     }
     tensor.clear_external_data();
-    tensor.clear_data_location();
   }
 
   void Load(google::protobuf::RepeatedPtrField<onnx_proto::NodeProto>& nodes) {
@@ -157,7 +159,7 @@ class ExternalData {
   // Tensors may share bytes, but a small model must not fill the memory with copies of them.
   static constexpr uint64_t kMostReadsOfAFile = 16;
 
-  std::string Read(const TensorProto& tensor) {
+  void Locate(TensorProto& tensor) {
     const TensorType type = TypeOf(tensor);
     const uint64_t bytes = type.bytes();
     std::string location;
@@ -181,13 +183,9 @@ class ExternalData {
     if ((bytes_read_[path] += bytes) / kMostReadsOfAFile > size) {
       Fail("too many tensors share the same bytes of '{}'", location);
     }
-    ExpectMemory(static_cast<double>(bytes), "its external data");
-    std::string data(bytes, '\0');
-    file.seekg(static_cast<std::streamoff>(offset));
-    if (!file.read(data.data(), static_cast<std::streamsize>(bytes))) {
-      Fail("cannot read its external data {}", path.string());
-    }
-    return data;
+    tensor.clear_external_data();
+    tensor.clear_data_location();
+    LeaveInFile(tensor, path, offset, bytes);
   }
 
   fs::path owner_;
@@ -226,6 +224,7 @@ Tensor Decode(const TensorProto& proto) {
   const TensorType type = TypeOf(proto);
   if (proto.has_segment()) Fail("it is a segment of a tensor, which is not supported");
   if (proto.data_location() == TensorProto::EXTERNAL) Fail("its external data was not loaded");
+  if (IsInFile(proto)) return FromBytes(type, RawDataOf(proto));
   if (!proto.raw_data().empty()) return FromBytes(type, proto.raw_data());
   switch (type.dtype) {
     case kFloat32:
@@ -260,12 +259,14 @@ OnnxSource ParseModel(const std::string& path, std::string_view bytes) {
   return source;
 }
 
-OnnxSource ReadModel(const std::string& path) {
-  OnnxSource source = ParseModel(path, ReadFile(path, kMaxProtoBytes));
+OnnxSource ReadModel(const std::string& path, bool leave) {
+  const std::optional<std::string> outline = leave ? ReadOutline(path) : std::nullopt;
+  OnnxSource source =
+      outline ? ParseModel(path, *outline) : ParseModel(path, ReadFile(path, kMaxProtoBytes));
   try {
     ExternalData data(path);
     onnx_proto::GraphProto& graph = *source.proto.mutable_graph();
-    for (TensorProto& tensor : *graph.mutable_initializer()) data.Load(tensor);
+    for (TensorProto& tensor : *graph.mutable_initializer()) data.Load(tensor, leave);
     data.Load(*graph.mutable_node());
     for (auto& function : *source.proto.mutable_functions()) data.Load(*function.mutable_node());
   } catch (const Error&) {

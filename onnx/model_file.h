@@ -49,8 +49,9 @@ struct OnnxSource {
 // Works `training` out, unless that is done or the options' version has none.
 void RecoverTraining(OnnxSource& source, const OnnxImportOptions& options);
 
-// Parses the file and loads its external data, which must lie inside its folder.
-OnnxSource ReadModel(const std::string& path);
+// Parses the file and loads its external data, which must lie inside its folder. With `leave`, the
+// large initialisers' data stays in the files; see data_in_file.h.
+OnnxSource ReadModel(const std::string& path, bool leave = false);
 // The same for a file's content. It reads nothing, so an import refuses external data.
 OnnxSource ParseModel(const std::string& path, std::string_view bytes);
 

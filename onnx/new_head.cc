@@ -360,7 +360,7 @@ OnnxModel ImportModelWithNewHead(OnnxSource source, const NewHead& head,
 OnnxModel ImportOnnxWithNewHead(
     const std::string& path, const NewHead& head,
     OnnxImportOptions options) {  // NOLINT(performance-unnecessary-value-param)
-  return ImportModelWithNewHead(ReadModel(path), head, options);
+  return ImportModelWithNewHead(ReadModel(path, options.weights_stay_in_file), head, options);
 }
 
 }  // namespace gr

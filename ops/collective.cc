@@ -1,5 +1,6 @@
 #include "graphrun/ops/collective.h"
 
+#include "graphrun/base/limits.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/autodiff.h"
 #include "graphrun/graph/op.h"
@@ -56,6 +57,13 @@ Types InferTreeReduce(const OpContext& c) {
       Fail("the towers disagree: one gives {} and another {}", ToString(first), ToString(input));
     }
   }
+  const int64_t stacked = c.attrs().GetInt("stacked");
+  if (stacked == 1) return types;
+  const int64_t elements = types[0].shape.elements();
+  if (stacked < 1 || stacked > kMaxProcesses || tensors != 1 || elements < 0 ||
+      elements % stacked != 0)
+    Fail("{} is not {} contributions to one tensor", ToString(types[0]), stacked);
+  types[0].shape = {elements / stacked};
   return types;
 }
 
@@ -181,17 +189,19 @@ const OpFamily kCollectiveOps({
      .infer = InferNumber,
      .impure = true,
      .belongs_in = OpDef::BelongsIn::kUnplacedGraphs},
+    // If `stacked`, each input has that many rows. The first rows of all come first in the tree.
     {.name = "TreeReduce",
      .summary = "(contributions...) -> their sum, maximum or minimum, over the fixed tree",
      .max_inputs = kAnyCount,
-     .attrs = {kReduction, {"tensors", int64_t{1}}},
+     .attrs = {kReduction, {"tensors", int64_t{1}}, {"stacked", int64_t{1}}},
      .infer = InferTreeReduce,
      .flops =
          [](const OpContext& c) {
            double flops = 0;
-           for (int i = c.output_count(); i < c.input_count(); ++i) {
+           for (int i = 0; i < c.input_count(); ++i)
              flops += static_cast<double>(c.input(i).shape.elements());
-           }
+           for (int i = 0; i < c.output_count(); ++i)
+             flops -= static_cast<double>(c.output(i).shape.elements());
            return flops;
          },
      .gpu = OpDef::Gpu::kAnyDType,

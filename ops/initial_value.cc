@@ -50,9 +50,7 @@ class Draws {
 }  // namespace
 
 Tensor InitialValue(const Node& variable, uint64_t seed, int tower) {
-  if (!variable.attrs.GetString("values_forgotten").empty()) {
-    Fail("a session was told to forget its initial values; load the model again");
-  }
+  if (!variable.attrs.GetString("values_forgotten").empty()) return ReadInitialValues(variable);
   const Initializer start = InitializerOf(variable);
   const TensorType& type = variable.attrs.GetType("type");
   if (start.values.elements() > 0) {

@@ -23,6 +23,8 @@ void StartAs(Node& variable, const Tensor& value) {
   variable.attrs.Set("init_a", 0.0);
   variable.attrs.Set("init_b", 0.0);
   variable.attrs.Set("values", value.ConvertedTo(type.dtype).Clone());
+  variable.attrs.Set("values_forgotten", std::string());
+  variable.read_values = nullptr;
 }
 
 }  // namespace

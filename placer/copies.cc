@@ -31,7 +31,7 @@ Copies::Copies(const GraphDef& tower, const std::vector<Traits>& traits, const T
       portable_copies_(topology.placement().devices.size()) {
   for (size_t n = 0; n < copies_.size(); ++n) {
     if (traits[n].portable) continue;
-    size_t count = tower.nodes[n].per_tower ? topology.towers() : topology.splits().size();
+    size_t count = tower.nodes[n].per_tower ? topology.placed_towers() : topology.splits().size();
     if (traits[n].per_micro_batch) count *= topology.micro_batches();
     copies_[n].resize(count);
   }
@@ -87,7 +87,8 @@ Node Copies::Draft(int node, const Site& site, int device, const std::string& la
 
 size_t Copies::Slot(int node, const Site& site) const {
   const size_t micro_batch = traits_[node].per_micro_batch ? site.micro_batch : 0;
-  if (tower_.nodes[node].per_tower) return micro_batch * topology_.towers() + site.tower;
+  if (tower_.nodes[node].per_tower)
+    return micro_batch * topology_.placed_towers() + site.tower - topology_.first_tower();
   return micro_batch * topology_.splits().size() + site.split;
 }
 

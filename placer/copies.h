@@ -28,6 +28,8 @@ struct MemoryRun {
   int end_split = 0;
   int first_tower = 0;
   int end_tower = 0;
+
+  Range towers() const { return {first_tower, end_tower - first_tower}; }
 };
 
 class Copies {

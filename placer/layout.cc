@@ -77,4 +77,10 @@ Range EvenPiece(int64_t total, int64_t pieces, int64_t index) {
   return {index * size + std::min(index, larger), size + (index < larger ? 1 : 0)};
 }
 
+Range EvenPieces(int64_t total, int64_t pieces, Range which) {
+  const Range first = EvenPiece(total, pieces, which.first);
+  const Range last = EvenPiece(total, pieces, which.first + which.count - 1);
+  return {first.first, last.first + last.count - first.first};
+}
+
 }  // namespace gr

@@ -34,13 +34,17 @@ Shape WholeOf(const OpContext& c) {
 }
 
 Range RangeOf(const OpContext& c, const Shape& whole) {
-  return EvenPiece(whole[0], c.attrs().GetInt("count"), c.attrs().GetInt("index"));
+  return EvenPieces(whole[0], c.attrs().GetInt("count"),
+                    {c.attrs().GetInt("index"), c.attrs().GetInt("width")});
 }
 
 Types InferPiece(const OpContext& c) {
   const int64_t index = c.attrs().GetInt("index");
   const int64_t count = c.attrs().GetInt("count");
   if (index < 0 || index >= count) Fail("there is no piece {} of {}", index, count);
+  const int64_t width = c.attrs().GetInt("width");
+  if (width < 1 || width > count - index)
+    Fail("there are no {} pieces from {} on among {}", width, index, count);
   Shape shape = WholeOf(c);
   if (shape.empty()) Fail("expected a value with rows, got {}", ToString(c.input(0)));
   shape[0] = shape[0] < 0 ? kAnyDim : RangeOf(c, shape).count;
@@ -116,8 +120,9 @@ const OpFamily kFamily({
     Transfer("Send", "(x) -> x, for one Recv on another device", OpDef::Transfer::kSend),
     Transfer("Recv", "(send) -> what the Send took", OpDef::Transfer::kRecv),
     {.name = "Piece",
-     .summary = "(x) -> one of `count` near-even pieces of its rows or elements",
-     .attrs = {{"index", int64_t{0}}, {"count", int64_t{1}}, {"flat", false}},
+     .summary = "(x) -> `width` of `count` near-even pieces of its rows or elements",
+     .attrs =
+         {{"index", int64_t{0}}, {"count", int64_t{1}}, {"flat", false}, {"width", int64_t{1}}},
      .infer = InferPiece,
      .flops = [](const OpContext&) { return 0.0; },
      .view = ViewPiece},
@@ -150,7 +155,8 @@ const OpFamily kFamily({
            }),
     Member("CollectiveGather", Collective::kAllGather,
            "(contributions...) -> the rows of all members",
-           [](const OpContext& c) { return Types{RowsContribution(c)}; }),
+           [](const OpContext& c) { return Types{RowsContribution(c)}; },
+           {{"elements", int64_t{0}}, {"pieces", int64_t{0}}}),
     Member("CollectiveBarrier", Collective::kBarrier,
            "(xs...) -> true, once all members have their inputs",
            [](const OpContext& c) {

@@ -1,7 +1,7 @@
 // The ops that only placed graphs hold. None has a kernel. Not part of the public API.
 //
 //   Send(x), Recv(send)            A pair of views, on two devices, that carry x between them.
-//   Piece{index, count, flat}(x)   A view of EvenPiece of x's rows or, if `flat`, of its elements.
+//   Piece{index, width, count}(x)  A view of EvenPieces of x's rows or, if `flat`, of its elements.
 //   Carve{offset}(flat, like)      A view of the elements from `offset` on, shaped as `like`.
 //   Unshard{type, of}(flat)        A view of the gathered shards of a value, in its shape.
 //
@@ -12,7 +12,8 @@
 //
 //   CollectiveReduce{reduction, routing}   k tensors per tower -> their k totals.
 //   CollectiveScatter                      One per tower -> each tower's rows of the sum.
-//   CollectiveGather                       One per tower -> the rows of all towers.
+//   CollectiveGather{elements, pieces}     One per tower -> the rows of all towers. Of shards, it
+//                                          says what was cut into how many pieces; else both are 0.
 //   CollectiveBarrier                      Any number per tower -> true.
 #pragma once
 
@@ -35,6 +36,7 @@ int64_t TensorsPerContribution(const Node& member);
 std::map<int64_t, std::vector<int>> Collectives(const GraphDef& placed);
 
 // Whether the node is a Variable that holds only a part of the variable that it is a copy of.
+// That is some of its `shard_pieces` near-even pieces.
 inline bool IsShard(const Node& node) {
   return node.is_variable() && !node.attrs.GetInts("shard").empty();
 }

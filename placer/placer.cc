@@ -28,7 +28,7 @@ constexpr const char* kSampleCount = "num_samples_in_batch";
 
 bool IsFedOrStored(const Node& node) { return node.is_input() || node.is_variable(); }
 
-void CheckRequest(const GraphDef& tower, const Topology& topology, const PlacerOptions& options) {
+void CheckRequest(const GraphDef& tower, const PlacerOptions& options) {
   if (tower.placement) Fail("the graph is already placed");
   for (const Node& node : tower.nodes) {
     if (node.op->belongs_in == OpDef::BelongsIn::kPlacedGraphs) {
@@ -47,13 +47,30 @@ void CheckRequest(const GraphDef& tower, const Topology& topology, const PlacerO
   if (options.bucket_bytes < 0 || options.packs < 0) {
     Fail("buckets cannot have {} bytes or number {}", options.bucket_bytes, options.packs);
   }
-  if (static_cast<double>(tower.nodes.size()) * topology.towers() * topology.micro_batches() >
-      kMaxNodes) {
-    Fail("{} nodes on {} towers with {} micro-batches come to more than {} nodes",
-         tower.nodes.size(), topology.towers(), topology.micro_batches(), kMaxNodes);
-  }
   // Preparing the tower takes two copies of it.
   ExpectMemory(2 * FootprintOf(tower), "placing the graph");
+}
+
+void CheckSize(const GraphDef& tower, const Topology& topology) {
+  if (static_cast<double>(tower.nodes.size()) * topology.placed_towers() *
+          topology.micro_batches() >
+      kMaxNodes) {
+    Fail("{} nodes on {} towers with {} micro-batches come to more than {} nodes",
+         tower.nodes.size(), topology.placed_towers(), topology.micro_batches(), kMaxNodes);
+  }
+}
+
+// Whether a replica can do its part without knowing the others' shapes, or having a part that they
+// do not have.
+bool SharesOnlySums(const GraphDef& tower, const Topology& topology, const PlacerOptions& options) {
+  const auto is_plain = [](const Node& node) {
+    if (node.op->spans_batch || node.op->collective == OpDef::Collective::kAllReduce)
+      return node.types[0].shape.is_static();
+    return !CrossesTowers(node) || node.Is("KeepOnTower");
+  };
+  return options.variables == VariableHome::kMirrored &&
+         (options.routing == Routing::kSliced || options.routing == Routing::kNccl) &&
+         topology.cluster().input_device().empty() && std::ranges::all_of(tower.nodes, is_plain);
 }
 
 void CheckWrites(const GraphDef& tower, int micro_batches) {
@@ -136,8 +153,8 @@ void RestoreMarks(const FusionMarks& marks, GraphDef& placed) {
 
 GraphDef Place(const GraphDef& tower, const Layout& layout) {
   const DefaultFloatMode float_mode;
-  const Topology topology(layout);
-  CheckRequest(tower, topology, layout.options);
+  Topology topology(layout);
+  CheckRequest(tower, layout.options);
 
   // A session places the graph again when it is asked for other outputs, and must find every
   // variable where it was. So what decides that sees the nodes that nothing needs, too.
@@ -158,9 +175,12 @@ GraphDef Place(const GraphDef& tower, const Layout& layout) {
   Prune(prepared, [](const Node& node) { return IsFedOrStored(node) || node.op->writes; });
   CheckWrites(prepared, topology.micro_batches());
   if (layout.options.recompute) Recompute(prepared);
+  prepared = WithMetricTotals(std::move(prepared));
+  if (layout.for_worker && SharesOnlySums(prepared, topology, layout.options))
+    topology.KeepReplicaOf(*layout.for_worker);
+  CheckSize(tower, topology);
 
-  GraphDef placed =
-      Replicate(WithMetricTotals(std::move(prepared)), topology, layout.options, sharded);
+  GraphDef placed = Replicate(prepared, topology, layout.options, sharded);
   // A member is needed even if its own result is not: the others wait for it. So is each copy of a
   // write, or the variable's copies would part.
   Prune(placed, [](const Node& node) {

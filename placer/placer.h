@@ -75,6 +75,9 @@ struct Layout {
   int workers = 1;
   // The shards that large layers are cut into. Each stage gets as many devices for them as it can.
   int tensor_parallel = 1;
+  // Asks for this worker's replica alone, which takes no longer in a larger job. The whole job is
+  // placed all the same unless its replicas are alike, and share nothing but sums of fixed shapes.
+  std::optional<int> for_worker;
 };
 
 // The placed graph keeps every Input and Variable of `tower`, and what its metrics, outputs and
@@ -91,6 +94,13 @@ struct Range {
   int64_t count = 0;
 };
 Range EvenPiece(int64_t total, int64_t pieces, int64_t index);
+// Several such pieces together.
+Range EvenPieces(int64_t total, int64_t pieces, Range which);
+
+// Those that the graph has nodes for.
+inline Range PlacedTowers(const Placement& placement) {
+  return EvenPiece(placement.towers, placement.replicas, placement.own_replica);
+}
 
 }  // namespace gr
 #pragma GCC visibility pop

@@ -37,7 +37,7 @@ class Replicator {
 
   void Run(const std::set<std::string>& sharded) {
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
-      if (traits_[n].portable && tower_.nodes[n].is_input()) FirstCopy({n}, 0);
+      if (traits_[n].portable && tower_.nodes[n].is_input()) FirstCopy({n}, first_device());
     }
     for (const Step& step : Schedule(tower_, traits_, topology_.placement(), options_)) {
       if (step.kind == Step::Kind::kRun) AddNode(step.node, step.micro_batch);
@@ -47,7 +47,7 @@ class Replicator {
     AddResults();
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
       if (!sharded.contains(tower_.nodes[n].name) || shards_.InShards(n)) continue;
-      ShardUpdate(placed_, copies_.writer(), copies_.All(n));
+      ShardUpdate(placed_, copies_.writer(), copies_.All(n), copies_.RunsOf(n));
     }
     shards_.Prefetch();
   }
@@ -58,6 +58,8 @@ class Replicator {
     std::vector<ValueId> values;
     std::vector<int> after;
   };
+
+  int first_device() const { return topology_.splits()[0].first_device; }
 
   ValueId Add(Node node) { return copies_.writer().Add(std::move(node)); }
 
@@ -75,7 +77,7 @@ class Replicator {
     } else if (CrossesTowers(node) && node.op->belongs_in != OpDef::BelongsIn::kUnplacedGraphs) {
       Fail("{} crosses towers in a way that the placer does not know", Describe(node));
     } else if (node.per_tower) {
-      for (int tower = 0; tower < topology_.towers(); ++tower) {
+      for (int tower = topology_.first_tower(); tower < topology_.end_tower(); ++tower) {
         const Site site = copies_.SiteOf(tower, micro_batch);
         copies_.Record(n, site, AddCopy(n, site, {assignment_.Device(n, site.split)}));
       }
@@ -144,7 +146,7 @@ class Replicator {
     return own;
   }
 
-  // Adds a member on each run's device, in place of the node `n`.
+  // Adds a member on each run's device, in place of the node `n`. `towers` has the placed ones.
   std::vector<ValueId> AddMembers(int n, int micro_batch, const std::vector<MemoryRun>& runs,
                                   const std::vector<Contribution>& towers, std::string_view op,
                                   Attrs attrs) {
@@ -162,7 +164,7 @@ class Replicator {
       member.attrs.Set("first_tower", int64_t{run.first_tower});
       member.attrs.Set("towers", int64_t{run.end_tower - run.first_tower});
       for (int tower = run.first_tower; tower < run.end_tower; ++tower) {
-        const auto& [values, after] = towers[tower];
+        const auto& [values, after] = towers[tower - topology_.first_tower()];
         member.inputs.insert(member.inputs.end(), values.begin(), values.end());
         member.after.insert(member.after.end(), after.begin(), after.end());
       }
@@ -172,9 +174,9 @@ class Replicator {
   }
 
   void AddCollective(int n, int micro_batch, std::string_view op, Attrs attrs = {}) {
-    std::vector<Contribution> towers(topology_.towers());
-    for (int tower = 0; tower < topology_.towers(); ++tower) {
-      towers[tower] = ContributionOf(n, tower, micro_batch, traits_[n].per_micro_batch);
+    std::vector<Contribution> towers;
+    for (int tower = topology_.first_tower(); tower < topology_.end_tower(); ++tower) {
+      towers.push_back(ContributionOf(n, tower, micro_batch, traits_[n].per_micro_batch));
     }
     const std::vector<MemoryRun> runs = copies_.RunsOf(n);
     const std::vector<ValueId> members =
@@ -193,10 +195,10 @@ class Replicator {
 
   void Accumulate(int n, int micro_batch) {
     std::vector<Contribution>& totals = totals_[n];
-    totals.resize(topology_.towers());
-    for (int tower = 0; tower < topology_.towers(); ++tower) {
+    totals.resize(topology_.placed_towers());
+    for (int tower = topology_.first_tower(); tower < topology_.end_tower(); ++tower) {
       const Contribution term = ContributionOf(n, tower, micro_batch, true);
-      Contribution& total = totals[tower];
+      Contribution& total = totals[tower - topology_.first_tower()];
       total.after.insert(total.after.end(), term.after.begin(), term.after.end());
       if (micro_batch == 0) {
         total.values = term.values;
@@ -227,7 +229,7 @@ class Replicator {
     }
     std::erase_if(bucket, [&](int n) { return shards_.InShards(n); });
     if (bucket.empty()) return;
-    std::vector<Contribution> towers(topology_.towers());
+    std::vector<Contribution> towers(topology_.placed_towers());
     for (const int n : bucket) {
       for (size_t tower = 0; tower < towers.size(); ++tower) {
         const auto& [values, after] = totals_[n][tower];
@@ -255,7 +257,9 @@ class Replicator {
     }
   }
 
-  ValueId FirstCopy(ValueId value, int device) { return copies_.Find(value, {0, 0, 0}, device); }
+  ValueId FirstCopy(ValueId value, int device) {
+    return copies_.Find(value, copies_.SiteOf(topology_.first_tower(), 0), device);
+  }
 
   // The copies of an output, in the order of the global batch, as one value.
   ValueId Join(const OutputDef& output) {
@@ -272,8 +276,9 @@ class Replicator {
     const Node where{.role = tower_.nodes[n].role, .device = device};
     Node join = NodeBeside(where, tower_.nodes[n].name + "/joined", "Concat", {{"axis", axis}});
     for (int m = 0; m < micro_batches; ++m) {
-      for (int tower = 0; tower < (per_tower ? topology_.towers() : 1); ++tower) {
-        ValueId part = copies_.Fetch(output.value, copies_.SiteOf(tower, m), device, n);
+      for (int i = 0; i < (per_tower ? topology_.placed_towers() : 1); ++i) {
+        const Site site = copies_.SiteOf(topology_.first_tower() + i, m);
+        ValueId part = copies_.Fetch(output.value, site, device, n);
         if (!has_rows) {
           const Node& producer = placed_.producer(part);
           Node row =
@@ -289,8 +294,8 @@ class Replicator {
 
   void AddResults() {
     for (MetricDef metric : tower_.metrics) {
-      metric.sum = FirstCopy(metric.sum, 0);
-      if (metric.weight) metric.weight = FirstCopy(*metric.weight, 0);
+      metric.sum = FirstCopy(metric.sum, first_device());
+      if (metric.weight) metric.weight = FirstCopy(*metric.weight, first_device());
       placed_.metrics.push_back(std::move(metric));
     }
     for (const OutputDef& output : tower_.outputs) {
@@ -298,7 +303,7 @@ class Replicator {
     }
     for (const int n : tower_.updates) {
       const std::vector<int> all =
-          traits_[n].portable ? std::vector{FirstCopy({n}, 0).node} : copies_.All(n);
+          traits_[n].portable ? std::vector{FirstCopy({n}, first_device()).node} : copies_.All(n);
       placed_.updates.insert(placed_.updates.end(), all.begin(), all.end());
     }
   }

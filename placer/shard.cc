@@ -18,11 +18,13 @@ bool UpdatesOneWeightWithState(const GraphDef& tower, const Node& node) {
 // Rewrites one memory's copy of an update.
 class Sharder {
  public:
-  Sharder(GraphDef& placed, PlacedWriter& writer, int update, int index, int count)
+  Sharder(GraphDef& placed, PlacedWriter& writer, int update, Range towers, int64_t index,
+          int64_t count)
       : placed_(placed),
         writer_(writer),
         update_(placed.nodes[update]),
         written_(WrittenInputs({placed, update_})),
+        towers_(towers),
         index_(index),
         count_(count) {}
 
@@ -34,7 +36,7 @@ class Sharder {
     Node apply = NodeBeside(update_, update_.name + "/shard", update_.op->name, update_.attrs);
     apply.source = update_.source;
     apply.inputs = update_.inputs;
-    apply.inputs.back() = Piece(update_.inputs.back(), index_, count_);
+    apply.inputs.back() = Shard(update_.inputs.back());
     for (int k = 1; k < std::ssize(written_); ++k) MakeShard(placed_.nodes[variable(k).node]);
 
     // Only a whole Variable node can be written, so the weight's piece gets one of its own.
@@ -43,17 +45,20 @@ class Sharder {
     MakeShard(own);
     const ValueId piece = apply.inputs[written_[0]] = writer_.Add(std::move(own));
     apply.after = update_.after;
-    apply.after.push_back(Add("load", "Assign", {piece, Piece(variable(0), index_, count_)}).node);
+    apply.after.push_back(Add("load", "Assign", {piece, Shard(variable(0))}).node);
     return writer_.Add(std::move(apply)).node;
   }
 
   // Joins the memories' pieces, in the weight's shape. `keys` are those of the collective.
   ValueId Gather(ValueId piece, Attrs keys) {
-    const Range towers = EvenPiece(placed_.placement->towers, count_, index_);
-    keys.Set("first_tower", towers.first);
-    keys.Set("towers", towers.count);
-    std::vector<ValueId> parts(towers.count);
-    for (int i = 0; i < towers.count; ++i) parts[i] = Piece(piece, i, towers.count);
+    keys.Set("first_tower", towers_.first);
+    keys.Set("towers", towers_.count);
+    keys.Set("elements", placed_.type(variable(0)).shape.elements());
+    keys.Set("pieces", count_);
+    std::vector<ValueId> parts(towers_.count);
+    for (int64_t i = 0; i < towers_.count; ++i) {
+      parts[i] = Add("piece", "Piece", {piece}, {{"index", i}, {"count", towers_.count}});
+    }
     const ValueId flat = Add("gather", "CollectiveGather", std::move(parts), std::move(keys));
     placed_.nodes[flat.node].source = update_.source;
     return Add("gathered", "Carve", {flat, variable(0)});
@@ -67,12 +72,13 @@ class Sharder {
     return writer_.Add(std::move(node));
   }
 
-  ValueId Piece(ValueId whole, int64_t index, int64_t count) {
-    return Add("piece", "Piece", {whole}, {{"index", index}, {"count", count}, {"flat", true}});
+  ValueId Shard(ValueId whole) {
+    return Add("piece", "Piece", {whole}, {{"index", index_}, {"count", count_}, {"flat", true}});
   }
 
   void MakeShard(Node& variable) const {
     const Range range = EvenPiece(variable.types[0].shape.elements(), count_, index_);
+    variable.attrs.Set("shard_pieces", count_);
     variable.attrs.Set("shard", Ints{range.first, range.count});
     InferNode(placed_, variable);
   }
@@ -81,8 +87,10 @@ class Sharder {
   PlacedWriter& writer_;
   Node update_;
   std::vector<int> written_;
-  int index_;
-  int count_;
+  Range towers_;
+  // Among the memories of the whole job.
+  int64_t index_;
+  int64_t count_;
 };
 
 }  // namespace
@@ -112,9 +120,12 @@ std::set<std::string> ShardableUpdates(const GraphDef& tower) {
   return updates;
 }
 
-void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>& copies) {
+void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>& copies,
+                 const std::vector<MemoryRun>& runs) {
   const int count = static_cast<int>(copies.size());
-  if (count == 1 || placed.nodes[copies[0]].types[0].shape.elements() < count) return;
+  const int in_job = count * placed.placement->replicas;
+  const int first = count * placed.placement->own_replica;
+  if (in_job == 1 || placed.nodes[copies[0]].types[0].shape.elements() < in_job) return;
   std::vector<int> devices(count);
   for (int i = 0; i < count; ++i) devices[i] = placed.nodes[copies[i]].device;
   const int variables = static_cast<int>(placed.nodes[copies[0]].types.size());
@@ -122,7 +133,9 @@ void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>&
   std::vector<int> pieces;
   pieces.reserve(count);
   for (int i = 0; i < count; ++i) {
-    pieces.push_back(sharders.emplace_back(placed, writer, copies[i], i, count).UpdatePieces());
+    pieces.push_back(
+        sharders.emplace_back(placed, writer, copies[i], runs[i].towers(), first + i, in_job)
+            .UpdatePieces());
   }
   // Variable k on each memory, whole, from before or after the update.
   const auto gather = [&](int k, bool updated) {

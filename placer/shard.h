@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graphrun/placer/writer.h"
+#include "graphrun/placer/copies.h"
 
 namespace gr {
 
@@ -15,6 +15,7 @@ std::set<std::string> ShardableUpdates(const GraphDef& tower);
 
 // Takes the copies of such a node, one per memory. Each then keeps and updates only its piece of
 // the state and of the weight, and gathers the weight's other pieces. Leaves the graph unsorted.
-void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>& copies);
+void ShardUpdate(GraphDef& placed, PlacedWriter& writer, const std::vector<int>& copies,
+                 const std::vector<MemoryRun>& runs);
 
 }  // namespace gr

@@ -30,7 +30,7 @@ GraphSize ReplicatedSize(const GraphDef& tower, const std::vector<Traits>& trait
   const auto copies = [&](int a, int b) {
     const bool per_tower = tower.nodes[a].per_tower || tower.nodes[b].per_tower;
     const bool per_micro_batch = traits[a].per_micro_batch || traits[b].per_micro_batch;
-    return (per_tower ? topology.towers() : static_cast<double>(memories.size())) *
+    return (per_tower ? topology.placed_towers() : static_cast<double>(memories.size())) *
            (per_micro_batch ? topology.micro_batches() : 1);
   };
 
@@ -40,9 +40,9 @@ GraphSize ReplicatedSize(const GraphDef& tower, const std::vector<Traits>& trait
     size.AddNodes(copies(n, n), node);
     size.bytes += copies(n, n) * static_cast<double>(node.name.size());  // As each copy's source.
     ForEachPredecessor(node, [&](int before) { size.AddEdges(copies(before, n) - copies(n, n)); });
-    if (node.Is("OwnRows")) size.AddEdges(copies(n, n) * topology.towers());
+    if (node.Is("OwnRows")) size.AddEdges(copies(n, n) * topology.placed_towers());
     if (node.op->spans_batch) {
-      size.AddNodes(topology.towers() * (topology.micro_batches() - 1.0), node);
+      size.AddNodes(topology.placed_towers() * (topology.micro_batches() - 1.0), node);
     }
   }
   for (const OutputDef& output : tower.outputs) {

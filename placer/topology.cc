@@ -91,6 +91,18 @@ Topology::Topology(const Layout& layout)
   }
 }
 
+void Topology::KeepReplicaOf(int worker) {
+  const int spanned = std::max(devices_per_split() / cluster_.num_devices_per_replica(), 1);
+  const int replicas = static_cast<int>(cluster_.available_devices().size()) / spanned;
+  if (worker < 0 || worker >= replicas * spanned) Fail("the job has no worker {}", worker);
+  if (replicas <= 2 || towers() % replicas != 0) return;
+  placement_.replicas = replicas;
+  placement_.own_replica = worker / spanned;
+  std::erase_if(splits_, [&](const Split& split) {
+    return split.worker / spanned != placement_.own_replica;
+  });
+}
+
 int Topology::Device(const std::string& name) {
   const auto [device, is_new] = devices_.try_emplace(name, placement_.devices.size());
   if (is_new) {

@@ -33,9 +33,16 @@ class Topology {
   int stages() const { return devices_per_split() / placement_.devices_per_stage; }
   int memory(int device) const { return placement_.devices[device].memory; }
 
-  // Those that have towers, in tower order.
+  // Leaves only the splits of the worker's replica, if there are more than two and each has as many
+  // towers. Two are placed together, as they can swap their sums in one round.
+  void KeepReplicaOf(int worker);
+
+  // Those that have towers, in tower order, and those towers.
   const std::vector<Split>& splits() const { return splits_; }
-  int split_of(int tower) const { return split_of_[tower]; }
+  int first_tower() const { return splits_.front().first_tower; }
+  int end_tower() const { return splits_.back().first_tower + splits_.back().towers; }
+  int placed_towers() const { return end_tower() - first_tower(); }
+  int split_of(int tower) const { return split_of_[tower] - split_of_[first_tower()]; }
   // "tower_W_S": tower S of worker W.
   const std::string& tower_name(int tower) const { return tower_names_[tower]; }
 

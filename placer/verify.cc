@@ -58,7 +58,8 @@ void CheckCopies(const GraphDef& graph, const std::vector<int>& copies) {
     const Node& copy = graph.nodes[n];
     const auto same = [&](const Attrs::Entry& entry) {
       const Attr* other = first.attrs.Find(entry.first);
-      return entry.first == "shard" || (other != nullptr && Same(entry.second, *other));
+      return entry.first == "shard" || entry.first == "shard_pieces" ||
+             (other != nullptr && Same(entry.second, *other));
     };
     if (copy.op != first.op || !std::ranges::all_of(copy.attrs.entries(), same)) {
       Fail("{} and {} are both copies of '{}', but differ", Describe(first), Describe(copy),
@@ -76,7 +77,8 @@ void CheckCopies(const GraphDef& graph, const std::vector<int>& copies) {
   }
   if (!first.per_tower) return;
   const Placement& placement = *graph.placement;
-  for (int tower = 0; tower < placement.towers; ++tower) {
+  const Range towers = PlacedTowers(placement);
+  for (auto tower = static_cast<int>(towers.first); tower < towers.first + towers.count; ++tower) {
     for (int m = 0; m < (first.is_input() ? placement.micro_batches : 1); ++m) {
       if (!owners.contains({tower, m})) {
         Fail("'{}' has no copy for tower {}{}", PublicName(first), tower,
@@ -89,15 +91,25 @@ void CheckCopies(const GraphDef& graph, const std::vector<int>& copies) {
 // The shards of a variable, if it has any, hold each element once.
 void CheckShards(const GraphDef& graph, const std::vector<int>& copies) {
   std::vector<Ints> shards;
+  int64_t pieces = 0;
   for (const int n : copies) {
-    if (IsShard(graph.nodes[n])) shards.push_back(graph.nodes[n].attrs.GetInts("shard"));
+    if (!IsShard(graph.nodes[n])) continue;
+    shards.push_back(graph.nodes[n].attrs.GetInts("shard"));
+    pieces = graph.nodes[n].attrs.GetInt("shard_pieces");
   }
   if (shards.empty()) return;
   std::ranges::sort(shards);
   const Node& first = graph.nodes[copies[0]];
-  int64_t next = 0;
+  // A graph of one replica has only its share.
+  const Placement& placement = *graph.placement;
+  const Range share =
+      placement.replicas == 1
+          ? Range{0, first.attrs.GetType("type").shape.elements()}
+          : EvenPieces(first.attrs.GetType("type").shape.elements(), pieces,
+                       EvenPiece(pieces, placement.replicas, placement.own_replica));
+  int64_t next = share.first;
   for (const Ints& shard : shards) next = shard[0] == next ? next + shard[1] : -1;
-  if (first.per_tower || next != first.attrs.GetType("type").shape.elements()) {
+  if (first.per_tower || next != share.first + share.count) {
     Fail("the shards of '{}' must hold each element of a shared variable once", PublicName(first));
   }
 }

@@ -6,6 +6,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/placer/placed_ops.h"
+#include "graphrun/placer/placer.h"
 #include "graphrun/placer/traits.h"
 
 namespace gr {
@@ -43,8 +44,9 @@ void CheckAlike(const GraphDef& graph, const Node& first, const Node& member) {
 
 void CheckMembers(const GraphDef& graph, int64_t instance, const std::vector<int>& members) {
   const Node& first = graph.nodes[members[0]];
-  const int towers = graph.placement->towers;
-  int64_t next_tower = 0;
+  const Range placed = PlacedTowers(*graph.placement);
+  const int64_t towers = placed.first + placed.count;
+  int64_t next_tower = placed.first;
   std::set<int> memories;
   for (const int n : members) {
     const Node& member = graph.nodes[n];

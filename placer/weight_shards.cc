@@ -27,7 +27,7 @@ void WeightShards::ChooseVariables() {
     const Node& node = tower_.nodes[n];
     in_shards_[n] = node.is_variable() && !node.per_tower && node.types[0].shape.rank() > 1 &&
                     node.types[0].shape.elements() >= placed_.placement->towers &&
-                    copies_.RunsOf(n).size() > 1;
+                    copies_.RunsOf(n).size() * placed_.placement->replicas > 1;
   }
   for (bool changed = true; std::exchange(changed, false);) {
     for (int n = 0; n < std::ssize(tower_.nodes); ++n) {
@@ -78,14 +78,15 @@ bool WeightShards::TestsShards(int node) const {
 
 // As CollectiveScatter deals them out to the run's towers.
 Range WeightShards::RangeOf(int64_t elements, const MemoryRun& run) const {
-  const Range first = EvenPiece(elements, placed_.placement->towers, run.first_tower);
-  const Range last = EvenPiece(elements, placed_.placement->towers, run.end_tower - 1);
-  return {first.first, last.first + last.count - first.first};
+  return EvenPieces(elements, placed_.placement->towers, run.towers());
 }
 
 void WeightShards::Narrow(Node& copy, const MemoryRun& run) const {
   const Range range = RangeOf(copy.types[0].shape.elements(), run);
-  if (copy.is_variable()) copy.attrs.Set("shard", Ints{range.first, range.count});
+  if (copy.is_variable()) {
+    copy.attrs.Set("shard", Ints{range.first, range.count});
+    copy.attrs.Set("shard_pieces", int64_t{placed_.placement->towers});
+  }
   copy.types.clear();
 }
 
@@ -105,10 +106,11 @@ ValueId WeightShards::Input(int node, int i, const Site& site, const MemoryRun& 
   if (!in_shards_[node] && !TestsShards(node)) return Whole(value, site, run.device, node);
   const ValueId given = copies_.Fetch(value, site, run.device, node);
   if (in_shards_[value.node] || !in_shards_[node] || type.shape.empty()) return given;
-  const Range range = RangeOf(type.shape.elements(), run);
-  const ValueId like =
-      Add(beside(), "like", "Zeros", {}, {{"type", TensorType{type.dtype, {range.count}}}});
-  return Add(beside(), "shard", "Carve", {given, like}, {{"offset", range.first}});
+  return Add(beside(), "shard", "Piece", {given},
+             {{"index", run.towers().first},
+              {"width", run.towers().count},
+              {"count", int64_t{placed_.placement->towers}},
+              {"flat", true}});
 }
 
 ValueId WeightShards::Whole(ValueId value, const Site& site, int device, int user) {
@@ -156,7 +158,9 @@ const WeightShards::Gathered& WeightShards::Gather(ValueId value) {
     }
     return parts;
   };
-  Gathered gathered = {value, AddMembers(value.node, "CollectiveGather", {}, parts_of)};
+  const Attrs size = {{"elements", tower_.type(value).shape.elements()},
+                      {"pieces", int64_t{placed_.placement->towers}}};
+  Gathered gathered = {value, AddMembers(value.node, "CollectiveGather", size, parts_of)};
   for (ValueId& whole : gathered.wholes) {
     const Node like = placed_.producer(whole);
     whole = Add(like, "whole", "Unshard", {whole},
@@ -172,8 +176,9 @@ void WeightShards::Scatter(int node, const std::vector<ValueId>& terms,
     std::vector<ValueId> flat;
     for (int tower = run.first_tower; tower < run.end_tower; ++tower) {
       const Node like = copies_.Draft(node, {run.first_split}, run.device);
-      flat.push_back(Add(like, "flat", "Piece", {terms[tower]}, {{"flat", true}}));
-      placed_.nodes.back().after = after[tower];
+      const int64_t i = tower - PlacedTowers(*placed_.placement).first;
+      flat.push_back(Add(like, "flat", "Piece", {terms[i]}, {{"flat", true}}));
+      placed_.nodes.back().after = after[i];
     }
     return flat;
   };

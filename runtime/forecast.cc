@@ -4,15 +4,13 @@
 #include <array>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include "graphrun/base/limits.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/core_ops.h"
-#include "graphrun/graph/passes.h"
 #include "graphrun/placer/cost.h"
-#include "graphrun/placer/placed_ops.h"
 #include "graphrun/placer/topology.h"
-#include "graphrun/placer/writer.h"
 #include "graphrun/runtime/planned_memory.h"
 #include "graphrun/runtime/session_options.h"
 
@@ -23,6 +21,7 @@ constexpr double kGib = 1 << 30;
 constexpr int kMostShards = 8;
 constexpr int kMostStages = 16;
 constexpr int kMostMicroBatches = 64;
+constexpr double kShareOfExcess = 0.8;
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -56,64 +55,27 @@ struct Mesh {
   int replicas;
 };
 
-// Makes a step drop each shard of a gradient as soon as it has it, and update nothing.
-void DropGradients(GraphDef& placed) {
-  placed.updates.clear();
-  std::map<int, std::vector<int>> tests_by_device;
-  const int size = static_cast<int>(placed.nodes.size());
-  for (int n = 0; n < size; ++n) {
-    if (placed.nodes[n].tower >= 0 && !placed.nodes[n].is_transfer()) {
-      for (const int test : std::exchange(tests_by_device[placed.nodes[n].device], {}))
-        placed.nodes[n].after.push_back(test);
-    }
-    if (!placed.nodes[n].Is("CollectiveScatter")) continue;
-    Node test = NodeBeside(placed.nodes[n], placed.nodes[n].name + "/dropped", "AllFinite");
-    test.inputs = {{n}};
-    placed.updates.push_back(placed.Add(std::move(test)).node);
-    tests_by_device[placed.nodes[n].device].push_back(placed.updates.back());
-  }
-  Sort(placed);
-}
-
-// Plans a job of two replicas or so, since further ones are all alike. What is sharded among them
-// is then counted by itself.
+// Plans one replica, since the others are alike.
 double PeakBytes(const GraphDef& tower, const Layout& layout, int64_t batch) {
   const Mesh mesh(layout);
-  const int64_t towers_each = DivideUp(mesh.placement.towers, mesh.replicas);
   Layout small = layout;
-  small.devices.ids.resize(std::min(mesh.each, mesh.replica));
+  // As if each replica were one worker, so that one plan has all its devices.
+  small.devices.ids.resize(mesh.replica);
+  small.workers = mesh.replicas;
+  small.towers = static_cast<int>(mesh.replicas * DivideUp(mesh.placement.towers, mesh.replicas));
+  small.for_worker = 0;
+  if (Mesh(small).split != mesh.split) small = layout;
   // By then the pipeline is full.
   small.micro_batches = std::min(layout.micro_batches, layout.devices_per_split + 1);
-  // The other routings have some devices take what all replicas send.
-  const bool are_alike =
-      layout.options.routing == Routing::kSliced || layout.options.routing == Routing::kNccl;
-  int replicas = (are_alike ? std::min(2, mesh.replicas) : mesh.replicas) - 1;
-  do {
-    small.workers = ++replicas * mesh.replica / static_cast<int>(small.devices.ids.size());
-    small.towers = static_cast<int>(replicas * towers_each);
-  } while (replicas < mesh.replicas && Mesh(small).split != mesh.split);
 
   GraphDef placed = Place(tower, small);
-  const int64_t rows_each = DivideUp(batch, int64_t{mesh.placement.towers} * layout.micro_batches);
-  const bool drops = layout.options.shard_weights && replicas < mesh.replicas;
-  if (drops) DropGradients(placed);
-  const std::vector<size_t> planned =
-      PlannedMemory(placed, rows_each * small.towers * small.micro_batches);
-  std::map<int, double> by_memory;
-  for (size_t d = 0; d < planned.size(); ++d)
-    by_memory[placed.placement->devices[d].memory] += static_cast<double>(planned[d]);
-  for (const Node& node : placed.nodes) {
-    double& bytes = by_memory[placed.memory(node)];
-    if (IsShard(node))
-      bytes -= KnownBytes(node.types[0]) * (1 - static_cast<double>(replicas) / mesh.replicas);
-    if (drops && node.Is("CollectiveScatter"))
-      bytes += KnownBytes(placed.type(node.inputs[0])) / mesh.replicas;
-  }
+  const int64_t rows = DivideUp(batch, int64_t{mesh.placement.towers} * layout.micro_batches) *
+                       placed.placement->towers * small.micro_batches;
+  std::vector<double> by_memory = ByMemory(*placed.placement, PlannedMemory(placed, rows));
   // Each micro-batch keeps its inputs, and what a worker's stages pass to each other.
   const bool keeps_transfers = mesh.placement.devices_per_stage == 1 && mesh.split <= mesh.each &&
                                !layout.options.shard_weights;
-  const GraphDef sized =
-      WithBatch(std::move(placed), rows_each * small.towers * small.micro_batches);
+  const GraphDef sized = WithBatch(std::move(placed), rows);
   for (const Node& node : sized.nodes) {
     if (node.tower < 0 || node.micro_batch > 0 ||
         !(node.is_input() || (keeps_transfers && node.is_transfer())))
@@ -121,7 +83,7 @@ double PeakBytes(const GraphDef& tower, const Layout& layout, int64_t batch) {
     by_memory[sized.memory(node)] +=
         KnownBytes(node.types[0]) * (layout.micro_batches - small.micro_batches);
   }
-  return std::ranges::max_element(by_memory, {}, &std::pair<const int, double>::second)->second;
+  return std::ranges::max(by_memory);
 }
 
 // Works out times, and lower bounds of memory, from a few totals of the tower.
@@ -293,40 +255,55 @@ Fitting FitLayout(const Graph& graph, const SessionOptions& options, int64_t bat
   Estimator estimator(tower, arrangements[0], batch, hardware);
   struct Candidate {
     double seconds;
-    size_t arrangement;
     Layout layout;
   };
   std::vector<Candidate> candidates;
-  for (size_t a = 0; a < arrangements.size(); ++a) {
-    if (arrangements[a].tensor_parallel > 1 && !estimator.CanBeCut()) continue;
-    const int towers = Mesh(arrangements[a]).placement.towers;
+  for (const Layout& arrangement : arrangements) {
+    if (arrangement.tensor_parallel > 1 && !estimator.CanBeCut()) continue;
+    const int towers = Mesh(arrangement).placement.towers;
     const auto most =
         std::min<int64_t>({DivideUp(batch, towers), kMostMicroBatches, kMaxBatchPieces / towers});
-    for (Layout layout = arrangements[a]; layout.micro_batches <= most; layout.micro_batches *= 2) {
-      candidates.push_back({estimator.Seconds(layout), a, layout});
+    for (Layout layout = arrangement; layout.micro_batches <= most; layout.micro_batches *= 2) {
+      candidates.push_back({estimator.Seconds(layout), layout});
     }
   }
   std::ranges::stable_sort(candidates, {}, &Candidate::seconds);
 
   const double capacity = hardware.memory_gib * kGib;
-  // By arrangement, the most micro-batches that were too few.
-  std::vector<int> too_few(arrangements.size());
+  // To plan a pipeline of a large model takes seconds. So once a layout has been planned, others
+  // with its shards and recomputation are first taken to need most of what it did beyond its lower
+  // bound.
+  std::map<std::pair<int, bool>, double> excesses;
+  const auto excess_of = [&](const Layout& layout) -> double& {
+    return excesses[{layout.tensor_parallel, layout.options.recompute}];
+  };
   std::string refusal;
-  for (const auto& [seconds, arrangement, layout] : candidates) {
-    // Only one micro-batch has its gradients sharded at once.
-    const bool is_apart = layout.options.shard_weights && layout.micro_batches == 1;
-    if ((layout.micro_batches < too_few[arrangement] && !is_apart) ||
-        estimator.LeastBytes(layout) > capacity)
-      continue;
-    too_few[arrangement] = std::max(too_few[arrangement], layout.micro_batches);
-    double peak = 0;
+  const auto peak_if_it_fits = [&](const Layout& layout) -> std::optional<double> {
     try {
-      peak = PeakBytes(tower, layout, batch);
+      const double peak = PeakBytes(tower, layout, batch);
+      excess_of(layout) = kShareOfExcess * (peak - estimator.LeastBytes(layout));
+      if (peak <= capacity) return peak;
     } catch (const InputError& error) {
       refusal = std::string("; some were refused: ") + error.what();
+    }
+    return std::nullopt;
+  };
+  // Of those that were passed over, the likeliest to fit.
+  std::optional<Candidate> likeliest;
+  double least_guess = INFINITY;
+  for (size_t i = 0; i < candidates.size() + likeliest.has_value(); ++i) {
+    const auto& [seconds, layout] = i < candidates.size() ? candidates[i] : *likeliest;
+    const double least = estimator.LeastBytes(layout);
+    const double guess = least + excess_of(layout);
+    if (i < candidates.size() && guess > capacity) {
+      if (least <= capacity && guess < least_guess) {
+        least_guess = guess;
+        likeliest = candidates[i];
+      }
       continue;
     }
-    if (peak > capacity) continue;
+    const std::optional<double> peak = peak_if_it_fits(layout);
+    if (!peak) continue;
     SessionOptions chosen = options;
     chosen.towers = Mesh(layout).placement.towers;
     chosen.devices_per_split = layout.devices_per_split;
@@ -336,7 +313,7 @@ Fitting FitLayout(const Graph& graph, const SessionOptions& options, int64_t bat
     chosen.placer.cluster = options.placer.cluster;
     if (chosen.placer.cluster)
       chosen.placer.cluster->worker.devices_per_split = layout.devices_per_split;
-    return {std::move(chosen), {peak, seconds}};
+    return {std::move(chosen), {*peak, seconds}};
   }
   Fail(
       "no layout fits a batch of {} rows into devices of {}; use more devices, or a smaller "

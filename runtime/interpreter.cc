@@ -56,8 +56,9 @@ class Interpreter {
     }
     for (const TensorType& type : node.types)
       outputs.push_back(values_[n].emplace_back(type).raw());
+    HostRound::Room room;
     const bool heard =
-        HostRound({graph_, node}, workers).Run(inputs.data(), outputs.data(), failed);
+        HostRound({graph_, node}, workers, room).Run(inputs.data(), outputs.data(), failed);
     if (heard) throw PeerFailure();
     return values_[n];
   }
@@ -157,7 +158,7 @@ NonFiniteCause FindFirstNonFinite(const GraphDef& graph, const SourceValues& sou
 
 int RoundsBefore(const GraphDef& graph, int n) {
   while (--n >= 0) {
-    if (IsExchange(graph.nodes[n])) return RoundOf(graph.nodes[n]).number + 1;
+    if (IsExchange(graph.nodes[n])) return RoundOf({graph, graph.nodes[n]}).number + 1;
   }
   return 0;
 }

@@ -10,6 +10,7 @@
 #include "graphrun/runtime/compiler/memory_checks.h"
 #include "graphrun/runtime/compiler/own_part.h"
 #include "graphrun/runtime/compiler/planner.h"
+#include "graphrun/runtime/compiler/replica_rounds.h"
 #include "graphrun/runtime/cpu/fusions.h"
 #include "graphrun/runtime/cuda/fusions.h"
 #include "graphrun/runtime/cuda/gpu_support.h"
@@ -65,7 +66,8 @@ std::vector<size_t> StepMemory(const GraphDef& placed, const GraphDef& lowered,
   if (!worker_map.alone())
     how.keep_own_part = [&](GraphDef& call) { KeepOwnPart(call, worker_map); };
   const auto plan_of = [&](GraphDef call) {
-    return MakePlan(Specialize(WithSizesAsInputs(std::move(call)), how), devices);
+    call = WithReplicaRounds(WithSizesAsInputs(std::move(call)), worker_map, true);
+    return MakePlan(Specialize(std::move(call), how), devices);
   };
   const Plan plan = [&] {
     // A graph that only predicts still has the placer's own metric, which counts the rows.
@@ -99,17 +101,26 @@ std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch) {
   const GraphDef lowered = LowerCollectives(ForEveryWorker(placed, chief, false));
   // Workers with as many towers, and the same place in their split, are taken to be alike.
   std::map<std::pair<int64_t, int>, std::vector<size_t>> kinds;
-  std::vector<size_t> bytes;
-  for (int worker = 0; worker < chief.workers(); ++worker) {
+  std::vector<size_t> bytes(placed.placement->devices.size());
+  const Range workers = chief.WorkersIn(placed);
+  for (auto worker = static_cast<int>(workers.first); worker < workers.first + workers.count;
+       ++worker) {
     std::vector<size_t>& own =
         kinds[{chief.TowersOf(worker).count, worker % chief.workers_per_split()}];
     if (own.empty())
       own = StepMemory(placed, lowered, WorkerMap(placed, worker, chief.workers()), batch);
-    bytes.insert(bytes.end(), own.begin(), own.end());
+    std::ranges::copy(own, bytes.begin() + chief.Device(worker, 0));
   }
   for (const Node& node : placed.nodes) {
     if (node.is_variable()) bytes[node.device] += node.types[0].bytes();
   }
+  return bytes;
+}
+
+std::vector<double> ByMemory(const Placement& placement, const std::vector<size_t>& by_device) {
+  std::vector<double> bytes(by_device.size());
+  for (size_t d = 0; d < by_device.size(); ++d)
+    bytes[placement.devices[d].memory] += static_cast<double>(by_device[d]);
   return bytes;
 }
 

@@ -12,5 +12,8 @@ namespace gr {
 // Sizes that only the data would settle count as 1. Needs none of the devices.
 std::vector<size_t> PlannedMemory(const GraphDef& placed, int64_t batch);
 
+// The same, added up for the devices that share a memory.
+std::vector<double> ByMemory(const Placement& placement, const std::vector<size_t>& by_device);
+
 }  // namespace gr
 #pragma GCC visibility pop

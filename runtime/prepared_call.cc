@@ -87,7 +87,8 @@ void PreparedCall::NeedPlan() {
   if (plan_) return;
   const DefaultFloatMode float_mode;
   auto [graph, checksum] = call_.For([&](const Node& input) { return feeding_.Bind(input); });
-  checksum_ = checksum;
+  // A replica's graph does not show what the others were fed.
+  checksum_ = checksum ^ (call_.graph().placement->replicas > 1 ? feeding_.Checksum() : 0);
   if (site_.backend.SharesHostMemory()) ExpectValuesToFitHost(*graph);
   // What fails here may fail on this worker alone.
   plan_ = OrEndJob(site_.workers,
@@ -139,18 +140,17 @@ std::vector<Tensor> PreparedCall::NewResults() const {
 bool PreparedCall::ReadNotes(const std::vector<Tensor>& results, const RunInputs& inputs) const {
   const Note& own = inputs.scalars.note;
   bool stop = own.stop_wanted != 0;
-  const int others = site_.workers != nullptr ? site_.worker_map.workers() - 1 : 0;
+  const int workers = site_.workers != nullptr ? site_.worker_map.workers() : 0;
   const int rank = site_.worker_map.rank();
-  for (int i = 0; i < others; ++i) {
+  for (int peer = 0; peer < workers; ++peer) {
     Note note;
-    std::memcpy(&note, results[results.size() - others + i].raw(), sizeof note);
+    std::memcpy(&note, static_cast<const Note*>(results.back().raw()) + peer, sizeof note);
     stop |= note.stop_wanted != 0;
     const char* differs = note.call != own.call ? "made different calls, or fed different shapes"
                           : note.random_counter != own.random_counter ? "are at different steps"
                           : note.epoch != own.epoch                   ? "are in different epochs"
                                                                       : nullptr;
     if (differs == nullptr) continue;
-    const int peer = i < rank ? i : i + 1;
     Fail<RunError>("workers {} and {} {}", std::min(rank, peer), std::max(rank, peer), differs);
   }
   return stop;

@@ -11,8 +11,10 @@
 #include "graphrun/runtime/comm/wire.h"
 #include "graphrun/runtime/compare_workers.h"
 #include "graphrun/runtime/compiler/calls.h"
+#include "graphrun/runtime/compiler/checksum.h"
 #include "graphrun/runtime/compiler/lower_collectives.h"
 #include "graphrun/runtime/compiler/memory_checks.h"
+#include "graphrun/runtime/compiler/replica_rounds.h"
 #include "graphrun/runtime/cpu/backend.h"
 #include "graphrun/runtime/failures.h"
 #include "graphrun/runtime/own_feeds.h"
@@ -69,7 +71,8 @@ class Session::Impl {
   Impl(const GraphDef& graph, const SessionOptions& given, std::unique_ptr<Backend> backend)
       : options(WithDefaults(graph, given)),
         workers(WorkersOf(options)),
-        placed(Placed(graph, options)),
+        placed(Placed(graph, options,
+                      workers != nullptr ? std::optional(workers->rank()) : std::nullopt)),
         worker_map(WorkerMapOf(placed, workers)),
         inputs(InputsOf(placed)),
         input_recipe(graph.defaults.input_recipe),
@@ -256,8 +259,35 @@ class Session::Impl {
     return kind == CallKind::kRunAlone ? nullptr : workers;
   }
 
+  // A replica plans only for its own shapes, so the others must be told if those are refused. That
+  // takes an exchange, which all leave out for shapes that have passed before.
+  void AgreeOnPlans(const Call& call) {
+    constexpr size_t kMostRemembered = 4096;
+    RunningChecksum shapes;
+    for (const Feeds& batch : call.batches) {
+      for (const auto& [name, value] : batch) {
+        shapes.Add(name);
+        shapes.Add(value.type());
+      }
+    }
+    const std::pair key(call.kind, shapes.value());
+    if (has_data_sizes_ || planned_by_all_.contains(key)) return;
+    std::exception_ptr refusal;
+    OrEndJob(workers, [&] {
+      try {
+        PlanFor(call);
+      } catch (const InputError&) {
+        refusal = std::current_exception();
+      }
+    });
+    AgreeOnCall(workers, "plan", refusal);
+    if (planned_by_all_.size() == kMostRemembered) planned_by_all_.clear();
+    planned_by_all_.insert(key);
+  }
+
   Metrics OnAllTowers(CallKind kind, const std::vector<Feeds>& batches) {
     const Call call{kind, batches, true};
+    if (placed.placement->replicas > 1) AgreeOnPlans(call);
     return kind == CallKind::kTrain ? Train(call) : Evaluate(call);
   }
 
@@ -325,7 +355,7 @@ class Session::Impl {
         flight.plan = &PlanFor(call);
       } catch (const InputError&) {
         // All workers have been told all shapes, so each finds this fault, and none waits.
-        if (!call.per_tower) throw;
+        if (!call.per_tower || placed.placement->replicas > 1) throw;
         refusal = std::current_exception();
         return;
       }
@@ -408,8 +438,9 @@ class Session::Impl {
                      : call.kind == CallKind::kRunAlone
                          ? CallAlone(fetches)
                          : FetchCall(Lowered(PlacedWith(fetches, options)), true);
-    return std::make_unique<SymbolicCall>(WithSizesAsInputs(std::move(graph), fetches), *backend_,
-                                          options.disabled_passes,
+    graph = WithReplicaRounds(WithSizesAsInputs(std::move(graph), fetches), worker_map,
+                              call.kind == CallKind::kTrain);
+    return std::make_unique<SymbolicCall>(std::move(graph), *backend_, options.disabled_passes,
                                           WorkersIn(call.kind) != nullptr ? &worker_map : nullptr);
   }
 
@@ -474,6 +505,7 @@ class Session::Impl {
   GraphDef lowered_;
   Variables variables_;
   PlanCache plans_;
+  std::set<std::pair<CallKind, uint32_t>> planned_by_all_;
   std::array<Flight, kRunsInFlight> flights_;
   int64_t started_ = 0;
   int64_t finished_ = 0;
@@ -541,7 +573,9 @@ TensorMap Session::RunAlone(const Feeds& batch, const std::vector<std::string>& 
 void Session::ForgetInitialValues(const Graph& graph) { impl_->ForgetInitialValues(graph); }
 TensorMap Session::Weights() { return impl_->variables().Model(); }
 TensorMap Session::GatherWeights() { return impl_->variables().GatherModel(); }
-void Session::SetWeights(const TensorMap& weights) { impl_->variables().SetModel(weights); }
+void Session::SetWeights(const TensorMap& weights) {
+  impl_->variables().SetModel(OnDemand(weights));
+}
 Tensor Session::Variable(const std::string& name) { return impl_->variables().Get(name); }
 void Session::SetVariable(const std::string& name, const Tensor& value) {
   impl_->variables().Set(name, value);
@@ -588,6 +622,9 @@ SessionState Session::Internal::StateView(Session& session) {
 void Session::Internal::LendVariables(Session& session, bool model_only,
                                       const std::function<void(const TensorsOnDemand&)>& use) {
   session.impl_->variables().Lend(model_only, use);
+}
+void Session::Internal::SetWeights(Session& session, const TensorsOnDemand& weights) {
+  session.impl_->variables().SetModel(weights);
 }
 void Session::Internal::SetState(Session& session, const SessionState& counters,
                                  const TensorsOnDemand& variables) {

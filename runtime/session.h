@@ -184,7 +184,7 @@ class Session {
 
   // The inputs that the caller may feed.
   const std::map<std::string, TensorType>& inputs() const;
-  // As it was given, and as it runs.
+  // As it was given, and as it runs. In a job, that may be only the replica of this worker.
   const GraphDef& graph() const;
   const GraphDef& placed() const;
   // With the defaults filled in.

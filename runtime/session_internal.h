@@ -31,6 +31,8 @@ class Session::Internal {
   // its InputError or NumericsError. The model's are as in Weights(), and else all as in State().
   static void LendVariables(Session& session, bool model_only,
                             const std::function<void(const TensorsOnDemand&)>& use);
+  // As Session::SetWeights(), but it fetches them one at a time.
+  static void SetWeights(Session& session, const TensorsOnDemand& weights);
   // SetState(), with the variables apart.
   static void SetState(Session& session, const SessionState& counters,
                        const TensorsOnDemand& variables);

@@ -83,6 +83,8 @@ void ExpectNoPlacerOptions(const PlacerOptions& given) {
 
 void AdoptPlacement(const Placement& placement, SessionOptions& options) {
   ExpectNoPlacerOptions(options.placer);
+  if (placement.replicas > 1)
+    Fail("the graph is one worker's part of a placed one; give the session the unplaced one");
   if (placement.tensor_shards > 1 || options.tensor_parallel != 1) {
     Fail("the graph is already placed; for tensor parallelism, give the session the unplaced one");
   }
@@ -177,12 +179,15 @@ SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options) {
   return options;
 }
 
-GraphDef Placed(const GraphDef& graph, const SessionOptions& options) {
+GraphDef Placed(const GraphDef& graph, const SessionOptions& options,
+                std::optional<int> for_worker) {
   if (graph.placement) {
     VerifyPlaced(graph);
     return graph;
   }
-  return Place(graph, LayoutOf(options));
+  Layout layout = LayoutOf(options);
+  layout.for_worker = for_worker;
+  return Place(graph, layout);
 }
 
 Layout LayoutOf(const SessionOptions& options) {

@@ -17,7 +17,8 @@ SessionOptions WithDefaults(const GraphDef& graph, SessionOptions options);
 // `options` have their defaults.
 Layout LayoutOf(const SessionOptions& options);
 // The same. A graph that is already placed is only checked.
-GraphDef Placed(const GraphDef& graph, const SessionOptions& options);
+GraphDef Placed(const GraphDef& graph, const SessionOptions& options,
+                std::optional<int> for_worker = {});
 
 // Throws if each process of a launcher would train a model of its own, and has not said so.
 void ExpectNoUnjoinedJob(const SessionOptions& options);

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <cstring>
 
+#include "graphrun/base/checksum.h"
 #include "graphrun/base/float_mode.h"
 #include "graphrun/base/memory.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/tensor_bytes.h"
 #include "graphrun/ops/initial_value.h"
 #include "graphrun/runtime/comm/wire.h"
-#include "graphrun/runtime/compiler/checksum.h"
 #include "graphrun/runtime/compiler/step_float_mode.h"
 #include "graphrun/runtime/failures.h"
 #include "graphrun/runtime/shard_order.h"
@@ -76,8 +76,9 @@ void ExpectMemoryForVariables(const CopiesByName& variables, const WorkerMap& wo
     }
     const Node& first = *copies[0];
     const Initializer start = InitializerOf(first);
-    const bool zeros = start.kind == "constant" && start.a == 0 && start.values.elements() == 0;
-    const size_t wholes = first.per_tower ? copies.size() + 1 : zeros ? 0 : 1;
+    const bool zeros = start.kind == "constant" && start.a == 0 && start.values.elements() == 0 &&
+                       !first.read_values;
+    const size_t wholes = first.per_tower ? worker_map.own_placement().towers + 1 : zeros ? 0 : 1;
     const auto whole = static_cast<double>(first.attrs.GetType("type").bytes());
     if (worker_map.rank() == 0) passing = std::max(passing, whole * static_cast<double>(wholes));
   }
@@ -123,44 +124,19 @@ bool InitialValueDropper::Drop(Node& node) {
 
 TensorType Variables::Variable::stored_type() const {
   TensorType stored = type;
-  if (!is_mirrored()) stored.shape.insert(stored.shape.begin(), std::ssize(copies));
+  if (!is_mirrored()) stored.shape.insert(stored.shape.begin(), towers);
   return stored;
-}
-
-std::vector<const Variables::Copy*> Variables::Variable::Sources(int reader) const {
-  std::map<int64_t, const Copy*> by_start;
-  for (const Copy& copy : copies) {
-    if (!copy.shard.empty()) continue;
-    const Copy*& best = by_start[copy.part.first];
-    if (best == nullptr || (best->worker != reader && copy.worker == reader)) best = &copy;
-  }
-  // The piece that a sharded optimizer keeps beside a weight is only its scratch space.
-  for (const Copy& copy : copies) {
-    const auto next = by_start.upper_bound(copy.part.first);
-    const Range before = next == by_start.begin() ? Range() : std::prev(next)->second->part;
-    if (copy.part.count > 0 && copy.part.first >= before.first + before.count)
-      by_start[copy.part.first] = &copy;
-  }
-  std::vector<const Copy*> sources;
-  sources.reserve(by_start.size());
-  for (const auto& [first, copy] : by_start) sources.push_back(copy);
-  return sources;
-}
-
-Range Variables::Variable::PartOf(int worker) const {
-  int64_t first = INT64_MAX;
-  int64_t end = 0;
-  for (const Copy& copy : copies) {
-    if (copy.worker != worker) continue;
-    first = std::min(first, copy.part.first);
-    end = std::max(end, copy.part.first + copy.part.count);
-  }
-  return first < end ? Range{first, end - first} : Range{};
 }
 
 Variables::Variables(const GraphDef& placed, const GraphDef& tower, uint64_t seed, Backend& backend,
                      const WorkerMap& worker_map, Communicator* workers)
-    : backend_(backend), workers_(workers), rank_(worker_map.rank()) {
+    : backend_(backend),
+      workers_(workers),
+      rank_(worker_map.rank()),
+      worker_count_(worker_map.workers()),
+      placement_{.towers = placed.placement->towers,
+                 .replicas = placed.placement->replicas,
+                 .own_replica = placed.placement->own_replica} {
   std::map<std::string_view, const Node*> wholes;
   for (const Node& node : tower.nodes) {
     if (node.is_variable()) wholes.emplace(node.name, &node);
@@ -184,19 +160,21 @@ Variables::Variables(const GraphDef& placed, const GraphDef& tower, uint64_t see
     std::ranges::stable_sort(copies, {}, &Node::tower);
     for (const Node* node : copies) AddCopy(*node, worker_map);
     Variable& variable = variables_.at(name);
-    const auto start_of = [&](const Node& node) {
+    if (!variable.is_mirrored()) variable.towers = std::ssize(copies) * placement_.replicas;
+    const auto start_of = [&](const Node& node, int tower) {
       try {
-        return InitialValue(node, seed, node.tower);
+        return InitialValue(node, seed, tower);
       } catch (const Error&) {
         RethrowAt(Describe(node), std::current_exception());
       }
     };
     Tensor stored;
     if (rank_ == 0 && variable.is_mirrored())
-      stored = start_of(variable.sharded ? *wholes.at(name) : *copies[0]);
+      stored = start_of(variable.sharded ? *wholes.at(name) : *copies[0], -1);
     if (rank_ == 0 && !variable.is_mirrored()) {
       stored = Tensor(variable.stored_type());
-      for (int i = 0; i < std::ssize(copies); ++i) SetRow(stored, i, start_of(*copies[i]));
+      for (int i = 0; i < variable.towers; ++i)
+        SetRow(stored, i, start_of(*copies[i % copies.size()], i));
     }
     Scatter(variable, stored, Origin::kGiven);
   }
@@ -216,15 +194,22 @@ void Variables::AddCopy(const Node& node, const WorkerMap& worker_map) {
          PublicName(node), ToString(variable.type));
   }
   const Ints& shard = node.attrs.GetInts("shard");
-  Copy copy{.worker = worker_map.WorkerOf(node.device),
-            .tower = node.tower,
+  Copy copy{.tower = node.tower,
             .memory = worker_map.MemoryOf(node.device),
             .shard = shard,
             .part = {offset + (shard.empty() ? 0 : shard[0]), node.types[0].shape.elements()}};
-  if (!variable.is_mirrored())
-    copy.part.first += std::ssize(variable.copies) * type.shape.elements();
+  if (!variable.is_mirrored()) {
+    copy.part.first +=
+        (PlacedTowers(placement_).first + std::ssize(variable.holders)) * type.shape.elements();
+  }
+  const int worker = worker_map.WorkerOf(node.device);
+  variable.holders.push_back({{worker, copy.part, !shard.empty()},
+                              {offset, type.shape.elements()},
+                              node.attrs.GetInt("shard_pieces"),
+                              !variable.is_mirrored()});
+  if (worker != rank_) return;
   try {
-    if (copy.worker == rank_) copy.storage = backend_.Allocate(copy.memory, node.types[0].bytes());
+    copy.storage = backend_.Allocate(copy.memory, node.types[0].bytes());
   } catch (const OutOfMemory& error) {
     Fail<OutOfMemory>("{}: {}; {}", Describe(node), error.what(), kSpreadThem);
   } catch (const Error&) {
@@ -241,7 +226,7 @@ void* Variables::Address(const Node& node, int memory, int first_tower) const {
   const std::vector<Copy>& copies = variable.copies;
   auto copy = std::ranges::lower_bound(copies, tower, {}, &Copy::tower);
   for (; copy != copies.end() && copy->tower == tower; ++copy) {
-    if (copy->worker == rank_ && copy->memory == memory && copy->shard == shard &&
+    if (copy->memory == memory && copy->shard == shard &&
         (!variable.sharded || copy->part.first == offset + (shard.empty() ? 0 : shard[0]))) {
       return copy->storage.get();
     }
@@ -262,14 +247,14 @@ Tensor Variables::Download(const Node& node, int memory, int first_tower) const 
 Tensor Variables::Get(const std::string& name) const {
   const Variable& variable = Find(name);
   Tensor stored(variable.stored_type());
-  for (const Copy* copy : variable.Sources(rank_)) {
-    if (copy->worker != rank_) {
+  for (const Holding& source : Sources(HoldingsOf(variable), rank_)) {
+    if (source.worker != rank_) {
       Fail(
           "worker {} does not hold all of the variable '{}'; have all workers call GatherWeights() "
           "or State()",
           rank_, name);
     }
-    Download(*copy, Elements(stored, copy->part));
+    Download(variable, source, Elements(stored, source.part));
   }
   return ReadFromOutside(FromShardOrder(stored, variable.sharded), variable.options.sync);
 }
@@ -293,14 +278,22 @@ TensorMap Variables::GatherModel() const {
   return values;
 }
 
-void Variables::SetModel(const TensorMap& values) {
+void Variables::SetModel(const TensorsOnDemand& values) {
   Store(Origin::kGiven, [&] {
-    TensorMap stored;
+    TensorsOnDemand stored;
     for (const auto& [name, value] : values) {
       if (Find(name).options.use == VariableUse::kInternal) {
         Fail("'{}' is not part of the model", name);
       }
-      stored.emplace(name, FromUser(name, value));
+      // What may turn out not to fit is fetched before anything changes.
+      const TensorType& type = Find(name).type;
+      if (Find(name).is_mirrored() && value.type.shape == type.shape &&
+          (value.type.dtype == type.dtype ||
+           (IsHalf(value.type.dtype) && type.dtype == kFloat32))) {
+        stored[name] = {type, [get = value.get, &type] { return get().ConvertedTo(type.dtype); }};
+      } else {
+        stored.merge(OnDemand({{name, FromUser(name, value.get())}}));
+      }
     }
     std::vector<std::string> missing;
     for (const auto& [name, variable] : variables_) {
@@ -309,7 +302,7 @@ void Variables::SetModel(const TensorMap& values) {
       }
     }
     if (!missing.empty()) Fail("the weights lack {}", Join(missing));
-    return OnDemand(stored);
+    return stored;
   });
 }
 
@@ -329,9 +322,9 @@ void Variables::Lend(bool model_only,
   };
   const auto get = [&](const std::string& name) {
     const Variable& variable = Find(name);
-    const Copy& first = variable.copies[0];
-    const bool is_here = variable.is_mirrored() && first.worker == 0 && variable.IsWhole(first);
-    Tensor value = is_here ? Peek(variable, first) : Gather(Find(ask_for(name)));
+    const bool is_here =
+        variable.is_mirrored() && !variable.copies.empty() && variable.IsWhole(variable.copies[0]);
+    Tensor value = is_here ? Peek(variable, variable.copies[0]) : Gather(Find(ask_for(name)));
     if (model_only) value = ReadFromOutside(value, variable.options.sync);
     ExpectNoOverflow(name, value);
     return value;
@@ -394,6 +387,21 @@ void Variables::Download(const Copy& copy, Tensor to) const {
   if (to.bytes() > 0) backend_.Download(copy.memory, to.raw(), copy.storage.get(), to.bytes());
 }
 
+void Variables::Download(const Variable& variable, const Holding& own, const Tensor& to) const {
+  int64_t next = own.part.first;
+  for (const Copy& copy : variable.copies) {
+    if (copy.shard.empty() == own.is_shard || copy.part.first != next ||
+        next + copy.part.count > own.part.first + own.part.count)
+      continue;
+    Download(copy, to.Rows(next - own.part.first, copy.part.count));
+    next += copy.part.count;
+  }
+}
+
+std::vector<Holding> Variables::HoldingsOf(const Variable& variable) const {
+  return HoldingsInJob(variable.holders, placement_, worker_count_);
+}
+
 Tensor Variables::Peek(const Variable& variable, const Copy& copy) const {
   const TensorType type =
       variable.IsWhole(copy) ? variable.type : TensorType{variable.type.dtype, {copy.part.count}};
@@ -417,7 +425,7 @@ Tensor Variables::FromUser(const std::string& name, const Tensor& value) const {
   }
   if (as_stored) return fitted;
   // Of a sum, the first tower takes it all, which unlike equal shares reads back exactly.
-  const int64_t takers = sync == VariableSync::kSumOnRead ? 1 : std::ssize(variable.copies);
+  const int64_t takers = sync == VariableSync::kSumOnRead ? 1 : variable.towers;
   Tensor stacked(variable.stored_type());
   for (int64_t tower = 0; tower < takers; ++tower) SetRow(stacked, tower, fitted);
   return stacked;
@@ -441,24 +449,25 @@ void Variables::Store(Origin origin, const std::function<TensorsOnDemand()>& mak
 
 void Variables::Scatter(Variable& variable, const Tensor& given, Origin origin) {
   const Tensor stored = rank_ == 0 ? ToShardOrder(given, variable.sharded) : given;
-  const Range own = variable.PartOf(rank_);
+  const std::vector<Range> parts = PartsByWorker(HoldingsOf(variable), worker_count_);
+  const Range own = parts[rank_];
   Tensor values = rank_ == 0 ? Elements(stored, own) : Tensor(variable.type.dtype, {own.count});
+  const Relay relay = RelayOf(parts, rank_);
   if (rank_ != 0) {
-    const Communicator::Receive receive{0, values.raw(), values.bytes()};
+    const Communicator::Receive receive{relay.from, values.raw(), values.bytes()};
     workers_->Exchange({}, {&receive, 1});
-  } else if (workers_ != nullptr) {
-    std::vector<Communicator::Send> sends;
-    for (int worker = 1; worker < workers_->size(); ++worker) {
-      const Tensor theirs = Elements(stored, variable.PartOf(worker));
-      sends.push_back({worker, theirs.raw(), theirs.bytes()});
-    }
-    workers_->Exchange(sends, {});
   }
+  std::vector<Communicator::Send> sends;
+  for (const int worker : relay.to) {
+    const Tensor theirs = rank_ == 0 ? Elements(stored, parts[worker]) : values;
+    sends.push_back({worker, theirs.raw(), theirs.bytes()});
+  }
+  if (!sends.empty()) workers_->Exchange(sends, {});
   if (origin == Origin::kGiven && variable.options.use == VariableUse::kTrainable) {
     variable.given_non_finite = CountNonFinite(rank_ == 0 ? stored : values);
   }
   for (const Copy& copy : variable.copies) {
-    if (copy.worker != rank_ || copy.part.count == 0) continue;
+    if (copy.part.count == 0) continue;
     const Tensor part = values.Rows(copy.part.first - own.first, copy.part.count);
     backend_.Upload(copy.memory, copy.storage.get(), part.raw(), part.bytes());
   }
@@ -470,13 +479,13 @@ Tensor Variables::Gather(const Variable& variable) const {
     std::vector<Tensor> parts;
     std::vector<Communicator::Send> sends;
     std::vector<Communicator::Receive> receives;
-    for (const Copy* copy : variable.Sources(0)) {
-      if (rank_ != 0 && rank_ != copy->worker) continue;
+    for (const Holding& source : Sources(HoldingsOf(variable), 0)) {
+      if (rank_ != 0 && rank_ != source.worker) continue;
       Tensor& part =
-          parts.emplace_back(rank_ == 0 ? Elements(stored, copy->part)
-                                        : Tensor(variable.type.dtype, {copy->part.count}));
-      if (copy->worker == rank_) Download(*copy, part);
-      if (copy->worker != rank_) receives.push_back({copy->worker, part.raw(), part.bytes()});
+          parts.emplace_back(rank_ == 0 ? Elements(stored, source.part)
+                                        : Tensor(variable.type.dtype, {source.part.count}));
+      if (source.worker == rank_) Download(variable, source, part);
+      if (source.worker != rank_) receives.push_back({source.worker, part.raw(), part.bytes()});
       if (rank_ != 0) sends.push_back({0, part.raw(), part.bytes()});
     }
     if (!sends.empty() || !receives.empty()) workers_->Exchange(sends, receives);
@@ -497,32 +506,35 @@ void Variables::ExpectNoOverflow(const std::string& name, const Tensor& value) c
 
 void Variables::ExpectCopiesAlike() const {
   if (workers_ == nullptr) return;
-  const auto for_each_mirror = [&](const auto& visit) {
+  // For each whole copy: its variable's number, its first element and its checksum.
+  std::vector<std::string> names;
+  const std::vector<wire::Numbers> all = OrEndJob(workers_, [&] {
+    wire::Numbers own;
     for (const auto& [name, variable] : variables_) {
       for (const Copy& copy : variable.copies) {
-        if (variable.is_mirrored() && copy.shard.empty()) visit(name, variable, copy);
+        if (!variable.is_mirrored() || !copy.shard.empty()) continue;
+        own.add_values(std::ssize(names));
+        own.add_values(copy.part.first);
+        own.add_values(Checksum(BytesOf(Peek(variable, copy))));
       }
+      names.push_back(name);
     }
-  };
-  const std::vector<wire::Numbers> checksums = OrEndJob(workers_, [&] {
-    wire::Numbers own;
-    for_each_mirror([&](const std::string&, const Variable& variable, const Copy& copy) {
-      if (copy.worker == rank_) own.add_values(Checksum(BytesOf(Peek(variable, copy))));
-    });
     return wire::AllGatherMessages(*workers_, own);
   });
-  std::vector<int> taken(checksums.size());
-  std::map<std::pair<std::string, int64_t>, std::pair<int, int64_t>> firsts;
-  for_each_mirror([&](const std::string& name, const Variable&, const Copy& copy) {
-    if (taken[copy.worker] == checksums[copy.worker].values_size()) wire::FailOutOfStep();
-    const int64_t checksum = checksums[copy.worker].values(taken[copy.worker]++);
-    const auto [worker, expected] =
-        firsts.try_emplace({name, copy.part.first}, copy.worker, checksum).first->second;
-    if (checksum == expected) return;
-    Fail<RunError>(
-        "the copies of the variable '{}' have parted: worker {} has another than worker {}", name,
-        copy.worker, worker);
-  });
+  std::map<std::pair<size_t, int64_t>, std::pair<size_t, int64_t>> firsts;
+  for (size_t worker = 0; worker < all.size(); ++worker) {
+    const auto& told = all[worker].values();
+    for (int i = 0; i < told.size(); i += 3) {
+      const auto number = static_cast<size_t>(told[i]);
+      if (i + 3 > told.size() || number >= names.size()) wire::FailOutOfStep();
+      const auto [first, expected] =
+          firsts.try_emplace({number, told[i + 1]}, worker, told[i + 2]).first->second;
+      if (told[i + 2] == expected) continue;
+      Fail<RunError>(
+          "the copies of the variable '{}' have parted: worker {} has another than worker {}",
+          names[number], worker, first);
+    }
+  }
 }
 
 }  // namespace gr

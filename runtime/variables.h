@@ -11,6 +11,7 @@
 #include "graphrun/graph/on_demand.h"
 #include "graphrun/runtime/compiler/backend.h"
 #include "graphrun/runtime/compiler/worker_map.h"
+#include "graphrun/runtime/holdings.h"
 
 namespace gr {
 
@@ -31,8 +32,8 @@ class InitialValueDropper {
   std::map<const void*, std::string> digests_;
 };
 
-// Users see one tensor per name, however many copies the placer made. In a job, a worker knows of
-// all copies and holds its own. All workers then call the constructor, the methods that set, which
+// Users see one tensor per name, however many copies the placer made. In a job, a worker holds
+// its own copies. All workers then call the constructor, the methods that set, which
 // take the chief's arguments, and those that gather, which give the others nothing.
 class Variables {
  public:
@@ -53,7 +54,7 @@ class Variables {
   TensorMap Model() const;
   TensorMap GatherModel() const;
   // Changes nothing unless all of `values` fit.
-  void SetModel(const TensorMap& values);
+  void SetModel(const TensorsOnDemand& values);
 
   // As in SessionState. Views hold until the variables next change.
   TensorMap GatherAll(bool as_views) const;
@@ -64,10 +65,8 @@ class Variables {
 
  private:
   struct Copy {
-    int worker;
     int tower;
     int memory;
-    // Null on the other workers.
     std::shared_ptr<void> storage;
     // If it holds only some of the elements: the first and their number.
     Ints shard;
@@ -78,8 +77,11 @@ class Variables {
     // Of one whole copy.
     TensorType type;
     VariableOptions options;
-    // By tower, then memory.
+    // This worker's, by tower and then memory, and those of the whole graph.
     std::vector<Copy> copies;
+    std::vector<Holder> holders;
+    // The job's, if each has a value of its own.
+    int64_t towers = 1;
     // Of the values that it started with or that the user gave it. Some models hold -inf on
     // purpose.
     int64_t given_non_finite = 0;
@@ -89,10 +91,6 @@ class Variables {
     bool IsWhole(const Copy& copy) const { return copy.shard.empty() && !sharded; }
     // The stored form has the towers' values stacked, if each has its own.
     TensorType stored_type() const;
-    // Copies that make up the stored form, as far as possible those of `reader`.
-    std::vector<const Copy*> Sources(int reader) const;
-    // From the first of the worker's elements to the last.
-    Range PartOf(int worker) const;
   };
 
   // The variable that a node is a copy or a tensor shard of, and the shard's first element.
@@ -104,7 +102,9 @@ class Variables {
   Owner OwnerOf(const Node& node) const;
   void AddCopy(const Node& node, const WorkerMap& worker_map);
   const Variable& Find(const std::string& name) const;
+  std::vector<Holding> HoldingsOf(const Variable& variable) const;
   void Download(const Copy& copy, Tensor to) const;
+  void Download(const Variable& variable, const Holding& own, const Tensor& to) const;
   // Of a copy on this worker, flat unless it is whole. Shares its elements if the host can read
   // them.
   Tensor Peek(const Variable& variable, const Copy& copy) const;
@@ -126,6 +126,9 @@ class Variables {
   Backend& backend_;
   Communicator* workers_;
   int rank_;
+  int worker_count_;
+  // Without its lists.
+  Placement placement_;
   std::map<std::string, Variable> variables_;
   // By the names of the tensor shards.
   std::map<std::string, Owner> owners_;

@@ -5,11 +5,13 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "graphrun/base/checksum.h"
 #include "graphrun/base/files.h"
 #include "graphrun/base/messages.h"
+#include "graphrun/graph/tensor_bytes.h"
 #include "graphrun/onnx/model_edits.h"
 #include "graphrun/onnx/model_file.h"
-#include "graphrun/ops/model_weights.h"
+#include "graphrun/ops/initial_value.h"
 
 namespace gr {
 namespace {
@@ -28,20 +30,24 @@ bool IsAdapterName(const std::string& name) {
   return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight");
 }
 
-const Tensor& WeightOf(const OnnxInitializer& entry, const TensorMap& weights) {
+Tensor WeightOf(const OnnxInitializer& entry, const TensorsOnDemand& weights) {
   const auto found = weights.find(entry.variable.name());
   if (found == weights.end()) Fail("the weights lack the variable '{}'", entry.variable.name());
-  return found->second;
+  return found->second.get();
+}
+
+bool IsInitialValue(const Tensor& value, const Node& variable) {
+  const std::string& digest = variable.attrs.GetString("values_forgotten");
+  return digest.empty() ? value == InitialValue(variable, 0, -1) : Digest(BytesOf(value)) == digest;
 }
 
 // The layers that train beside the adapters, or are no longer the file's. peft replaces them whole.
-std::set<std::string> WholeLayers(const OnnxModel& model, const TensorMap& weights) {
-  const TensorMap initial = InitialWeights(model.graph());
+std::set<std::string> WholeLayers(const OnnxModel& model, const TensorsOnDemand& weights) {
   std::set<std::string> layers;
   for (const OnnxInitializer& entry : model.initializers()) {
     if (!entry.variable || IsAdapterName(entry.name)) continue;
     if (entry.kind != OnnxInitializer::Kind::kFrozen ||
-        WeightOf(entry, weights) != WeightOf(entry, initial)) {
+        !IsInitialValue(WeightOf(entry, weights), entry.variable.node())) {
       layers.insert(LayerOf(entry.name));
     }
   }
@@ -69,7 +75,8 @@ bool SavesAsAdapter(const std::optional<OnnxModel>& model, const std::string& pa
          std::filesystem::path(path).filename() == "adapter_model.safetensors";
 }
 
-void ExpectPeftToPlace(const OnnxModel& model, const TensorMap& weights, const std::string& path) {
+void ExpectPeftToPlace(const OnnxModel& model, const TensorsOnDemand& weights,
+                       const std::string& path) {
   const auto refuse = [&](const std::string& name, std::string_view cause) {
     Fail("{}: peft could not place '{}', as {}; save the merged model to an .onnx file", path, name,
          cause);
@@ -96,7 +103,7 @@ void ExpectPeftToPlace(const OnnxModel& model, const TensorMap& weights, const s
   }
 }
 
-void WriteAdapter(const OnnxModel& model, const TensorMap& weights, Metadata metadata,
+void WriteAdapter(const OnnxModel& model, const TensorsOnDemand& weights, Metadata metadata,
                   const std::string& path) {
   ExpectPeftToPlace(model, weights, path);
   const std::set<std::string> whole = WholeLayers(model, weights);
@@ -124,9 +131,22 @@ void WriteAdapter(const OnnxModel& model, const TensorMap& weights, Metadata met
   ReplaceFile(std::filesystem::path(path).replace_filename("adapter_config.json"), {text});
 }
 
-TensorMap CompletedWeights(const GraphDef& graph, TensorMap saved, const std::string& path) {
+TensorsOnDemand StartingWeights(const GraphDef& graph) {
+  TensorsOnDemand weights;
+  for (const Node& node : graph.nodes) {
+    if (!node.is_variable() || OptionsOf(node).use == VariableUse::kInternal ||
+        OptionsOf(node).sync != VariableSync::kMirrored)
+      continue;
+    weights[PublicName(node)] = {node.attrs.GetType("type"),
+                                 [node] { return InitialValue(node, 0, -1); }};
+  }
+  return weights;
+}
+
+TensorsOnDemand CompletedWeights(const GraphDef& graph, TensorsOnDemand saved,
+                                 const std::string& path) {
   if (saved.empty() || std::ranges::none_of(graph.nodes, IsAdapterName, &Node::name)) return saved;
-  TensorMap weights = InitialWeights(Graph(graph));
+  TensorsOnDemand weights = StartingWeights(graph);
   const std::string& first = saved.begin()->first;
   if (!first.starts_with(kPeftPrefix) || weights.contains(first)) {
     const auto is_adapter = [](const auto& entry) { return IsAdapterName(entry.first); };
@@ -138,7 +158,7 @@ TensorMap CompletedWeights(const GraphDef& graph, TensorMap saved, const std::st
   }
 
   Metadata metadata;
-  ReadSafetensors(path, metadata);
+  SafetensorsOnDemand(path, &metadata);
   if (!metadata.contains(kAdapterKey)) {
     Fail("{}: another program wrote this adapter; merge it into its model there, and export that",
          path);

@@ -10,14 +10,19 @@ namespace gr {
 bool SavesAsAdapter(const std::optional<OnnxModel>& model, const std::string& path);
 
 // Throws unless peft would give the exported module these weights.
-void ExpectPeftToPlace(const OnnxModel& model, const TensorMap& weights, const std::string& path);
+void ExpectPeftToPlace(const OnnxModel& model, const TensorsOnDemand& weights,
+                       const std::string& path);
 
 // Writes the adapters and all else that differs from the ONNX file, and adapter_config.json beside
 // them.
-void WriteAdapter(const OnnxModel& model, const TensorMap& weights, Metadata metadata,
+void WriteAdapter(const OnnxModel& model, const TensorsOnDemand& weights, Metadata metadata,
                   const std::string& path);
 
+// As InitialWeights().
+TensorsOnDemand StartingWeights(const GraphDef& graph);
+
 // All of the graph's weights, where the file that `saved` came from has only adapters, or none.
-TensorMap CompletedWeights(const GraphDef& graph, TensorMap saved, const std::string& path);
+TensorsOnDemand CompletedWeights(const GraphDef& graph, TensorsOnDemand saved,
+                                 const std::string& path);
 
 }  // namespace gr

@@ -19,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kLookInterval = std::chrono::milliseconds(100);
 
 void LoadCheckpoint(Session& session, const Checkpoint& checkpoint) {
-  session.SetWeights(WeightsOf(checkpoint));
+  Session::Internal::SetWeights(session, WeightsOf(checkpoint));
   // Evaluation may read internal variables too, such as moving averages.
   for (const Node& node : session.graph().nodes) {
     if (!node.is_variable()) continue;

@@ -12,6 +12,7 @@
 #include "graphrun/train/add_training.h"
 #include "graphrun/train/checkpoint/folder_files.h"
 #include "graphrun/train/checkpoint/recipe.h"
+#include "graphrun/train/checkpoint/saved_weights.h"
 #include "graphrun/train/model_data.h"
 
 namespace gr {
@@ -23,7 +24,8 @@ LoadedModel ImportFile(const std::string& path, const ModelOptions& options, int
                                  .feeds = options.feeds,
                                  .as_exported = options.as_exported,
                                  .version = version,
-                                 .local_batch_norm = options.local_batch_norm};
+                                 .local_batch_norm = options.local_batch_norm,
+                                 .weights_stay_in_file = options.weights_stay_in_file};
   const NewHead head = {options.new_head, options.head, options.seed};
   const LoraOptions lora = {options.lora, options.lora_on, options.seed, head};
   const OnnxModel onnx = options.lora != 0      ? ImportOnnxWithLora(path, lora, how)
@@ -76,7 +78,8 @@ class StoredGraph {
         outline_ = ReadCheckpoint(options.resume).graph;
       }
       if (resumes() || options.weights.empty()) return;
-      for (const auto& [name, value] : ReadWeights(options.weights)) variables_.insert(name);
+      for (const auto& [name, value] : ReadSavedWeights(options.weights).weights)
+        variables_.insert(name);
     } catch (const std::exception&) {
       variables_.clear();
     }

@@ -61,6 +61,8 @@ struct ModelOptions {
   std::string class_weights;
   std::optional<double> label_smoothing;
   int64_t history = 0;
+  // See OnnxImportOptions.
+  bool weights_stay_in_file = false;
 };
 
 struct LoadedModel {

@@ -8,9 +8,10 @@
 #include "graphrun/data/array_formats.h"
 #include "graphrun/data/classes.h"
 #include "graphrun/data/input_recipe.h"
+#include "graphrun/onnx/data_in_file.h"
 #include "graphrun/onnx/export.h"
+#include "graphrun/onnx/export/write_model.h"
 #include "graphrun/onnx/model_file.h"
-#include "graphrun/ops/model_weights.h"
 #include "graphrun/runtime/failures.h"
 #include "graphrun/runtime/session_internal.h"
 #include "graphrun/train/adapter_files.h"
@@ -34,7 +35,9 @@ std::set<std::string> ExternalDataOf(const std::string& path) {
       for (const auto& attribute : node.attribute()) add(attribute.t());
     }
   };
-  const onnx_proto::ModelProto model = ParseModel(path, ReadFile(path, kMaxProtoBytes)).proto;
+  const std::optional<std::string> outline = ReadOutline(path);
+  const onnx_proto::ModelProto model =
+      ParseModel(path, outline ? *outline : ReadFile(path, kMaxProtoBytes)).proto;
   for (const auto& tensor : model.graph().initializer()) add(tensor);
   add_attributes(model.graph().node());
   for (const auto& function : model.functions()) add_attributes(function.node());
@@ -50,15 +53,15 @@ void WriteModel(const GraphDef& graph, const TensorsOnDemand& weights,
   const Metadata metadata = {{kInputRecipeKey, input_recipe}};
   const std::string ending = Extension(path);
   if (SavesAsAdapter(imported, path)) {
-    WriteAdapter(*imported, GetAll(weights), input_recipe.empty() ? Metadata() : metadata, path);
+    WriteAdapter(*imported, weights, input_recipe.empty() ? Metadata() : metadata, path);
   } else if (ending == ".safetensors") {
     WriteSafetensors(weights, input_recipe.empty() ? Metadata() : metadata, path);
   } else if (ending != ".onnx") {
     Fail("{}: expected a name that ends in .safetensors or .onnx", path);
   } else if (imported) {
-    SaveOnnx(*imported, GetAll(weights), path, {.metadata = metadata});
+    SaveOnnx(*imported, weights, path, {.metadata = metadata});
   } else {
-    ExportOnnx(Graph(graph), GetAll(weights), path, {.metadata = metadata});
+    ExportOnnx(Graph(graph), weights, path, {.metadata = metadata});
   }
   // The classes file of the model that was here would pass for the new one's.
   if (replaces_model && !has_classes) SaveClasses({}, path);
@@ -82,7 +85,7 @@ void LoadWeights(Session& session, const std::string& path) {
     return saved.input_recipe;
   });
   try {
-    session.SetWeights(saved.weights);
+    Session::Internal::SetWeights(session, saved.weights);
   } catch (const InputError&) {
     RethrowAt(path, std::current_exception());
   }
@@ -94,15 +97,24 @@ void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::strin
   WriteModel(graph, OnDemand(weights), input_recipe, path, imported);
 }
 
+void SaveModelFrom(const std::string& checkpoint, const Session& session, const std::string& path,
+                   const std::optional<OnnxModel>& imported) {
+  WriteModel(session.graph(), ReadSavedWeights(checkpoint).weights, session.input_recipe(), path,
+             imported);
+}
+
 TensorMap ReadWeightsFor(const Graph& graph, const std::string& path) {
-  return CompletedWeights(graph.def(), ReadWeights(path), path);
+  return GetAll(CompletedWeights(graph.def(), OnDemand(ReadWeights(path)), path));
 }
 
 void CheckAdapterFile(const std::optional<OnnxModel>& model, const std::string& start,
                       const std::string& path) {
   if (!model || !SavesAsAdapter(model, path)) return;
   const Graph graph = model->graph();
-  ExpectPeftToPlace(*model, start.empty() ? InitialWeights(graph) : ReadWeightsFor(graph, start),
+  ExpectPeftToPlace(*model,
+                    start.empty()
+                        ? StartingWeights(graph.def())
+                        : CompletedWeights(graph.def(), ReadSavedWeights(start).weights, start),
                     path);
 }
 

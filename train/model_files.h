@@ -23,6 +23,10 @@ void SaveModel(Session& session, const std::string& path,
 // keeps its own.
 void LoadWeights(Session& session, const std::string& path);
 
+// Writes the weights of a checkpoint in place of the session's. Only one worker calls it.
+void SaveModelFrom(const std::string& checkpoint, const Session& session, const std::string& path,
+                   const std::optional<OnnxModel>& imported = std::nullopt);
+
 // Without a session. The recipe is such as Session::input_recipe() gives.
 void SaveModel(const GraphDef& graph, const TensorMap& weights, const std::string& input_recipe,
                const std::string& path, const std::optional<OnnxModel>& imported = std::nullopt);

@@ -149,7 +149,8 @@ TrainingRecord RecordOf(const GraphDef& graph, const Translation& translation,
   return record;
 }
 
-void FillModel(const GraphDef& source, const TensorMap& weights, onnx_proto::ModelProto& model) {
+void FillModel(const GraphDef& source, const TensorsOnDemand& weights, TensorsOnDemand& values,
+               onnx_proto::ModelProto& model) {
   onnx_proto::GraphProto& graph = *model.mutable_graph();
   const Translation translation = onnx_export::Translate(source);
   const std::vector<std::string> names = NameValues(source, translation);
@@ -161,9 +162,8 @@ void FillModel(const GraphDef& source, const TensorMap& weights, onnx_proto::Mod
     if (draft.kind == Kind::kInput) {
       Declare(names[n], draft.source->types[0], *graph.add_input());
     } else if (draft.kind == Kind::kVariable) {
-      onnx_proto::TensorProto& tensor = *graph.add_initializer();
-      tensor.set_name(names[n]);
-      SetWeight(weights, names[n], draft.source->types[0], tensor);
+      graph.add_initializer()->set_name(names[n]);
+      values[names[n]] = WeightAs(weights, names[n], draft.source->types[0]);
     } else if (draft.kind == Kind::kOperator && draft.depth == 0) {
       WriteOperator(translation, names, static_cast<int>(n), graph);
     }
@@ -180,6 +180,11 @@ void FillModel(const GraphDef& source, const TensorMap& weights, onnx_proto::Mod
 
 void ExportOnnx(const Graph& graph, const TensorMap& weights, const std::string& path,
                 const OnnxFileOptions& options) {
+  ExportOnnx(graph, OnDemand(weights), path, options);
+}
+
+void ExportOnnx(const Graph& graph, const TensorsOnDemand& weights, const std::string& path,
+                const OnnxFileOptions& options) {
   const DefaultFloatMode float_mode;
   onnx_proto::ModelProto model;
   model.set_ir_version(kIrVersion);
@@ -187,9 +192,10 @@ void ExportOnnx(const Graph& graph, const TensorMap& weights, const std::string&
   onnx_proto::OperatorSetIdProto& opset = *model.add_opset_import();
   opset.set_domain("");
   opset.set_version(onnx_export::kOpset);
-  FillModel(graph.def(), weights, model);
+  TensorsOnDemand values;
+  FillModel(graph.def(), weights, values, model);
   SetMetadata(model, kInputRecipeKey, graph.def().defaults.input_recipe);
-  WriteModel(std::move(model), path, options);
+  WriteModel(std::move(model), values, path, options);
 }
 
 void CheckOnnxExport(const Graph& graph) { onnx_export::Translate(graph.def()); }

@@ -31,21 +31,28 @@ void AddProduct(const Tensor& a, const Tensor& b, bool out_first, Tensor& matrix
 
 }  // namespace
 
-void MergeAdapters(const std::vector<Adapter>& adapters, onnx_proto::GraphProto& graph) {
+void MergeAdapters(const std::vector<Adapter>& adapters, onnx_proto::GraphProto& graph,
+                   TensorsOnDemand& values) {
   if (adapters.empty()) return;
-  std::map<std::string, onnx_proto::TensorProto*> stored;
-  for (auto& tensor : *graph.mutable_initializer()) stored[tensor.name()] = &tensor;
+  std::map<std::string, const onnx_proto::TensorProto*> stored;
+  for (const auto& tensor : graph.initializer()) stored[tensor.name()] = &tensor;
+  const auto value_of = [&](const std::string& name) {
+    return values.contains(name) ? values.at(name)
+                                 : OnDemand({{name, TensorFromOnnx(*stored.at(name))}}).at(name);
+  };
   std::set<std::string> merged;
   for (const Adapter& adapter : adapters) {
-    const DType dtype = DTypeFromOnnx(stored.at(adapter.matrix)->data_type()).value_or(kFloat32);
-    const auto wide = [&](const std::string& name) {
-      return TensorFromOnnx(*stored.at(name)).ConvertedTo(IsHalf(dtype) ? kFloat32 : dtype);
+    const TensorOnDemand base = value_of(adapter.matrix);
+    const auto sum = [base, a = value_of(adapter.a()), b = value_of(adapter.b()),
+                      out_first = adapter.out_first] {
+      const DType wide = IsHalf(base.type.dtype) ? kFloat32 : base.type.dtype;
+      Tensor matrix = base.get().ConvertedTo(wide).Clone();
+      VisitFloat(wide, [&]<typename T>(T) {
+        AddProduct<T>(a.get().ConvertedTo(wide), b.get().ConvertedTo(wide), out_first, matrix);
+      });
+      return matrix.ConvertedTo(base.type.dtype);
     };
-    Tensor matrix = wide(adapter.matrix);
-    VisitFloat(matrix.dtype(), [&]<typename T>(T) {
-      AddProduct<T>(wide(adapter.a()), wide(adapter.b()), adapter.out_first, matrix);
-    });
-    TensorToOnnx(matrix.ConvertedTo(dtype), *stored.at(adapter.matrix));
+    values[adapter.matrix] = {base.type, sum};
     merged.insert({adapter.a(), adapter.b()});
   }
   EraseIf(*graph.mutable_initializer(),

@@ -116,23 +116,30 @@ void SwitchToInference(onnx_proto::ModelProto& model,
 
 void SaveOnnx(const OnnxModel& model, const TensorMap& weights, const std::string& path,
               const OnnxFileOptions& options) {
+  SaveOnnx(model, OnDemand(weights), path, options);
+}
+
+void SaveOnnx(const OnnxModel& model, const TensorsOnDemand& weights, const std::string& path,
+              const OnnxFileOptions& options) {
   const DefaultFloatMode float_mode;
   std::map<std::string, Value> variables;
   for (const OnnxInitializer& initializer : model.initializers()) {
     if (initializer.variable) variables[initializer.name] = initializer.variable;
   }
   onnx_proto::ModelProto proto = model.source().proto;
-  for (onnx_proto::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
+  TensorsOnDemand values;
+  for (const onnx_proto::TensorProto& tensor : proto.graph().initializer()) {
     const auto found = variables.find(tensor.name());
     if (found == variables.end()) continue;
     const DType stored = DTypeFromOnnx(tensor.data_type()).value_or(kFloat32);
-    SetWeight(weights, found->second.name(), {stored, found->second.shape()}, tensor);
+    values[tensor.name()] =
+        WeightAs(weights, found->second.name(), {stored, found->second.shape()});
   }
-  MergeAdapters(model.source().adapters, *proto.mutable_graph());
+  MergeAdapters(model.source().adapters, *proto.mutable_graph(), values);
   SwitchToInference(proto, variables);
   // The modes of the norms are gone now, and a new head may hide more of what the exporter told.
   if (const auto& training = model.source().training) StoreRecord(*training, proto);
-  WriteModel(std::move(proto), path, options);
+  WriteModel(std::move(proto), values, path, options);
 }
 
 }  // namespace gr

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphrun/base/messages.h"
+#include "graphrun/onnx/data_in_file.h"
 #include "graphrun/onnx/model_file.h"
 
 namespace gr::onnx_exporters {
@@ -13,7 +14,7 @@ GraphIndex::GraphIndex(onnx_proto::GraphProto& graph) : graph_(graph) {
   for (const TensorProto& tensor : graph.initializer()) {
     initializers_[tensor.name()] = &tensor;
     taken_.insert(tensor.name());
-    allowance_ += kMostGrowth * tensor.ByteSizeLong();
+    allowance_ += kMostGrowth * BytesWithData(tensor);
   }
   for (NodeProto& node : *graph.mutable_node()) {
     for (int i = 0; i < node.input_size(); ++i) reads_[node.input(i)].push_back({&node, i});

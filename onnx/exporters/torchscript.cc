@@ -6,6 +6,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/base/text.h"
+#include "graphrun/onnx/data_in_file.h"
 #include "graphrun/onnx/exporters/exporters.h"
 #include "graphrun/onnx/exporters/fx_node.h"
 #include "graphrun/onnx/exporters/graph_index.h"
@@ -95,7 +96,7 @@ std::string WithoutCallNumbers(const std::string& node) {
 void TieCopies(GraphIndex& index) {
   // A transpose keeps the first element.
   const auto key = [](const TensorProto& matrix, int rows) {
-    return std::tuple(matrix.dims(rows), matrix.dims(1 - rows), matrix.raw_data().substr(0, 4));
+    return std::tuple(matrix.dims(rows), matrix.dims(1 - rows), RawDataOf(matrix, 4));
   };
   const auto is_matrix = [&](const TensorProto& tensor) {
     return tensor.dims_size() == 2 && index.Floats(tensor.name()) != nullptr;

@@ -4,6 +4,7 @@
 
 #include "graphrun/base/float_mode.h"
 #include "graphrun/graph/rows_apart.h"
+#include "graphrun/onnx/data_in_file.h"
 #include "graphrun/onnx/exporters/exporters.h"
 #include "graphrun/onnx/import/converter.h"
 #include "graphrun/onnx/import/initializers.h"
@@ -74,6 +75,10 @@ std::string RefusalOf(const OnnxSource& source, const OnnxImportOptions& options
       "with graphrun.export (see docs/onnx.md), or give --freeze '*' and --unfreeze for each part "
       "that trains",
       record.adapter);
+}
+
+Tensor WithoutHalves(const Tensor& stored) {
+  return IsHalf(stored.dtype()) ? stored.ConvertedTo(kFloat32) : stored;
 }
 
 class Importer {
@@ -253,7 +258,7 @@ class Importer {
       const std::string& name = proto.name();
       if (options_.feeds.contains(name) || options_.inputs.contains(name)) continue;
       const Tensor stored = TensorFromOnnx(proto);
-      const Tensor tensor = IsHalf(stored.dtype()) ? stored.ConvertedTo(kFloat32) : stored;
+      const Tensor tensor = WithoutHalves(stored);
       OnnxInitializer& entry = model_.initializers.emplace_back(
           OnnxInitializer{name, tensor.type(), sorter.KindOf(name, tensor)});
       if (entry.kind == Kind::kConstant) {
@@ -265,8 +270,11 @@ class Importer {
       // A new head can be trained on any frozen body.
       const bool is_refused =
           use == VariableUse::kTrainable && std::ranges::count(model_.source.fresh, name) == 0;
+      Initializer start = Initializer::Values(tensor);
+      if (IsInFile(proto))
+        start.read_values = [proto] { return WithoutHalves(TensorFromOnnx(proto)); };
       entry.variable = model_.graph.Variable(
-          name, tensor.shape(), Initializer::Values(tensor),
+          name, tensor.shape(), start,
           {.dtype = tensor.dtype(), .use = use, .refusal = is_refused ? model_.refusal : ""});
       Binding& binding = Bind(name, Array(entry.variable));
       if (IsHalf(stored.dtype())) binding.half = stored.dtype();
@@ -323,14 +331,19 @@ std::shared_ptr<OnnxModel::Impl> Build(const Graph& graph, OnnxSource& source,
   return model;
 }
 
-// The graph has a copy of each, and saving writes the weights of that time.
+// The graph has each, and saving writes the weights of that time. It needs the others as they are.
 void DropDataOfVariables(OnnxModel::Impl& model) {
   onnx_import::Names variables;
   for (const OnnxInitializer& entry : model.initializers) {
     if (entry.variable) variables.insert(entry.name);
   }
   for (auto& tensor : *model.source.proto.mutable_graph()->mutable_initializer()) {
-    if (variables.contains(tensor.name())) delete tensor.release_raw_data();
+    if (variables.contains(tensor.name())) {
+      delete tensor.release_raw_data();
+    } else if (IsInFile(tensor)) {
+      tensor.set_raw_data(RawDataOf(tensor));
+    }
+    if (IsInFile(tensor)) tensor.clear_external_data();
   }
 }
 
@@ -460,11 +473,11 @@ OnnxModel ImportModel(Graph graph, OnnxSource source, const OnnxImportOptions& o
 }
 
 OnnxModel ImportOnnx(const std::string& path, const OnnxImportOptions& options) {
-  return ImportModel(ReadModel(path), options);
+  return ImportModel(ReadModel(path, options.weights_stay_in_file), options);
 }
 
 OnnxModel ImportOnnx(Graph graph, const std::string& path, const OnnxImportOptions& options) {
-  return ImportModel(std::move(graph), ReadModel(path), options);
+  return ImportModel(std::move(graph), ReadModel(path, options.weights_stay_in_file), options);
 }
 
 }  // namespace gr

@@ -210,7 +210,7 @@ OnnxModel ImportModelWithLora(OnnxSource source, const LoraOptions& lora,
 
 OnnxModel ImportOnnxWithLora(const std::string& path, const LoraOptions& lora,
                              const OnnxImportOptions& options) {
-  return ImportModelWithLora(ReadModel(path), lora, options);
+  return ImportModelWithLora(ReadModel(path, options.weights_stay_in_file), lora, options);
 }
 
 }  // namespace gr

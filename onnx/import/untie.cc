@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "graphrun/base/memory.h"
+#include "graphrun/onnx/data_in_file.h"
 #include "graphrun/onnx/import/program.h"
 #include "graphrun/onnx/model_edits.h"
 
@@ -18,7 +19,7 @@ class Untier {
     for (const TensorProto& tensor : graph_.initializer()) {
       const std::optional<DType> dtype = DTypeFromOnnx(tensor.data_type());
       if (dtype && IsFloat(*dtype)) floats_[tensor.name()] = &tensor;
-      allowance_ += kMostGrowth * tensor.ByteSizeLong();
+      allowance_ += kMostGrowth * BytesWithData(tensor);
       taken_.insert(tensor.name());
     }
     for (const auto& input : graph_.input()) taken_.insert(input.name());
@@ -104,7 +105,7 @@ class Untier {
   }
 
   void Copy(const TensorProto& source, const std::string& name) {
-    const size_t bytes = source.ByteSizeLong();
+    const size_t bytes = BytesWithData(source);
     if (bytes > allowance_) Fail("'{}' is shared by too many nodes", source.name());
     allowance_ -= bytes;
     ExpectMemory(static_cast<double>(bytes), "a copy of a shared initialiser");

@@ -15,7 +15,7 @@
 namespace gr::net {
 
 // Of all that is in proto/wire.proto.
-inline constexpr uint16_t kProtocolVersion = 4;
+inline constexpr uint16_t kProtocolVersion = 5;
 inline constexpr size_t kLongestMessage = 1 << 20;
 
 // A worker's first message to the chief.

@@ -11,14 +11,19 @@ namespace {
 
 // From this many bytes per worker on, a round that overlaps the towers' work is worth its latency.
 constexpr size_t kWorthARound = 128 << 10;
+// And between replicas, from this many more for each message.
+constexpr size_t kWorthAMessage = 16 << 10;
 
 // Keeps the towers' work in its order. Shared work that lacks a value from another worker is put
 // off, so that a round starts only once a tower would wait, or much is ready, or nothing is left.
 class Guide {
  public:
-  Guide(const GraphDef& call, const WorkerMap& worker_map)
+  // It plans either what goes `between_replicas`, or what goes between the workers of the graph.
+  Guide(const GraphDef& call, const WorkerMap& worker_map, bool between_replicas)
       : call_(call),
         worker_map_(worker_map),
+        workers_(worker_map.WorkersIn(call)),
+        between_replicas_(between_replicas),
         late_(LateNodes(call)),
         crossings_(call.nodes.size()),
         visited_(call.nodes.size()),
@@ -42,6 +47,9 @@ class Guide {
   // What must travel, if anything, for `value` to be used on `device`.
   std::optional<Need> NeedFor(ValueId value, int device) const {
     const Node& producer = call_.producer(value);
+    if (between_replicas_) {
+      return IsAcross(producer) ? std::optional(Need{{value.node}, 0}) : std::nullopt;
+    }
     if (IsKnown(producer)) {
       if (producer.after.empty()) return std::nullopt;
       value.output = CommSchedule::kDone;
@@ -69,9 +77,10 @@ class Guide {
       }
     };
     for (const Node& node : call_.nodes) ForEachUse(node, note);
-    const auto each = std::ssize(call_.outputs) / worker_map_.workers();
+    const auto each = std::ssize(call_.outputs) / workers_.count;
     for (int i = 0; i < std::ssize(call_.outputs); ++i) {
-      note(call_.outputs[i].value, worker_map_.Device(static_cast<int>(i / each), 0));
+      note(call_.outputs[i].value,
+           worker_map_.Device(static_cast<int>(workers_.first + i / each), 0));
     }
   }
 
@@ -85,22 +94,33 @@ class Guide {
       gathers_weights |= node.Is("Unshard");
       const bool hides_a_round =
           node.role == Role::kBackward || (gathers_weights && node.role == Role::kForward);
-      while (is_tower_work && hides_a_round && !node.op->view && MuchIsReady()) {
+      // Where one tower has a view, another may have zeros.
+      const bool takes_time = !node.op->view && node.op->shape_only_from > 0;
+      while (is_tower_work && hides_a_round && takes_time && MuchIsReady()) {
         AddRound();
       }
       Visit(n);
       // A gather that was put off would meet the next ones, and all would need memory at once.
-      while ((is_tower_work || node.Is("Unshard")) && !visited_[n]) AddRound();
+      // The other replicas count on the order of their rounds with this one.
+      while ((is_tower_work || node.Is("Unshard") || IsExchange(node)) && !visited_[n]) AddRound();
     }
     while (!ready_.empty()) AddRound();
   }
 
   bool MuchIsReady() {
     for (const ValueId value : std::exchange(unweighed_, {})) {
-      ready_bytes_ += call_.type(value).bytes();
+      ready_bytes_ += between_replicas_ ? BytesAcross(value.node) : call_.type(value).bytes();
       schedule_.weighed.push_back(value);
     }
-    return ready_bytes_ >= kWorthARound * worker_map_.workers();
+    return ready_bytes_ >= kWorthARound * workers_.count +
+                               (between_replicas_ ? kWorthAMessage * call_.placement->replicas : 0);
+  }
+
+  // Those of the whole value, which unlike a replica's share are the same in all.
+  size_t BytesAcross(int n) const {
+    const Node& node = call_.nodes[n];
+    return (node.attrs.GetInt("sent_pieces") > 0 ? call_.type(node.inputs[0]) : node.types[0])
+        .bytes();
   }
 
   // Late nodes that touch one variable must keep their order, even with no edge between them.
@@ -132,7 +152,10 @@ class Guide {
       return;
     }
     visited_[n] = true;
-    schedule_.turns.push_back({n, call_.nodes[n].Is("NcclSum") ? NewRound(Round::Kind::kSum) : -1});
+    const Node& node = call_.nodes[n];
+    schedule_.turns.push_back({n});
+    if (node.Is("NcclSum")) schedule_.turns.back().round = NewRound(Round::Kind::kSum);
+    if (IsExchange(node)) schedule_.turns.back().round = NewRound(RoundOf({call_, node}).kind);
     for (const Crossing& crossing : crossings_[n]) {
       ready_.push_back(crossing);
       if (crossing.value.output != CommSchedule::kDone) unweighed_.push_back(crossing.value);
@@ -148,7 +171,8 @@ class Guide {
   void AddRound() {
     schedule_.turns.push_back({.round = NewRound(kind_)});
     for (const Crossing& crossing : ready_) {
-      missing_.erase({crossing.value, worker_map_.WorkerOf(crossing.to_device)});
+      missing_.erase(
+          {crossing.value, between_replicas_ ? 0 : worker_map_.WorkerOf(crossing.to_device)});
     }
     schedule_.rounds.back().crossings = std::exchange(ready_, {});
     ready_bytes_ = 0;
@@ -161,26 +185,39 @@ class Guide {
   // run copies of the same shared nodes. The nodes that lowering adds have no source, and cannot
   // fail.
   bool LastRoundCanDecide() const {
-    std::vector<std::set<std::string_view>> sources(worker_map_.workers());
+    std::vector<std::set<std::string_view>> sources(workers_.count);
     for (auto turn = schedule_.turns.rbegin(); turn != schedule_.turns.rend(); ++turn) {
       if (turn->round >= 0) {
-        return turn->node < 0 && std::ranges::count(sources, sources[0]) == worker_map_.workers();
+        return turn->node < 0 && std::ranges::count(sources, sources[0]) == workers_.count;
       }
       const Node& node = call_.nodes[turn->node];
       if (node.inputs.empty() || (node.op->view && !node.op->checks)) continue;
       if (node.tower >= 0) return false;
-      if (!node.source.empty()) sources[worker_map_.WorkerOf(node.device)].insert(node.source);
+      if (!node.source.empty())
+        sources[worker_map_.WorkerOf(node.device) - workers_.first].insert(node.source);
     }
     return false;
   }
 
   void ChooseDecidingRound() {
-    if (!LastRoundCanDecide()) AddRound();
+    if (between_replicas_) {
+      // Otherwise it would not join all workers.
+      if (workers_.count > 1 || !LastRoundCanDecide()) return;
+    } else if (call_.placement->replicas > 1) {
+      if (std::ranges::count(schedule_.rounds, Round::Kind::kDeciding,
+                             &CommSchedule::RoundPlan::kind) > 0)
+        return;
+      AddRound();
+    } else if (!LastRoundCanDecide()) {
+      AddRound();
+    }
     schedule_.rounds.back().kind = Round::Kind::kDeciding;
   }
 
   const GraphDef& call_;
   const WorkerMap& worker_map_;
+  const Range workers_;
+  const bool between_replicas_;
   const std::vector<bool> late_;
   // By the node that they start from.
   std::vector<std::vector<Crossing>> crossings_;
@@ -206,7 +243,11 @@ class Guide {
 }  // namespace
 
 CommSchedule MakeCommSchedule(const GraphDef& call, const WorkerMap& worker_map) {
-  return Guide(call, worker_map).Run();
+  return Guide(call, worker_map, /*between_replicas=*/false).Run();
+}
+
+CommSchedule MakeReplicaSchedule(const GraphDef& call, const WorkerMap& worker_map) {
+  return Guide(call, worker_map, /*between_replicas=*/true).Run();
 }
 
 int DeviceOf(const GraphDef& call, ValueId value) {

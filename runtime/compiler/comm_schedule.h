@@ -21,7 +21,7 @@ struct CommSchedule {
     Round::Kind kind = Round::Kind::kEarly;
     std::vector<Crossing> crossings;
   };
-  // A node, a round, or both for a sum across workers.
+  // A node, a round, or both for a node that is a round by itself.
   struct Turn {
     int node = -1;
     int round = -1;
@@ -35,6 +35,10 @@ struct CommSchedule {
 
 // `call` is lowered and has static shapes. Its outputs are those of each worker in turn.
 CommSchedule MakeCommSchedule(const GraphDef& call, const WorkerMap& worker_map);
+
+// For the graph of one replica, before its shapes are known: the rounds of its Across nodes, which
+// come out the same in every replica. The last early one is deciding if it can be.
+CommSchedule MakeReplicaSchedule(const GraphDef& call, const WorkerMap& worker_map);
 
 // Where a value lies.
 int DeviceOf(const GraphDef& call, ValueId value);

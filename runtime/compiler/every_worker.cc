@@ -82,7 +82,9 @@ class Twins {
 
 void ChooseRoutings(GraphDef& placed, bool nccl_sums) {
   for (const auto& [instance, members] : Collectives(placed)) {
-    if (nccl_sums && members.size() == placed.placement->devices.size()) continue;
+    if (nccl_sums &&
+        members.size() * placed.placement->replicas == placed.placement->devices.size())
+      continue;
     for (const int n : members) {
       Node& member = placed.nodes[n];
       if (member.op->collective == OpDef::Collective::kAllReduce &&
@@ -108,8 +110,9 @@ GraphDef ForEveryWorker(GraphDef placed, const WorkerMap& worker_map, bool nccl_
   for (const OutputDef& output : outputs) wanted.push_back(output.value.node);
 
   Twins twins(placed, worker_map, std::move(wanted));
-  for (int worker = 1; worker < worker_map.workers(); ++worker) {
-    twins.MakeFor(worker);
+  const Range workers = worker_map.WorkersIn(placed);
+  for (int i = 1; i < workers.count; ++i) {
+    twins.MakeFor(static_cast<int>(workers.first) + i);
     for (MetricDef metric : metrics) {
       metric.sum = twins.Of(metric.sum);
       if (metric.weight) metric.weight = twins.Of(*metric.weight);

@@ -5,6 +5,7 @@
 
 #include "graphrun/base/messages.h"
 #include "graphrun/graph/core_ops.h"
+#include "graphrun/runtime/compiler/checksum.h"
 
 namespace gr {
 namespace {
@@ -77,10 +78,8 @@ std::vector<Range> Share::Ranges(const Placement& placement) const {
   std::vector<Range> ranges(placement.micro_batches);
   for (int m = 0; m < placement.micro_batches && towers.count > 0; ++m) {
     const Range micro_batch = EvenPiece(rows, placement.micro_batches, m);
-    const Range first = EvenPiece(micro_batch.count, placement.towers, towers.first);
-    const Range last =
-        EvenPiece(micro_batch.count, placement.towers, towers.first + towers.count - 1);
-    ranges[m] = {micro_batch.first + first.first, last.first + last.count - first.first};
+    ranges[m] = EvenPieces(micro_batch.count, placement.towers, towers);
+    ranges[m].first += micro_batch.first;
   }
   return ranges;
 }
@@ -145,6 +144,18 @@ Feeding::Feeding(const InputTypes& inputs, const Placement& placement,
     }
     all_rows_[group] = rows_[0][group].count = share->rows;
   }
+}
+
+uint32_t Feeding::Checksum() const {
+  RunningChecksum checksum;
+  checksum.Add(int64_t{training_});
+  for (const int64_t rows : all_rows_) checksum.Add(rows);
+  for (const auto& [place, feed] : feeds_) {
+    TensorType type = batches_[place.second][feed].second;
+    if (!type.shape.empty()) type.shape[0] = 0;
+    checksum.Add(type);
+  }
+  return checksum.value();
 }
 
 int Feeding::BatchOf(const Node& input) const { return per_tower_ ? std::max(input.tower, 0) : 0; }

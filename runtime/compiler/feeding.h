@@ -61,6 +61,9 @@ class Feeding {
   // One that is not given is taken to be 1.
   void set_sizes(DataSizes sizes) { sizes_ = std::move(sizes); }
 
+  // Of the shapes, as far as they must be the same on all workers.
+  uint32_t Checksum() const;
+
   InputBinding Bind(const Node& input) const;
   // None for a reserved input, and for one that is not fed.
   std::optional<Source> SourceOf(const Node& input) const;

@@ -1,7 +1,7 @@
 #include "graphrun/runtime/compiler/host_round.h"
 
-#include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace gr {
 namespace {
@@ -9,77 +9,75 @@ namespace {
 // From this size on, copying a value in and out of a pack costs more than a message of its own.
 constexpr size_t kOwnMessageBytes = 64 << 10;
 
+bool IsPacked(const Round::Message& message) { return message.bytes < kOwnMessageBytes; }
+
+char* AddressOf(void* const* values, const Round::Message& message) {
+  return static_cast<char*>(values[message.value]) + message.offset;
+}
+
 }  // namespace
 
-HostRound::HostRound(const OpContext& exchange, Communicator& workers) : workers_(workers) {
-  const Round round = RoundOf(exchange.node());
-  std::vector<size_t> sent(exchange.input_count());
-  std::vector<size_t> received(exchange.output_count());
-  for (int i = 0; i < exchange.input_count(); ++i) sent[i] = exchange.input(i).bytes();
-  for (int i = 0; i < exchange.output_count(); ++i) received[i] = exchange.output(i).bytes();
-  out_ = Parcels(round.tells, round.sends, sent);
-  in_ = Parcels(round.hears, round.receives, received);
+size_t HostRound::Room::bytes() const { return out.packs.capacity() + in.packs.capacity(); }
+
+HostRound::HostRound(const OpContext& exchange, Communicator& workers, Room& room)
+    : round_(RoundOf(exchange)), own_shares_(round_.OwnShares()), workers_(workers), room_(room) {
+  LayOut(true, nullptr, room_.sends);
+  LayOut(false, nullptr, room_.receives);
 }
 
-std::vector<HostRound::Parcel> HostRound::Parcels(const std::vector<int>& peers,
-                                                  const std::vector<Round::Link>& links,
-                                                  const std::vector<size_t>& sizes) {
-  std::vector<Parcel> parcels;
-  parcels.reserve(peers.size());
-  for (const int peer : peers) parcels.push_back({.peer = peer, .pack = {0}});
-  for (int i = 0; i < std::ssize(links); ++i) {
-    Parcel& parcel = *std::ranges::find(parcels, links[i].peer, &Parcel::peer);
-    if (sizes[i] >= kOwnMessageBytes) {
-      parcel.loose.push_back({i, sizes[i]});
-    } else if (sizes[i] > 0) {
-      parcel.packed.push_back({i, sizes[i]});
-      parcel.pack.resize(parcel.pack.size() + sizes[i]);
-    }
-  }
-  return parcels;
-}
-
-size_t HostRound::bytes() const {
+template <typename Transfer>
+void HostRound::LayOut(bool out, void* const* values, std::vector<Transfer>& transfers) {
+  auto& [packs, places] = out ? room_.out : room_.in;
+  const std::vector<Round::Link>& links = out ? round_.sends : round_.receives;
+  places.assign(workers_.size(), 1);
+  round_.ForEachMessage(links, [&, &sizes = places](const Round::Message& message) {
+    if (IsPacked(message)) sizes[message.peer] += message.bytes;
+  });
   size_t bytes = 0;
-  for (const Parcel& parcel : out_) bytes += parcel.pack.capacity();
-  for (const Parcel& parcel : in_) bytes += parcel.pack.capacity();
-  return bytes;
+  transfers.clear();
+  round_.ForEachPeer(out, [&, &starts = places](int peer) {
+    transfers.push_back({peer, nullptr, starts[peer]});
+    bytes += std::exchange(starts[peer], bytes);
+  });
+  if (packs.size() < bytes) packs.resize(bytes);
+  for (Transfer& pack : transfers) pack.data = packs.data() + places[pack.peer];
+  round_.ForEachMessage(links, [&](const Round::Message& message) {
+    if (IsPacked(message)) return;
+    transfers.push_back(
+        {message.peer, values ? AddressOf(values, message) : nullptr, message.bytes});
+  });
 }
 
 bool HostRound::Run(void* const* inputs, void* const* outputs, bool failed) {
-  sends_.clear();
-  for (auto& [peer, packed, loose, pack] : out_) {
-    char* at = pack.data();
-    for (const auto& [index, bytes] : packed) {
-      at = std::copy_n(static_cast<const char*>(inputs[index]), bytes, at);
-    }
-    *at = static_cast<char>(failed);
-    sends_.push_back({peer, pack.data(), pack.size()});
-    for (const auto& [index, bytes] : loose) sends_.push_back({peer, inputs[index], bytes});
-  }
-  receives_.clear();
-  for (auto& [peer, packed, loose, pack] : in_) {
-    receives_.push_back({peer, pack.data(), pack.size()});
-    for (const auto& [index, bytes] : loose) receives_.push_back({peer, outputs[index], bytes});
-  }
+  Room::Side& out = room_.out;
+  Room::Side& in = room_.in;
+  LayOut(true, inputs, room_.sends);
+  LayOut(false, outputs, room_.receives);
+  round_.ForEachMessage(round_.sends, [&](const Round::Message& message) {
+    if (!IsPacked(message)) return;
+    std::memcpy(&out.packs[out.places[message.peer]], AddressOf(inputs, message), message.bytes);
+    out.places[message.peer] += message.bytes;
+  });
+  round_.ForEachPeer(true,
+                     [&](int peer) { out.packs[out.places[peer]] = static_cast<char>(failed); });
+  for (const auto& [from, to] : own_shares_)
+    std::memcpy(AddressOf(outputs, to), AddressOf(inputs, from), from.bytes);
 
   try {
-    workers_.Exchange(sends_, receives_);
+    workers_.Exchange(room_.sends, room_.receives);
   } catch (const std::exception& error) {
     // A host's own communicator may not have told the others.
     workers_.Abort(error.what());
     throw;
   }
 
+  round_.ForEachMessage(round_.receives, [&](const Round::Message& message) {
+    if (!IsPacked(message)) return;
+    std::memcpy(AddressOf(outputs, message), &in.packs[in.places[message.peer]], message.bytes);
+    in.places[message.peer] += message.bytes;
+  });
   bool heard_of_failure = false;
-  for (const Parcel& parcel : in_) {
-    const char* at = parcel.pack.data();
-    for (const auto& [index, bytes] : parcel.packed) {
-      std::memcpy(outputs[index], at, bytes);
-      at += bytes;
-    }
-    heard_of_failure |= *at != 0;
-  }
+  round_.ForEachPeer(false, [&](int peer) { heard_of_failure |= in.packs[in.places[peer]] != 0; });
   return heard_of_failure;
 }
 

@@ -11,41 +11,39 @@ namespace gr {
 // The small values for one worker travel as one message. Large ones go from where they lie.
 class HostRound {
  public:
-  HostRound(const OpContext& exchange, Communicator& workers);
+  // Where the messages are put together. Rounds that never run at once share it, and it is kept so
+  // that a steady run allocates nothing.
+  struct Room {
+    struct Side {
+      // For each worker: its small values, and then a byte that says whether the sender has failed.
+      std::vector<char> packs;
+      // By worker: the next byte of its pack.
+      std::vector<size_t> places;
+    };
+    Side out;
+    Side in;
+    std::vector<Communicator::Send> sends;
+    std::vector<Communicator::Receive> receives;
+
+    size_t bytes() const;
+  };
+
+  HostRound(const OpContext& exchange, Communicator& workers, Room& room);
 
   // Takes an address for each of the node's inputs and outputs. A worker that has `failed` takes
   // part all the same, with any values. Returns whether it heard of another's failure. If it
   // throws, the job has ended.
   bool Run(void* const* inputs, void* const* outputs, bool failed);
 
-  // Of the messages that it keeps.
-  size_t bytes() const;
-
  private:
-  struct Value {
-    // Among the node's inputs, or its outputs.
-    int index = 0;
-    size_t bytes = 0;
-  };
-  // All that goes to one worker, or comes from it.
-  struct Parcel {
-    int peer = 0;
-    std::vector<Value> packed;
-    std::vector<Value> loose;
-    // The packed values, and then a byte that says whether the sender has failed.
-    std::vector<char> pack;
-  };
+  // Makes room for the packs of one side, and lists its transfers.
+  template <typename Transfer>
+  void LayOut(bool out, void* const* values, std::vector<Transfer>& transfers);
 
-  static std::vector<Parcel> Parcels(const std::vector<int>& peers,
-                                     const std::vector<Round::Link>& links,
-                                     const std::vector<size_t>& sizes);
-
+  const Round round_;
+  const std::vector<std::pair<Round::Message, Round::Message>> own_shares_;
   Communicator& workers_;
-  std::vector<Parcel> out_;
-  std::vector<Parcel> in_;
-  // Kept, so that a steady run allocates nothing.
-  std::vector<Communicator::Send> sends_;
-  std::vector<Communicator::Receive> receives_;
+  Room& room_;
 };
 
 }  // namespace gr

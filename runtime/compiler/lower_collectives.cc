@@ -10,6 +10,7 @@
 #include "graphrun/placer/placer.h"
 #include "graphrun/placer/size.h"
 #include "graphrun/placer/writer.h"
+#include "graphrun/runtime/compiler/round.h"
 
 namespace gr {
 namespace {
@@ -43,7 +44,11 @@ int LeftCount(int count) { return static_cast<int>(std::bit_floor(count - 1U)); 
 class Lowering {
  public:
   Lowering(GraphDef& graph, PlacedWriter& writer, const std::vector<int>& members)
-      : graph_(graph), writer_(writer) {
+      : graph_(graph),
+        writer_(writer),
+        towers_(graph.placement->towers),
+        replicas_(graph.placement->replicas),
+        placed_(PlacedTowers(*graph.placement)) {
     for (const int n : members) {
       Node node = graph.nodes[n];
       Values inputs = std::move(node.inputs);
@@ -51,7 +56,6 @@ class Lowering {
       const auto towers = static_cast<int>(node.attrs.GetInt("towers"));
       members_.push_back({std::move(node), first, towers, std::move(inputs)});
     }
-    towers_ = members_.back().first_tower + members_.back().towers;
     for (int m = 0; m < count(); ++m) {
       const std::vector<int>& after = members_[m].node.after;
       for (ValueId& input : members_[m].inputs) {
@@ -74,6 +78,12 @@ class Lowering {
     for (const Member& member : members_) {
       all.insert(all.end(), member.inputs.begin(), member.inputs.end());
     }
+    if (replicas_ > 1) {
+      const ValueId own = Concat(leader(), "share", all);
+      return std::vector<Values>(
+          count(), {GatherAcross(leader(), own, static_cast<int>(node.attrs.GetInt("pieces")),
+                                 node.attrs.GetInt("elements"))});
+    }
     Foresee(0, static_cast<double>(all.size()) * count());
     std::vector<Values> results(count());
     for (int m = 0; m < count(); ++m) {
@@ -89,6 +99,10 @@ class Lowering {
 
  private:
   int count() const { return static_cast<int>(members_.size()); }
+
+  // It changes from one collective to the next, to spread the traffic.
+  uint64_t turn() const { return members_[0].node.attrs.GetInt("instance"); }
+  int leader() const { return static_cast<int>(turn() % count()); }
 
   ValueId Add(int member, std::string_view label, std::string_view op, Values inputs,
               Attrs attrs = {}) {
@@ -116,6 +130,13 @@ class Lowering {
                {{"index", index}, {"count", pieces}, {"flat", flat}});
   }
 
+  ValueId Tree(int member, Values inputs, Attrs attrs) {
+    if (const Attr* reduction = members_[0].node.attrs.Find("reduction")) {
+      attrs.Set("reduction", *reduction);
+    }
+    return Add(member, "tree", "TreeReduce", std::move(inputs), std::move(attrs));
+  }
+
   // Adds up, on `member`, partials that make a whole subtree.
   Partial Combine(std::span<const Partial> parts, int member) {
     if (parts.size() == 1) return parts[0];
@@ -136,11 +157,8 @@ class Lowering {
     for (const Partial& part : parts) {
       inputs.insert(inputs.end(), part.tensors.begin(), part.tensors.end());
     }
-    Attrs attrs = {{"tensors", std::ssize(parts[0].tensors)}};
-    if (const Attr* reduction = members_[0].node.attrs.Find("reduction")) {
-      attrs.Set("reduction", *reduction);
-    }
-    const int node = Add(member, "tree", "TreeReduce", std::move(inputs), std::move(attrs)).node;
+    const int node =
+        Tree(member, std::move(inputs), {{"tensors", std::ssize(parts[0].tensors)}}).node;
     for (int i = 0; i < std::ssize(parts[0].tensors); ++i) total.tensors.push_back({node, i});
     return total;
   }
@@ -164,9 +182,16 @@ class Lowering {
     partials.push_back(Combine(leaves, m));
   }
 
+  // The towers of each subtree that a replica adds up by itself. All replicas' are equally many,
+  // so that the kernel's tree over them is the towers' tree.
+  int LeafSize() const {
+    return replicas_ == 1 ? towers_ : 1 << std::countr_zero(static_cast<uint64_t>(placed_.count));
+  }
+
   Partials LocalPartials() {
     Partials partials;
-    AddLocalPartials(0, towers_, partials);
+    for (int i = 0; i < placed_.count; i += LeafSize())
+      AddLocalPartials(static_cast<int>(placed_.first) + i, LeafSize(), partials);
     return partials;
   }
 
@@ -178,8 +203,59 @@ class Lowering {
     return Combine(partials, member).tensors[0];
   }
 
+  // For each of the replica's subtrees, slice `member` of its sum, on that member.
+  Values SlicesOfLeaves(const Partials& partials, int member) {
+    std::map<int, Partials> leaves;
+    for (const Partial& part : partials) leaves[part.first / LeafSize()].push_back(part);
+    Values slices;
+    for (const auto& [leaf, parts] : leaves)
+      slices.push_back(CombinePieces(parts, member, count(), true, member));
+    return slices;
+  }
+
+  ValueId Across(int member, ValueId sent, int sent_pieces, int received_pieces, int64_t elements) {
+    const Node& like = members_[member].node;
+    Node node = NodeBeside(like, like.name + "/across", "Identity");
+    node.inputs = {sent};
+    node.types = {graph_.type(sent)};
+    return writer_.Add(AcrossNode(std::move(node), sent_pieces, received_pieces, elements));
+  }
+
+  // This replica's share of `pieces` pieces of the sum of all replicas' leaves.
+  ValueId ScatterAcross(int member, Values leaves, int pieces) {
+    const Range own = EvenPieces(graph_.type(leaves[0]).shape.elements(), pieces,
+                                 EvenPiece(pieces, replicas_, graph_.placement->own_replica));
+    for (ValueId& leaf : leaves)
+      leaf = Across(member, leaf, pieces, replicas_, own.count * replicas_);
+    return Tree(member, std::move(leaves), {{"stacked", int64_t{replicas_}}});
+  }
+
+  ValueId GatherAcross(int member, ValueId share, int pieces, int64_t elements) {
+    return Across(member, share, 0, pieces, elements);
+  }
+
+  std::vector<Values> ScatterAmongReplicas(const Partials& partials) {
+    std::vector<Values> slices(placed_.count / LeafSize());
+    for (int m = 0; m < count(); ++m) {
+      const Values own = SlicesOfLeaves(partials, m);
+      for (size_t leaf = 0; leaf < own.size(); ++leaf) slices[leaf].push_back(own[leaf]);
+    }
+    Values leaves;
+    for (const Values& parts : slices) leaves.push_back(Concat(leader(), "leaf", parts));
+    const ValueId share = ScatterAcross(leader(), std::move(leaves), towers_);
+    std::vector<Values> results(count());
+    for (int m = 0; m < count(); ++m) {
+      for (int i = 0; i < members_[m].towers; ++i) {
+        const int64_t index = members_[m].first_tower + i - placed_.first;
+        results[m].push_back(Piece(leader(), share, index, placed_.count, true));
+      }
+    }
+    return results;
+  }
+
   std::vector<Values> Scatter() {
     const Partials partials = LocalPartials();
+    if (replicas_ > 1) return ScatterAmongReplicas(partials);
     Foresee(static_cast<double>(partials.size()) * towers_, 0);
     std::vector<Values> results(count());
     for (int m = 0; m < count(); ++m) {
@@ -199,7 +275,7 @@ class Lowering {
       routing = Routing::kSliced;
     }
     const Partials partials = LocalPartials();
-    if (count() == 1 || routing == Routing::kOneDevice) {
+    if (count() * replicas_ == 1 || routing == Routing::kOneDevice) {
       return std::vector<Values>(count(), Combine(partials, 0).tensors);
     }
     std::vector<Values> results(count(), Values(first.types.size()));
@@ -237,8 +313,9 @@ class Lowering {
     }
   }
 
-  // These three return the total pack for each member.
+  // These return the total pack for each member.
   Values BySlices(const Partials& partials) {
+    if (replicas_ > 1) return AmongReplicas(partials);
     // Two members swap whole packs: as many bytes as by slices, in one round.
     if (count() == 2) return {Combine(partials, 0).tensors[0], Combine(partials, 1).tensors[0]};
     // Too few elements to give each member a slice, or an unknown number.
@@ -248,6 +325,20 @@ class Lowering {
     Foresee(static_cast<double>(partials.size()) * count(), 0);
     Values slices(count());
     for (int m = 0; m < count(); ++m) slices[m] = CombinePieces(partials, m, count(), true, m);
+    Values packs(count());
+    for (int m = 0; m < count(); ++m) packs[m] = Concat(m, "gather", slices);
+    return packs;
+  }
+
+  // Each member takes a slice, and adds that up with the members in its place in the other
+  // replicas.
+  Values AmongReplicas(const Partials& partials) {
+    Values slices(count());
+    for (int m = 0; m < count(); ++m) {
+      const Values leaves = SlicesOfLeaves(partials, m);
+      const int64_t elements = graph_.type(leaves[0]).shape.elements();
+      slices[m] = GatherAcross(m, ScatterAcross(m, leaves, replicas_), replicas_, elements);
+    }
     Values packs(count());
     for (int m = 0; m < count(); ++m) packs[m] = Concat(m, "gather", slices);
     return packs;
@@ -267,10 +358,8 @@ class Lowering {
     const auto cut = std::ranges::find(partials, middle, &Partial::first);
     const std::span<const Partial> left(partials.begin(), cut);
     const std::span<const Partial> right(cut, partials.end());
-    // The leaders change from one collective to the next, to spread the traffic.
-    const auto turn = static_cast<uint64_t>(members_[0].node.attrs.GetInt("instance"));
-    const int leader = left[turn % left.size()].member;
-    const int second = right[turn % right.size()].member;
+    const int leader = left[turn() % left.size()].member;
+    const int second = right[turn() % right.size()].member;
     const Partials halves = {Combine(left, leader), Combine(right, second)};
     const ValueId total = Combine(halves, leader).tensors[0];
     // A tree of one is a copy. A view would leave the bytes with the first leader.
@@ -283,7 +372,9 @@ class Lowering {
   GraphDef& graph_;
   PlacedWriter& writer_;
   std::vector<Member> members_;
-  int towers_ = 0;
+  const int towers_;
+  const int replicas_;
+  const Range placed_;
 };
 
 }  // namespace

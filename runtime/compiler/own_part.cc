@@ -8,13 +8,31 @@
 namespace gr {
 namespace {
 
-const TensorType& NoteType() {
-  static const TensorType type{kInt64, {sizeof(Note) / sizeof(int64_t)}};
-  return type;
+// Of this many workers.
+TensorType NotesType(int workers) {
+  return {kInt64, {workers * int64_t{sizeof(Note) / sizeof(int64_t)}}};
 }
 
-WholeCall WholeCallOf(const GraphDef& call, const CommSchedule& schedule) {
-  WholeCall whole{.sizes_relied_on = NoteType().shape};
+// Replicas have other names and shapes, and agree only in the rounds between them.
+uint32_t OutlineOfReplica(const GraphDef& call) {
+  RunningChecksum outline;
+  for (const Node& node : call.nodes) {
+    if (IsExchange(node)) outline.Add(std::ssize(node.inputs));
+  }
+  outline.Add(std::ssize(call.outputs));
+  return outline.value();
+}
+
+WholeCall WholeCallOf(const GraphDef& call, const CommSchedule& schedule, int workers) {
+  WholeCall whole{.sizes_relied_on = {NotesType(1).shape[0], NotesType(workers).shape[0]}};
+  for (const ValueId value : schedule.weighed) {
+    const Shape& shape = call.type(value).shape;
+    whole.sizes_relied_on.insert(whole.sizes_relied_on.end(), shape.begin(), shape.end());
+  }
+  if (call.placement->replicas > 1) {
+    whole.outline = OutlineOfReplica(call);
+    return whole;
+  }
   RunningChecksum outline;
   std::map<std::pair<DType, Ints>, int64_t> numbers;
   for (const Node& node : call.nodes) {
@@ -27,10 +45,6 @@ WholeCall WholeCallOf(const GraphDef& call, const CommSchedule& schedule) {
   }
   for (const OutputDef& output : call.outputs) outline.Add(output.name);
   whole.outline = outline.value();
-  for (const ValueId value : schedule.weighed) {
-    const Shape& shape = call.type(value).shape;
-    whole.sizes_relied_on.insert(whole.sizes_relied_on.end(), shape.begin(), shape.end());
-  }
   return whole;
 }
 
@@ -44,7 +58,9 @@ class PartWriter {
 
   GraphDef Run(const CommSchedule& schedule) && {
     for (const auto& [node, round] : schedule.turns) {
-      if (round >= 0 && node >= 0) {
+      if (node >= 0 && IsExchange(call_.nodes[node])) {
+        if (IsOwn(call_.nodes[node].device)) AddReplicaRound(round, node);
+      } else if (round >= 0 && node >= 0) {
         AddSum(round, node);
       } else if (round >= 0) {
         AddRound(round, schedule.rounds[round]);
@@ -52,11 +68,13 @@ class PartWriter {
         AddNode(node);
       }
     }
-    const size_t each = call_.outputs.size() / worker_map_.workers();
-    for (size_t i = each * worker_map_.rank(); i < each * (worker_map_.rank() + 1); ++i) {
+    const Range workers = worker_map_.WorkersIn(call_);
+    const int64_t each = std::ssize(call_.outputs) / workers.count;
+    const int64_t first = each * (worker_map_.rank() - workers.first);
+    for (int64_t i = first; i < first + each; ++i) {
       part_.outputs.push_back({call_.outputs[i].name, Own(call_.outputs[i].value)});
     }
-    for (const ValueId note : notes_) part_.outputs.push_back({std::string(Note::kInput), note});
+    part_.outputs.push_back({std::string(Note::kInput), notes_});
     for (const int update : call_.updates) {
       if (IsOwn(call_.nodes[update].device)) part_.updates.push_back(copies_[update]);
     }
@@ -139,36 +157,42 @@ class PartWriter {
         draft.round.receives.push_back(LinkOf(to, from));
       }
     }
-    const bool decides = plan.kind == Round::Kind::kDeciding;
-    if (decides) AddNotes(draft);
-    // Each starts with its neighbours, so that all do not turn to the same worker at once.
-    const int workers = worker_map_.workers();
-    for (int distance = 1; distance < workers; ++distance) {
-      const int to = (worker_map_.rank() + workers - distance) % workers;
-      const int from = (worker_map_.rank() + distance) % workers;
-      if (decides || tells.contains(to)) draft.round.tells.push_back(to);
-      if (decides || hears.contains(from)) draft.round.hears.push_back(from);
+    if (plan.kind != Round::Kind::kDeciding) {
+      if (tells.empty() && hears.empty()) return;
+      // Each starts with its neighbours, so that all do not turn to the same worker at once.
+      const int rank = worker_map_.rank();
+      draft.round.tells.assign(std::make_reverse_iterator(tells.lower_bound(rank)), tells.rend());
+      draft.round.tells.insert(draft.round.tells.end(), tells.rbegin(),
+                               std::make_reverse_iterator(tells.lower_bound(rank)));
+      draft.round.hears.assign(hears.lower_bound(rank), hears.end());
+      draft.round.hears.insert(draft.round.hears.end(), hears.begin(), hears.lower_bound(rank));
     }
-    if (draft.round.tells.empty() && draft.round.hears.empty()) return;
-    const int exchange = AddExchange(draft);
-    for (size_t i = draft.values.size(); i < draft.types.size(); ++i) {
-      notes_.push_back({exchange, static_cast<int>(i)});
+    AddExchange(std::move(draft));
+  }
+
+  void AddReplicaRound(int number, int n) {
+    const Node& node = call_.nodes[n];
+    Draft draft{.round = RoundOf({call_, node}), .types = node.types};
+    draft.round.number = number;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      draft.inputs.push_back(Own(node.inputs[i]));
+      draft.values.push_back({n, i});
     }
+    copies_[n] = AddExchange(std::move(draft));
   }
 
   void AddNotes(Draft& draft) {
-    const int note = Append({.name = std::string(Note::kInput),
-                             .op = &FindOp("Input"),
-                             .attrs = {{"type", NoteType()}},
-                             .device = 0,
-                             .types = {NoteType()}});
-    for (int peer = 0; peer < worker_map_.workers(); ++peer) {
-      if (peer == worker_map_.rank()) continue;
-      draft.inputs.push_back({note, 0});
-      draft.types.push_back(NoteType());
-      draft.round.sends.push_back({.peer = peer});
-      draft.round.receives.push_back({.peer = peer});
-    }
+    const int workers = worker_map_.workers();
+    draft.inputs.push_back({Append({.name = std::string(Note::kInput),
+                                    .op = &FindOp("Input"),
+                                    .attrs = {{"type", NotesType(1)}},
+                                    .device = 0,
+                                    .types = {NotesType(1)}})});
+    notes_ = {static_cast<int>(part_.nodes.size()), static_cast<int>(draft.types.size())};
+    draft.types.push_back(NotesType(workers));
+    draft.round.sends.push_back({.peer = Round::kGroup});
+    draft.round.receives.push_back({.peer = Round::kGroup, .pieces = workers});
+    draft.round.group = {.size = workers, .own = worker_map_.rank()};
   }
 
   void AddSum(int number, int n) {
@@ -183,13 +207,13 @@ class PartWriter {
       draft.round.sends.push_back(LinkOf(device, device));
     }
     draft.round.receives = draft.round.sends;
-    copies_[n] = AddExchange(draft);
+    copies_[n] = AddExchange(std::move(draft));
   }
 
-  int AddExchange(const Draft& draft) {
-    Node node = ExchangeNode(draft.round);
+  int AddExchange(Draft draft) {
+    if (draft.round.kind == Round::Kind::kDeciding) AddNotes(draft);
+    Node node = ExchangeNode(draft.round, draft.types);
     node.inputs = draft.inputs;
-    node.types = draft.types;
     node.after = draft.after;
     if (last_exchange_ >= 0) node.after.push_back(last_exchange_);
     const int exchange = last_exchange_ = Append(std::move(node));
@@ -206,7 +230,7 @@ class PartWriter {
   // By node of the whole call: its place in the part, or -1.
   std::vector<int> copies_;
   std::map<ValueId, ValueId> arrived_;
-  std::vector<ValueId> notes_;
+  ValueId notes_;
   int last_exchange_ = -1;
 };
 
@@ -214,7 +238,7 @@ class PartWriter {
 
 WholeCall KeepOwnPart(GraphDef& call, const WorkerMap& worker_map) {
   const CommSchedule schedule = MakeCommSchedule(call, worker_map);
-  WholeCall whole = WholeCallOf(call, schedule);
+  WholeCall whole = WholeCallOf(call, schedule, worker_map.workers());
   call = PartWriter(call, worker_map).Run(schedule);
   return whole;
 }

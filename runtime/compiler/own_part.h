@@ -36,7 +36,7 @@ struct WholeCall {
 
 // `call` is lowered and has static shapes. It keeps this worker's nodes, on this worker's devices,
 // and gets exchanges (round.h) for the edges to the rest. Its outputs become this worker's,
-// followed by the other workers' notes.
+// followed by one with the notes of all workers.
 WholeCall KeepOwnPart(GraphDef& call, const WorkerMap& worker_map);
 
 }  // namespace gr

@@ -184,7 +184,7 @@ class InstructionWriter {
 
   void WriteExchange(int n) {
     const Node& node = graph_.nodes[n];
-    const Round round = RoundOf(node);
+    const Round round = RoundOf({graph_, node});
     Instruction instruction{.kind = Instruction::Kind::kExchange, .node = n, .after = DoneAfter(n)};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       instruction.inputs.push_back(Reach(node.inputs[i], n, round.sends[i].own_memory));

@@ -46,6 +46,7 @@ WorkerMap::WorkerMap(const GraphDef& placed, int rank, int workers)
     placement_.devices[index].name = placed.placement->devices[Device(rank, index)].name;
   }
   placement_.devices.resize(devices_each_);
+  placement_.devices.shrink_to_fit();
 
   for (const Node& node : placed.nodes) {
     if (node.tower < 0 || !(node.is_input() || node.is_variable())) continue;

@@ -32,6 +32,10 @@ class WorkerMap {
     return EvenPiece(placement_.towers, workers_ / workers_per_split(),
                      worker / workers_per_split());
   }
+  // Those whose nodes a graph has: all, or those of this one's replica.
+  Range WorkersIn(const GraphDef& placed) const {
+    return EvenPiece(workers_, placed.placement->replicas, placed.placement->own_replica);
+  }
   // With this worker's devices alone.
   const Placement& own_placement() const { return placement_; }
 

@@ -159,7 +159,7 @@ class Executor::Impl {
     TakeEdges(plan.instructions);
     in_line_.reserve(has_exchanges_ ? tasks_.size() : 0);
     bytes_ += tasks_.size() * sizeof(Task) + operands * (sizeof(Operand) + sizeof(void*)) +
-              successors_.size() * sizeof(int);
+              successors_.size() * sizeof(int) + room_.bytes();
   }
 
   size_t bytes() const { return bytes_; }
@@ -234,9 +234,8 @@ class Executor::Impl {
     } else if (instruction.kind == Instruction::Kind::kExchange) {
       has_exchanges_ = true;
       task.round = std::make_unique<HostRound>(
-          OpContext(*plan.graph, plan.graph->nodes[instruction.node]), *workers);
+          OpContext(*plan.graph, plan.graph->nodes[instruction.node]), *workers, room_);
       task.overlaps = workers->any_thread() && HasWorkBeside(plan.instructions, i);
-      bytes_ += task.round->bytes();
     }
   }
 
@@ -386,6 +385,7 @@ class Executor::Impl {
   std::vector<int> in_line_;
   // The one that is ready or under way. Each exchange waits for the one before.
   int exchange_ = kNone;
+  HostRound::Room room_;
   const std::function<void()> task_ = [this] { Execute(exchange_); };
   const std::function<void(void*)> take_over_ = [this](void* task) {
     Drain({.costly = static_cast<int>(static_cast<Task*>(task) - tasks_.data())});

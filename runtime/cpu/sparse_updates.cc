@@ -142,7 +142,8 @@ class SparseGradient {
           graph_.memory(node) != graph_.memory(graph_.nodes[update_])) {
         return false;
       }
-      if (node.Is("Add") || (node.Is("TreeReduce") && node.attrs.GetString("reduction") == "sum")) {
+      if (node.Is("Add") || (node.Is("TreeReduce") && node.attrs.GetString("reduction") == "sum" &&
+                             node.attrs.GetInt("stacked") == 1)) {
         for (size_t i = value.output; i < node.inputs.size(); i += node.types.size()) {
           open.push_back(node.inputs[i]);
         }

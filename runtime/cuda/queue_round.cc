@@ -16,7 +16,7 @@ class RoundWriter {
         context_(*plan.graph, plan.graph->nodes[exchange.node]),
         exchange_(exchange),
         buffers_(buffers),
-        round_(RoundOf(context_.node())),
+        round_(RoundOf(context_)),
         workers_(*backend.surroundings().workers) {}
 
   Enqueue Write() {
@@ -41,35 +41,41 @@ class RoundWriter {
   }
 
   Enqueue ByNccl() {
-    const size_t hears = round_.hears.size();
+    size_t hears = 0;
+    round_.ForEachPeer(false, [&](int /*peer*/) { ++hears; });
     const std::span<DeviceStatus> heard(
         static_cast<DeviceStatus*>(buffers_.Extra(0, hears * sizeof(DeviceStatus))), hears);
     DeviceStatus* status = backend_.status(0);
     PerSlot<std::vector<P2pCall>> calls;
+    PerSlot<std::vector<Piece>> own_shares;
     for (int slot = 0; slot < kRunsInFlight; ++slot) {
-      const auto post = [&](bool is_send, const Round::Link& link, void* data, size_t bytes) {
-        if (bytes == 0) return;
+      const auto post = [&](bool is_send, const Round::Link& link, int peer, void* data,
+                            size_t bytes) {
         calls[slot].push_back({is_send, backend_.JobRank(workers_.rank(), link.own_memory),
-                               backend_.JobRank(link.peer, link.peer_memory), data, bytes});
+                               backend_.JobRank(peer, link.peer_memory), data, bytes});
       };
-      for (const int peer : round_.tells)
-        post(true, {.peer = peer}, status, sizeof(status->halted));
-      for (size_t i = 0; i < hears; ++i) {
-        post(false, {.peer = round_.hears[i]}, &heard[i], sizeof(status->halted));
+      const auto address = [&](bool is_send, const Round::Message& message) {
+        const Buffer& value = (is_send ? exchange_.inputs : exchange_.outputs)[message.value];
+        return static_cast<char*>(buffers_.Address(value, slot)) + message.offset;
+      };
+      DeviceStatus* next = heard.data();
+      round_.ForEachPeer(true, [&](int peer) { post(true, {}, peer, status, sizeof(uint64_t)); });
+      round_.ForEachPeer(false, [&](int peer) { post(false, {}, peer, next++, sizeof(uint64_t)); });
+      for (const bool is_send : {true, false}) {
+        const std::vector<Round::Link>& links = is_send ? round_.sends : round_.receives;
+        round_.ForEachMessage(links, [&](const Round::Message& one) {
+          post(is_send, links[one.value], one.peer, address(is_send, one), one.bytes);
+        });
       }
-      for (size_t i = 0; i < round_.sends.size(); ++i) {
-        const Buffer& value = exchange_.inputs[i];
-        post(true, round_.sends[i], buffers_.Address(value, slot), value.bytes);
-      }
-      for (size_t i = 0; i < round_.receives.size(); ++i) {
-        const Buffer& value = exchange_.outputs[i];
-        post(false, round_.receives[i], buffers_.Address(value, slot), value.bytes);
-      }
+      for (const auto& [from, to] : round_.OwnShares())
+        own_shares[slot].push_back({address(false, to), address(true, from), from.bytes});
     }
-    return [device = &backend_.device(), calls, status, heard](Stream stream, int slot) {
-      device->ExchangeInJob(stream, calls[slot]);
-      if (!heard.empty()) device->HaltIfAny(stream, status, heard);
-    };
+    return
+        [device = &backend_.device(), calls, own_shares, status, heard](Stream stream, int slot) {
+          for (const Piece& share : own_shares[slot]) device->Copy(stream, share);
+          device->ExchangeInJob(stream, calls[slot]);
+          if (!heard.empty()) device->HaltIfAny(stream, status, heard);
+        };
   }
 
   // The pinned places of values, and the copies between those and the cards.
@@ -98,19 +104,21 @@ class RoundWriter {
   // One pinned place serves both slots: once the stream has caught up, the run before is over.
   Enqueue ThroughHost() {
     auto* flag = static_cast<DeviceStatus*>(buffers_.Extra(kHostMemory, sizeof(DeviceStatus)));
-    return [backend = &backend_, host = std::make_shared<HostRound>(context_, workers_), flag,
-            out = Stage(exchange_.inputs, true),
-            in = Stage(exchange_.outputs, false)](Stream stream, int slot) {
-      QueueDevice& device = backend->device();
-      for (const Piece& piece : out.copies[slot]) device.Copy(stream, piece);
-      device.Copy(stream, {flag, backend->status(0), sizeof(DeviceStatus)});
-      backend->AwaitStream(stream);
-      if (host->Run(out.places.data(), in.places.data(), flag->halted != 0)) {
-        flag->halted = 1;
-        device.HaltIfAny(stream, backend->status(0), {flag, 1});
-      }
-      for (const Piece& piece : in.copies[slot]) device.Copy(stream, piece);
-    };
+    const auto room = std::make_shared<HostRound::Room>();
+    return
+        [backend = &backend_, room, host = std::make_shared<HostRound>(context_, workers_, *room),
+         flag, out = Stage(exchange_.inputs, true),
+         in = Stage(exchange_.outputs, false)](Stream stream, int slot) {
+          QueueDevice& device = backend->device();
+          for (const Piece& piece : out.copies[slot]) device.Copy(stream, piece);
+          device.Copy(stream, {flag, backend->status(0), sizeof(DeviceStatus)});
+          backend->AwaitStream(stream);
+          if (host->Run(out.places.data(), in.places.data(), flag->halted != 0)) {
+            flag->halted = 1;
+            device.HaltIfAny(stream, backend->status(0), {flag, 1});
+          }
+          for (const Piece& piece : in.copies[slot]) device.Copy(stream, piece);
+        };
   }
 
   QueueBackend& backend_;

@@ -27,7 +27,7 @@ SessionOptions OnCluster(int workers, int gpus) {
                                      .worker = {.replicas = workers, .gpus_per_replica = gpus}}}};
 }
 
-TEST(Forecast, TwoReplicasStandForTheWholeJob) {
+TEST(Forecast, OneReplicaStandsForTheWholeJob) {
   const Graph graph = DenseStack();
   for (const bool sharded : {false, true}) {
     SessionOptions options = OnCluster(8, 1);

@@ -17,7 +17,8 @@ LoopState RestoreCheckpoint(Session& session, const std::string& path, const Rec
 int CheckpointTowers(const std::string& path) { return ReadNewest(path).checkpoint.towers; }
 
 TensorMap ReadWeights(const std::string& path) {
-  if (IsFolder(path) || IsCheckpointFile(path)) return WeightsOf(ReadNewest(path).checkpoint);
+  if (IsFolder(path) || IsCheckpointFile(path))
+    return GetAll(WeightsOf(ReadNewest(path).checkpoint));
   return ReadSafetensors(path);
 }
 

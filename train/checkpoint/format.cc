@@ -2,13 +2,13 @@
 
 #include <filesystem>
 
+#include "graphrun/base/checksum.h"
 #include "graphrun/base/messages.h"
 #include "graphrun/data/array_formats.h"
 #include "graphrun/data/elements.h"
 #include "graphrun/data/row_source.h"
 #include "graphrun/data/tensor_files.h"
 #include "graphrun/graph/tensor_bytes.h"
-#include "graphrun/runtime/compiler/checksum.h"
 #include "graphrun/runtime/variables.h"
 
 namespace gr {
@@ -133,12 +133,14 @@ Checkpoint ReadCheckpoint(const std::string& path) {
   return checkpoint;
 }
 
-TensorMap WeightsOf(const Checkpoint& checkpoint) {
-  TensorMap weights;
+TensorsOnDemand WeightsOf(const Checkpoint& checkpoint) {
+  TensorsOnDemand weights;
   for (const auto& [name, sync] : checkpoint.model) {
     const auto found = checkpoint.variables.find(name);
     if (found == checkpoint.variables.end()) Fail("there is no variable '{}'", name);
-    weights.emplace(name, ReadFromOutside(found->second.get(), sync));
+    weights[name] = sync == VariableSync::kMirrored
+                        ? found->second
+                        : OnDemand({{name, ReadFromOutside(found->second.get(), sync)}}).at(name);
   }
   return weights;
 }

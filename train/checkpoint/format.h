@@ -54,6 +54,6 @@ std::string ToRecord(const Checkpoint& checkpoint);
 Checkpoint FromRecord(std::string_view record);
 
 // As Session::Weights() would give them.
-TensorMap WeightsOf(const Checkpoint& checkpoint);
+TensorsOnDemand WeightsOf(const Checkpoint& checkpoint);
 
 }  // namespace gr

@@ -33,7 +33,7 @@ SavedWeights ReadSavedWeights(const std::string& path) {
   };
   if (IsFolder(path) || IsCheckpointFile(path)) return from(ReadNewest(path).checkpoint);
   Metadata metadata;
-  TensorMap arrays = ReadSafetensors(path, metadata);
+  TensorsOnDemand arrays = SafetensorsOnDemand(path, &metadata);
   return {std::move(arrays), WithClassesFile(metadata[kInputRecipeKey], path)};
 }
 

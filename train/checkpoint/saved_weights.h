@@ -2,12 +2,13 @@
 // of the public API.
 #pragma once
 
+#include "graphrun/graph/on_demand.h"
 #include "graphrun/train/checkpoint/checkpoint.h"
 
 namespace gr {
 
 struct SavedWeights {
-  TensorMap weights;
+  TensorsOnDemand weights;
   std::string input_recipe;
 };
 

@@ -51,6 +51,7 @@ ModelOptions StoredRun::HowToLoad() const {
   ModelOptions how = ModelOptionsOf(settings);
   how.to_train = !how.loss.empty() || !how.optimizer.empty();
   how.communicator = settings.session.communicator.get();
+  how.weights_stay_in_file = true;
   return how;
 }
 
@@ -142,7 +143,7 @@ void StoredRun::SaveWeights(const std::string& path) {
   const std::string saved = OnChief(settings.session.communicator.get(), [&] {
     const std::optional<RunFolder::Best> best = folder ? folder->best() : std::nullopt;
     if (!best) return "";
-    SaveModel(session.graph(), ReadWeights(best->path), session.input_recipe(), path, model.onnx);
+    SaveModelFrom(best->path, session, path, model.onnx);
     return "the best";
   });
   if (saved.empty()) SaveModel(session, path, model.onnx);

@@ -59,9 +59,13 @@ struct Block {
   int64_t stride;
   int64_t first;
   int64_t count;
+  // Of contributions: how many lie in the inputs' first rows, and the elements of a row.
+  uint64_t per_row;
+  int64_t row;
 
   const T* of(uint64_t contribution) const {
-    return static_cast<const T*>(inputs[contribution * stride]) + first;
+    return static_cast<const T*>(inputs[contribution % per_row * stride]) +
+           contribution / per_row * row + first;
   }
 };
 
@@ -81,7 +85,8 @@ Kernel MakeKernel(const OpContext& c) {
   constexpr int64_t kBlock = kBlockBytes / sizeof(T);
   constexpr int64_t kPiece = kPieceBytes / sizeof(T);
   const int tensors = c.output_count();
-  const uint64_t contributions = c.input_count() / tensors;
+  const uint64_t per_row = c.input_count() / tensors;
+  const uint64_t contributions = per_row * c.attrs().GetInt("stacked");
 
   // Pieces run over the tensors as if they were joined, so that small ones share a piece.
   std::vector<int64_t> starts = {0};
@@ -92,8 +97,12 @@ Kernel MakeKernel(const OpContext& c) {
       const int64_t end = std::min(starts.back(), (piece + 1) * kPiece);
       for (int64_t at = piece * kPiece; at < end;) {
         const auto tensor = std::ranges::upper_bound(starts, at) - starts.begin() - 1;
-        const Block<T> block{args.inputs + tensor, tensors, at - starts[tensor],
-                             std::min({kBlock, end - at, starts[tensor + 1] - at})};
+        const Block<T> block{args.inputs + tensor,
+                             tensors,
+                             at - starts[tensor],
+                             std::min({kBlock, end - at, starts[tensor + 1] - at}),
+                             per_row,
+                             starts[1]};
         T* out = args.output<T>(tensor) + block.first;
         const T* result = Reduce<Rule>(block, 0, contributions, out, static_cast<T*>(scratch));
         if (result != out) std::copy_n(result, block.count, out);

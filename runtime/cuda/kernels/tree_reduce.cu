@@ -52,7 +52,7 @@ struct TreeBody {
   const T* from[TensorList::kMaxTensors][kGroup];
 };
 
-// One contribution: the node's input number `index`, its outputs, or a subtree's result.
+// One contribution: number `index` of the node's inputs, its outputs, or a subtree's result.
 struct Contribution {
   enum class Kind : uint8_t { kInput, kOutput, kScratch } kind;
   int index;
@@ -84,7 +84,10 @@ std::vector<Subtree> SubtreesOf(int contributions) {
 template <typename T>
 Kernel MakeTreeOf(const OpContext& context, ScalarOp op) {
   const int tensors = context.output_count();
-  const std::vector<Subtree> subtrees = SubtreesOf(context.input_count() / tensors);
+  const int per_row = context.input_count() / tensors;
+  const size_t row_bytes = context.output().bytes();
+  const std::vector<Subtree> subtrees =
+      SubtreesOf(per_row * static_cast<int>(context.attrs().GetInt("stacked")));
   std::vector<TensorList> lists;
   std::vector<size_t> offsets;
   ScratchLayout layout;
@@ -95,8 +98,10 @@ Kernel MakeTreeOf(const OpContext& context, ScalarOp op) {
   }
   const auto address = [=](const KernelArgs& args, Contribution where, int tensor) -> void* {
     if (where.kind == Contribution::Kind::kOutput) return args.outputs[tensor];
-    if (where.kind == Contribution::Kind::kInput)
-      return args.inputs[where.index * tensors + tensor];
+    if (where.kind == Contribution::Kind::kInput) {
+      return static_cast<char*>(args.inputs[where.index % per_row * tensors + tensor]) +
+             where.index / per_row * row_bytes;
+    }
     return ScratchAt(args, where.index * layout.bytes() + offsets[tensor]);
   };
   const auto run = [=](const KernelArgs& args) {

@@ -123,6 +123,10 @@ void AddTreeReduce(Cases& cases) {
         cases.push_back(
             of(reduction, count, {Any(dtype, {3, 13}), Any(dtype, {0}), Any(dtype, {})}));
       }
+      for (const auto& [inputs, rows] : {std::pair(1, 11), {3, 5}}) {
+        cases.push_back(of(reduction, inputs, {Any(dtype, {rows * 7})}));
+        cases.back().attrs.Set("stacked", int64_t{rows});
+      }
       const Numbers edges = EdgeValues(dtype);
       const int64_t count = std::ssize(edges);
       OpCase pairs = of(reduction, 1, {Listed(dtype, {count * count}, edges)});

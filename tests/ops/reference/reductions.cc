@@ -109,7 +109,16 @@ Arrays TreeReduce(const Attrs& attrs, const Arrays& in) {
       {"sum", "Add"}, {"max", "Maximum"}, {"min", "Minimum"}};
   const std::string& op = ops.at(attrs.GetString("reduction"));
   const auto tensors = static_cast<size_t>(attrs.GetInt("tensors"));
-  Arrays all = in;
+  const int64_t stacked = attrs.GetInt("stacked");
+  Arrays all = stacked == 1 ? in : Arrays();
+  for (int64_t row = 0; stacked > 1 && row < stacked; ++row) {
+    for (Array one : in) {
+      const int64_t length = one.shape.elements() / stacked;
+      one.shape = {length};
+      one.values = {one.values.begin() + row * length, one.values.begin() + (row + 1) * length};
+      all.push_back(one);
+    }
+  }
   for (size_t gap = tensors; gap < all.size(); gap *= 2) {
     for (size_t first = 0; first + gap < all.size(); first += 2 * gap) {
       for (size_t i = first; i < first + tensors; ++i) {

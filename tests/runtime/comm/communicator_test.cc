@@ -300,7 +300,7 @@ TEST_F(Tcp, SaysWhenSomethingElseHasThePort) {
     send(second.fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     return worker.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }));
-  EXPECT_THAT(worker.get(), HasSubstr("speaks version 9 of graphrun's protocol, not 4"));
+  EXPECT_THAT(worker.get(), HasSubstr("speaks version 9 of graphrun's protocol, not 5"));
 }
 
 TEST_F(Tcp, RefusesAWorkerOfAnotherProtocolVersion) {
@@ -319,7 +319,7 @@ TEST_F(Tcp, RefusesAWorkerOfAnotherProtocolVersion) {
     send(socket.fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     return earlier_release.state() != net::Tls::State::kOpen;
   }));
-  const std::string reason = "it speaks version 2 of graphrun's protocol, not 4";
+  const std::string reason = "it speaks version 2 of graphrun's protocol, not 5";
   std::string_view bytes = answer;
   EXPECT_TRUE(net::Decode(bytes) == net::Message(net::Refusal{reason}));
   EXPECT_THAT(chief.get(), HasSubstr("a caller was refused: " + reason));

@@ -28,7 +28,7 @@ const std::vector<net::Message> kMessages = {
 // The body is what `protoc --encode` makes of the same fields.
 TEST(Protocol, HasAFixedLayout) {
   EXPECT_EQ(net::Encode(net::Link{"ab", 258, 1, 7}),
-            "GRUN\4\0\15\0\0\0\42\13\12\2ab\20\202\2\30\1\40\7"s);
+            "GRUN\5\0\15\0\0\0\42\13\12\2ab\20\202\2\30\1\40\7"s);
 }
 
 TEST(Protocol, RefusesWhatIsNoMessage) {
@@ -36,11 +36,11 @@ TEST(Protocol, RefusesWhatIsNoMessage) {
     return Refuses([&] { net::Decode(bytes); }, {cause});
   };
   EXPECT_TRUE(refuses("GET", "not graphrun's protocol"));
-  EXPECT_TRUE(refuses("GRUN\2\0\6\0\0\0\0\0"s, "version 2 of graphrun's protocol, not 4"));
-  EXPECT_TRUE(refuses("GRUN\4\0\0\0\20\0"s, "where 1048576 are the most"));
-  EXPECT_TRUE(refuses("GRUN\4\0\0\0\0\0"s, "no known kind"));
+  EXPECT_TRUE(refuses("GRUN\2\0\6\0\0\0\0\0"s, "version 2 of graphrun's protocol, not 5"));
+  EXPECT_TRUE(refuses("GRUN\5\0\0\0\20\0"s, "where 1048576 are the most"));
+  EXPECT_TRUE(refuses("GRUN\5\0\0\0\0\0"s, "no known kind"));
   // A refusal of 127 bytes, of which one is there.
-  EXPECT_TRUE(refuses("GRUN\4\0\3\0\0\0\32\177x"s, "damaged"));
+  EXPECT_TRUE(refuses("GRUN\5\0\3\0\0\0\32\177x"s, "damaged"));
 }
 
 TEST(Protocol, ReadsAMessageOnceItIsWhole) {
