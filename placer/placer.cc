@@ -64,6 +64,7 @@ void CheckSize(const GraphDef& tower, const Topology& topology) {
 // do not have.
 bool SharesOnlySums(const GraphDef& tower, const Topology& topology, const PlacerOptions& options) {
   const auto is_plain = [](const Node& node) {
+    if (node.op->decides_size) return false;
     if (node.op->spans_batch || node.op->collective == OpDef::Collective::kAllReduce)
       return node.types[0].shape.is_static();
     return !CrossesTowers(node) || node.Is("KeepOnTower");

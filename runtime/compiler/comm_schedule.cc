@@ -191,6 +191,8 @@ class Guide {
         return turn->node < 0 && std::ranges::count(sources, sources[0]) == workers_.count;
       }
       const Node& node = call_.nodes[turn->node];
+      // What is a view on one replica's tower may be a kernel on another's.
+      if (between_replicas_ && node.tower >= 0) return false;
       if (node.inputs.empty() || (node.op->view && !node.op->checks)) continue;
       if (node.tower >= 0) return false;
       if (!node.source.empty())

@@ -1,5 +1,7 @@
 #include "graphrun/runtime/compiler/replica_rounds.h"
 
+#include <algorithm>
+
 #include "graphrun/graph/core_ops.h"
 #include "graphrun/graph/passes.h"
 #include "graphrun/runtime/compiler/comm_schedule.h"
@@ -15,8 +17,10 @@ void DropTrainingBranches(GraphDef& call) {
     if (!node.Is("Where") || !node.after.empty()) continue;
     const Node& condition = call.producer(node.inputs[0]);
     const ValueId branch = node.inputs[2];
+    // A size that is still open might be broadcast.
     if (condition.is_input() && PublicName(condition) == reserved::kTraining &&
-        node.types[0].shape.is_static() && call.type(branch) == node.types[0]) {
+        std::ranges::count(node.types[0].shape, kAnyDim) == 0 &&
+        call.type(branch) == node.types[0]) {
       chosen[{n}] = branch;
     }
   }

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "graphrun/graph/graph_file.h"
+#include "graphrun/ops/collective.h"
 #include "graphrun/runtime/planned_memory.h"
 #include "tests/placer/support.h"
 #include "tests/runtime/distributed/workers.h"
@@ -102,6 +103,9 @@ TEST(Replicas, AreNotTakenForAlikeIfTheyAreNot) {
   const Value x = nn::Dense("dense", pairs.Input("x", kFloat32, {kBatch, 8}), 4);
   nn::Sgd().Minimize(ReduceSum(Tanh(MatMul(x, Transpose(x, {1, 0})))));
   EXPECT_EQ(replicas(pairs, 4), 1);
+  Graph sized = NormedMlp();
+  sized.Output("size", sized.Add("DataSize", {sized.Input("n", kInt64, {})}));
+  EXPECT_EQ(replicas(sized, 4), 1);
 }
 
 TEST(Replicas, AllRefuseShapesThatOnlyOneCannotPlan) {
@@ -117,6 +121,36 @@ TEST(Replicas, AllRefuseShapesThatOnlyOneCannotPlan) {
         },
         {"worker 1", "Mul"}));
     EXPECT_EQ(session.TrainOwn({{"x", Wavy({2, 3})}})->at("loss").weight, 6);
+  });
+}
+
+TEST(Replicas, ComeToTheSameRoundsIfOnlyOneKeepsASum) {
+  Graph g;
+  const Value total = g.Variable("total", {}, Initializer::Constant(0),
+                                 {.use = VariableUse::kState, .sync = VariableSync::kSumOnRead});
+  const Value sum = SumOverBatch(ReduceSum(g.Input("x", kFloat32, {kBatch})));
+  g.Update(AssignAdd(total, ReduceToTower(sum * 2, 0)));
+  const Feeds batch = {{"x", Tensor::Of<float>({6}, {1, 2, 3, 4, 5, 6})}};
+  SessionOptions options = {.towers = 3, .devices = "cpu:0", .threads = 1};
+  options.micro_batches = 2;
+  Session alone(g, options);
+  alone.Train(batch);
+  OnWorkers(3, options, [&](const SessionOptions& own, int rank) {
+    Session session(g, own);
+    session.Train(batch);
+    const TensorMap state = session.State().variables;
+    EXPECT_TRUE(rank > 0 || state == alone.State().variables);
+  });
+}
+
+TEST(Replicas, EvaluateWithoutWhatOnlyTrainingReads) {
+  Graph g;
+  const Value x = g.Input("x", kFloat32, {kBatch, 3});
+  const Value sum = AllReduce(ReduceSum(g.Input("z", kFloat32, {kBatch, 3}), {0}));
+  g.Metric("mean", nn::MeanOverRows(ReduceSum(Where(g.Training(), x - sum, x), {1})));
+  OnWorkers(3, {.devices = "cpu:0", .threads = 1}, [&](const SessionOptions& options, int) {
+    const Tensor rows = Tensor::Of<float>({3, 3}, {1, 2, 3, 4, 5, 6, 7, 8, 9});
+    EXPECT_EQ(Session(g, options).Evaluate({{"x", rows}}).at("mean").value, 15);
   });
 }
 
