@@ -139,8 +139,8 @@ struct OpDef {
   bool stays_with_producer = false;
 
   // The results for which runtime/cuda/kernels has a kernel. Stated here, so that it is known
-  // without the CUDA module.
-  enum class Gpu : uint8_t { kNo, kAnyDType, kFloat32 };
+  // without the CUDA module. Only kNarrowToo takes in int8 and the types of 16 bits.
+  enum class Gpu : uint8_t { kNo, kAnyDType, kFloat32, kNarrowToo };
   Gpu gpu = Gpu::kNo;
 
   // A name under which stored graphs and checkpoints may hold it.

@@ -75,7 +75,7 @@ ShardingRule GatherRule(const OpContext& context) {
 
 OpDef IndexOp(OpDef op) {
   op.sharding_rule = GatherRule;
-  op.gpu = OpDef::Gpu::kAnyDType;
+  op.gpu = op.takes_halves ? OpDef::Gpu::kNarrowToo : OpDef::Gpu::kAnyDType;
   op.attrs = {{"axis", int64_t{0}, kRequired}, {"from_end", true}};
   op.flops = [](const OpContext& context) {
     return static_cast<double>(context.output().shape.elements());

@@ -161,7 +161,7 @@ std::vector<OpDef> Definitions() {
     if (op == ScalarOp::kCast || op == ScalarOp::kMul) {
       def.valid_weights = OpDef::ValidWeights::kIfInputsAre;
     }
-    def.gpu = OpDef::Gpu::kAnyDType;
+    def.gpu = OpDef::Gpu::kNarrowToo;
     def.takes_halves = op == ScalarOp::kCast;
     ops.push_back(std::move(def));
   }
@@ -179,7 +179,7 @@ std::vector<OpDef> Definitions() {
       .elementwise = true,
       .sharding_rule = LinearElementwise,
       .valid_weights = OpDef::ValidWeights::kIfInputsAre,
-      .gpu = OpDef::Gpu::kAnyDType,
+      .gpu = OpDef::Gpu::kNarrowToo,
   });
   return ops;
 }

@@ -111,6 +111,7 @@ const OpFamily kScatterOps({{
       return {of_x, {}, of_updates};
     },
     .sharding_rule = ScatterRule,
+    .gpu = OpDef::Gpu::kAnyDType,
 }});
 
 Sizes After(const Value& x, int axes) {
@@ -150,7 +151,7 @@ Value ScatterElements(const Value& x, const Value& indices, const Value& updates
 }
 
 Value Scatter(const Value& x, const Value& indices, const Value& updates, ScatterMode reduction) {
-  // This moves whole rows, and has a kernel for GPUs.
+  // This moves whole rows.
   if (reduction == ScatterMode::kSum && IsFloat(x.dtype()))
     return x + AddUp(updates, indices, x, true);
   const Sizes row = After(x, 1);

@@ -32,7 +32,8 @@ const OpFamily kSelectOps({
          [](const OpContext& c) {
            const int64_t axis = c.attrs().GetInt("axis");
            return c.attrs().GetInt("count") < 0 ? rules::Along(c, axis) : rules::Resize(c, axis);
-         }},
+         },
+     .gpu = OpDef::Gpu::kAnyDType},
     {.name = "DataSize",
      .summary = "(size) -> the same, as a size that shapes may have",
      .infer = [](const OpContext& context) -> Types {

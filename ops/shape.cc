@@ -168,7 +168,7 @@ OpDef ViewOp(OpDef op) {
   op.flops = NoFlops;
   op.forwards = ForwardIfSameType;
   op.view = WholeView;
-  op.gpu = OpDef::Gpu::kAnyDType;
+  op.gpu = OpDef::Gpu::kNarrowToo;
   return op;
 }
 
@@ -218,14 +218,14 @@ const OpFamily kShapeOps({
          },
      .rearranges = true,
      .sharding_rule = TransposeRule,
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "ZerosLike",
      .summary = "(like) -> zeros of the same type",
      .infer = SameAsInput,
      .gradient = NoGradient,
      .shape_only_from = 0,
      .elementwise = true,
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "Zeros",
      .summary = "([rows]) -> zeros of the given type",
      .min_inputs = 0,
@@ -233,7 +233,7 @@ const OpFamily kShapeOps({
      .attrs = {{"type", TensorType{}, kRequired}},
      .infer = InferZeros,
      .sharding_rule = FromSizesRule,
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "DimSize",
      .summary = "(like) -> the size of one axis",
      .attrs = {{"axis", int64_t{0}, kRequired}},

@@ -35,7 +35,7 @@ const OpFamily kSizesOps({
      .attrs = {{"type", TensorType{}, kRequired}},
      .infer = InferSizedZeros,
      .sharding_rule = FromSizesRule,
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "Iota",
      .summary = "(like) -> 0, 1, 2 and so on, in the shape of like",
      .infer = [](const OpContext& context) -> Types {
@@ -48,7 +48,7 @@ const OpFamily kSizesOps({
            rule.kind = ShardingRule::Kind::kPlaces;
            return rule;
          },
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
 });
 
 }  // namespace

@@ -118,7 +118,7 @@ const OpFamily kSliceOps({
      .gradient = ConcatGradient,
      .forwards = ForwardIfSameType,
      .sharding_rule = [](const OpContext& context) { return SliceRule(context); },
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "ConcatGrad",
      .summary = "(gradient, likes...) -> the part that one input of a Concat filled",
      .min_inputs = 2,
@@ -139,7 +139,7 @@ const OpFamily kSliceOps({
          [](const OpContext& context) {
            return SliceRule(context, static_cast<int>(context.attrs().GetInt("index")) + 1);
          },
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "Slice",
      .summary = "(x) -> x[start:stop:step] along an axis",
      .attrs = SliceAttrs(),
@@ -151,7 +151,7 @@ const OpFamily kSliceOps({
      },
      .view = SliceView,
      .sharding_rule = [](const OpContext& context) { return SliceRule(context); },
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
     {.name = "SliceGrad",
      .summary = "(gradient, like) -> zeros, with the gradient in a slice",
      .min_inputs = 2,
@@ -166,7 +166,7 @@ const OpFamily kSliceOps({
      },
      .shape_only_from = 1,
      .sharding_rule = [](const OpContext& context) { return SliceRule(context, 1); },
-     .gpu = OpDef::Gpu::kAnyDType},
+     .gpu = OpDef::Gpu::kNarrowToo},
 });
 
 }  // namespace

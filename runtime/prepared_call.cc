@@ -44,13 +44,14 @@ std::string MessageOf(const std::exception_ptr& error) {
 }
 
 // The feed's elements as `dtype`. Each feed is converted once, however many towers share it.
-const char* Elements(const Feed& feed, DType dtype, Tensor& converted, bool in_job) {
+const char* Elements(const Feed& feed, DType dtype, Tensor& converted, const CallSite& site) {
   if (feed.value.dtype() == dtype) return static_cast<const char*>(feed.value.raw());
   try {
-    if (converted.raw() == nullptr) converted = feed.value.ConvertedTo(dtype);
+    if (converted.raw() == nullptr)
+      converted = Readable(feed.value, site.backend).ConvertedTo(dtype);
   } catch (const InputError& error) {
     // One worker's own values end the run of all, as when a kernel refuses them.
-    if (in_job) Fail<RunError>("the input '{}': {}", feed.name, error.what());
+    if (site.workers != nullptr) Fail<RunError>("the input '{}': {}", feed.name, error.what());
     RethrowAt(fmt::format("the input '{}'", feed.name), std::current_exception());
   }
   return static_cast<const char*>(converted.raw());
@@ -113,9 +114,9 @@ void PreparedCall::Start(std::span<const Feeds> batches, RunInputs& inputs) {
   inputs.scalars.note.call = checksum_;
   for (const auto& [source, scalar_offset, dtype] : origins_) {
     if (source) {
-      const char* elements = Elements(batches[source->batch][source->feed], dtype,
-                                      inputs.converted[source->batch * most_feeds + source->feed],
-                                      site_.workers != nullptr);
+      const char* elements =
+          Elements(batches[source->batch][source->feed], dtype,
+                   inputs.converted[source->batch * most_feeds + source->feed], site_);
       inputs.addresses.push_back(elements + source->offset);
     } else {
       inputs.addresses.push_back(reinterpret_cast<const char*>(&inputs.scalars) + scalar_offset);
@@ -256,7 +257,8 @@ NonFiniteCause PreparedCall::TraceNonFinite(const RunInputs& inputs) const {
     const GraphDef plain = Specialize(call_.graph(), how);
     const auto value_of = [&](const Node& node) {
       if (node.types[0].bytes() == 0) return Tensor(node.types[0]);
-      if (!node.is_variable()) return Tensor::View(node.types[0], fed[node.name]);
+      if (!node.is_variable())
+        return Readable(Tensor::View(node.types[0], fed[node.name]), site_.backend);
       return site_.variables.Download(node, plain.memory(node), site_.first_tower);
     };
     return FindFirstNonFinite(plain, value_of, site_.workers);

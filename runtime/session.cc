@@ -142,16 +142,17 @@ class Session::Impl {
     return named;
   }
 
-  Metrics OnTowers(CallKind kind, const std::vector<Feeds>& own) {
+  Metrics OnTowers(CallKind kind, std::vector<Feeds> own) {
     ExpectIdle();
+    for (Feeds& batch : own) batch = ReadableForWorkers(std::move(batch));
     return OnAllTowers(kind,
                        JoinTowerBatches(NameOfCall(kind, epoch), own, inputs, worker_map, workers));
   }
 
   std::optional<Metrics> OnOwnRows(CallKind kind, const Feeds& own) {
     ExpectIdle();
-    const std::optional<std::vector<Feeds>> batches =
-        JoinWorkerBatches(NameOfCall(kind, epoch), own, inputs, worker_map, workers);
+    const std::optional<std::vector<Feeds>> batches = JoinWorkerBatches(
+        NameOfCall(kind, epoch), ReadableForWorkers(own), inputs, worker_map, workers);
     return batches ? std::optional(OnAllTowers(kind, *batches)) : std::nullopt;
   }
 
@@ -194,6 +195,8 @@ class Session::Impl {
   }
 
   const GraphDef& graph() const { return tower_ ? *tower_ : placed; }
+
+  Backend& backend() { return *backend_; }
 
   Variables& variables() {
     ExpectIdle();
@@ -257,6 +260,18 @@ class Session::Impl {
 
   Communicator* WorkersIn(CallKind kind) const {
     return kind == CallKind::kRunAlone ? nullptr : workers;
+  }
+
+  // Before the workers tell each other their shapes, the host converts feeds and sends those
+  // without rows.
+  Feeds ReadableForWorkers(Feeds batch) {
+    for (auto& [name, value] : batch) {
+      const auto input = inputs.find(name);
+      if (workers != nullptr && input != inputs.end() &&
+          (input->second.dtype != value.dtype() || !HasRows(input->second.shape)))
+        value = OrEndJob(workers, [&, &feed = value] { return Readable(feed, *backend_); });
+    }
+    return batch;
   }
 
   // A replica plans only for its own shapes, so the others must be told if those are refused. That
@@ -550,6 +565,12 @@ bool Session::stop_agreed() const { return impl_->stop_agreed; }
 
 Tensor Session::PinnedTensor(const TensorType& type) { return impl_->PinnedTensor(type); }
 
+void Session::set_stream(void* stream) { impl_->backend().set_host_stream(stream); }
+bool Session::LiesOnGpu(const Tensor& tensor) const {
+  return tensor.bytes() > 0 && impl_->backend().LiesOnDevice(tensor.raw());
+}
+Tensor Session::OnHost(const Tensor& tensor) { return Readable(tensor, impl_->backend()); }
+
 Metrics Session::Evaluate(const Feeds& batch) {
   return impl_->Evaluate({CallKind::kEvaluate, {&batch, 1}});
 }
@@ -574,11 +595,14 @@ void Session::ForgetInitialValues(const Graph& graph) { impl_->ForgetInitialValu
 TensorMap Session::Weights() { return impl_->variables().Model(); }
 TensorMap Session::GatherWeights() { return impl_->variables().GatherModel(); }
 void Session::SetWeights(const TensorMap& weights) {
-  impl_->variables().SetModel(OnDemand(weights));
+  TensorsOnDemand values;
+  for (const auto& named : weights)
+    values[named.first] = {named.second.type(), [&] { return OnHost(named.second); }};
+  impl_->variables().SetModel(values);
 }
 Tensor Session::Variable(const std::string& name) { return impl_->variables().Get(name); }
 void Session::SetVariable(const std::string& name, const Tensor& value) {
-  impl_->variables().Set(name, value);
+  impl_->variables().Set(name, OnHost(value));
 }
 SessionState Session::State() { return impl_->State(/*as_views=*/false); }
 void Session::SetState(const SessionState& state) {

@@ -52,7 +52,8 @@ std::vector<std::string> PassNames();
 // The graph that a session with these options would run. Needs none of the devices that it names.
 GraphDef PlaceFor(const Graph& graph, const SessionOptions& options);
 
-// A value for an input. It is read where it lies, unless its element type must be converted.
+// A value for an input. It is read where it lies, unless its element type must be converted. For a
+// session on GPUs, it may be a view of GPU memory.
 struct Feed {
   Feed(std::string name, Tensor value) : name(std::move(name)), value(std::move(value)) {}
   // A view of the vector, which takes the input's shape.
@@ -122,6 +123,13 @@ class Session {
   // Zeros, in host memory from which GPUs take a feed without first copying it. On the CPU, an
   // ordinary tensor. It may outlive the session.
   Tensor PinnedTensor(const TensorType& type);
+  // Feeds in GPU memory are read after the work that is on this cudaStream_t at the time of the
+  // call. At first it is the default stream.
+  void set_stream(void* stream);
+  // Whether a session on GPUs finds the elements in GPU memory, and then a copy that the host can
+  // read.
+  bool LiesOnGpu(const Tensor& tensor) const;
+  Tensor OnHost(const Tensor& tensor);
 
   // The metrics in evaluation mode, in which writes leave their variables as they are.
   Metrics Evaluate(const Feeds& batch = {});

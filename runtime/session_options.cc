@@ -132,7 +132,9 @@ void AdoptCluster(const Cluster& cluster, SessionOptions& options) {
 
 std::vector<std::string> PassNames() {
   std::vector<FusionPass> own = CpuFusions();
-  for (FusionPass& pass : GpuFusions()) own.push_back(std::move(pass));
+  for (FusionPass& pass : GpuFusions()) {
+    if (std::ranges::count(own, pass.name, &FusionPass::name) == 0) own.push_back(std::move(pass));
+  }
   return OptionalPassNames(own);
 }
 

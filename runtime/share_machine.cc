@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "graphrun/base/cores.h"
 #include "graphrun/base/messages.h"
@@ -49,6 +48,17 @@ std::vector<std::string> GpuIds(const std::string& devices) {
   return ids;
 }
 
+// A launcher may give each worker other GPUs under the same numbers.
+std::string IdentitiesOf(const std::vector<std::string>& ids) {
+  std::string identities;
+  for (const std::string& id : ids) {
+    const std::vector<GpuInfo>& gpus = FindGpus().gpus;
+    const auto found = std::ranges::find(gpus, std::stoi(id), &GpuInfo::id);
+    identities += found != gpus.end() ? found->uuid : id + ',';
+  }
+  return identities;
+}
+
 // Among the workers that have any.
 size_t FewestGpus(Communicator& workers, size_t own) {
   wire::Numbers counts;
@@ -64,10 +74,8 @@ size_t FewestGpus(Communicator& workers, size_t own) {
 
 SessionOptions ShareMachine(Communicator& workers, SessionOptions options) {
   const std::vector<std::string> gpus = GpuIds(options.devices);
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const Turn on_cores = AmongSharers(workers, AllowedCores());
-  const Turn on_gpus =
-      AmongSharers(workers, Join(gpus) + '\n' + (visible == nullptr ? "" : visible));
+  const Turn on_gpus = AmongSharers(workers, IdentitiesOf(gpus));
 
   if (options.threads == 0) options.threads = std::max(AvailableCores() / on_cores.count, 1);
 

@@ -37,6 +37,9 @@ class Kernels final : public KernelSource {
     return machine::WhyAbsent().empty() && HasKernel(context) ? maker_.Make(context) : Kernel();
   }
   std::vector<FusionPass> OwnFusions() const override { return GpuFusions(); }
+  size_t InputAlignment(const OpContext& context) const override {
+    return GpuInputAlignment(context);
+  }
   size_t ReuseThreshold() const override { return SIZE_MAX; }
 
  private:

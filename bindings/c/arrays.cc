@@ -31,7 +31,7 @@ void ExpectZerosAndOnes(const Tensor& bools) {
 
 }  // namespace
 
-Tensor ViewOf(const graphrun_array& array) {
+Tensor ViewOf(const graphrun_array& array, const Session* session) {
   const TypeCode* type = std::ranges::find(kTypeCodes, array.type, &TypeCode::code);
   if (type == std::end(kTypeCodes)) Fail("there is no type {}", array.type);
   if (array.rank < 0 || array.rank > GRAPHRUN_MAX_RANK) {
@@ -45,7 +45,8 @@ Tensor ViewOf(const graphrun_array& array) {
       array.data);
   // Throws if there are too many.
   const int64_t elements = view.elements();
-  if (type->dtype == kBool && elements > 0) ExpectZerosAndOnes(view);
+  if (type->dtype == kBool && elements > 0 && !(session != nullptr && session->LiesOnGpu(view)))
+    ExpectZerosAndOnes(view);
   return view;
 }
 
@@ -59,7 +60,8 @@ std::vector<std::string> NamesOf(const graphrun_array* arrays, size_t count, con
   return names;
 }
 
-Feeds FeedsOf(const graphrun_array* arrays, size_t count, const char* what) {
+Feeds FeedsOf(const Session& session, const graphrun_array* arrays, size_t count,
+              const char* what) {
   const std::vector<std::string> names = NamesOf(arrays, count, what);
   Feeds feeds;
   feeds.reserve(count);
@@ -67,7 +69,7 @@ Feeds FeedsOf(const graphrun_array* arrays, size_t count, const char* what) {
     try {
       if (!names[i].empty() && std::ranges::count(feeds, names[i], &Feed::name) > 0)
         Fail("it is given twice");
-      feeds.emplace_back(names[i], ViewOf(arrays[i]));
+      feeds.emplace_back(names[i], ViewOf(arrays[i], &session));
     } catch (const Error&) {
       RethrowAt(fmt::format("the array '{}'", names[i]), std::current_exception());
     }

@@ -105,7 +105,7 @@ auto OrRefuse(graphrun_session& self, const Read& read) {
 }
 
 Feeds RowsOf(graphrun_session& self, const graphrun_array* arrays, size_t count, const char* what) {
-  return OrRefuse(self, [&] { return FeedsOf(arrays, count, what); });
+  return OrRefuse(self, [&] { return FeedsOf(self.trainer.session(), arrays, count, what); });
 }
 
 std::string TextOf(const char* text) { return text != nullptr ? text : ""; }
@@ -132,10 +132,16 @@ graphrun_status WithMetrics(graphrun_session* session, const Call& call) {
 }
 
 // Once the towers' rows are joined, the placed graph no longer knows them for the batch.
-const TensorType& OutputType(const Session& session, size_t index) {
-  const TensorType& given = session.graph().type(session.graph().outputs[index].value);
+TensorType OutputType(const Session& session, size_t index) {
+  const ValueId output = session.graph().outputs[index].value;
+  const TensorType& given = session.graph().type(output);
   if (std::ranges::count(given.shape, kBatch) > 0) return given;
-  return session.placed().type(session.placed().outputs[index].value);
+  TensorType joined = session.placed().type(session.placed().outputs[index].value);
+  // The placed graph may have the towers of one replica only.
+  const int replicas = session.placed().placement->replicas;
+  if (replicas > 1 && session.graph().producer(output).per_tower && joined.shape[0] >= 0)
+    joined.shape[0] *= replicas;
+  return joined;
 }
 
 void MakeLists(graphrun_session& self) {
@@ -275,8 +281,9 @@ graphrun_status graphrun_evaluate_all(graphrun_session* session, const graphrun_
 
 graphrun_status graphrun_remember(graphrun_session* session, const graphrun_array* rows,
                                   size_t count) {
-  return StatusOf(session,
-                  [&] { session->trainer.Remember(gr::c_api::FeedsOf(rows, count, "rows")); });
+  return StatusOf(session, [&] {
+    session->trainer.Remember(gr::c_api::FeedsOf(session->trainer.session(), rows, count, "rows"));
+  });
 }
 
 graphrun_status graphrun_train_on_sample(graphrun_session* session) {
@@ -301,7 +308,8 @@ graphrun_status graphrun_run(graphrun_session* session, const graphrun_array* fe
   return StatusOf(session, [&] {
     if (result_count == 0) gr::Fail("there is nothing to compute: name at least one result");
     const std::vector<std::string> names = gr::c_api::NamesOf(results, result_count, "results");
-    session->results = session->trainer.Run(gr::c_api::FeedsOf(feeds, count, "feeds"), names);
+    session->results = session->trainer.Run(
+        gr::c_api::FeedsOf(session->trainer.session(), feeds, count, "feeds"), names);
     for (size_t i = 0; i < result_count; ++i) {
       const gr::Tensor& result = session->results.at(names[i]);
       results[i] = gr::c_api::ArrayOf(results[i].name, result.type(), result.raw());
@@ -319,6 +327,10 @@ graphrun_status graphrun_progress(const graphrun_session* session, int64_t* step
     if (steps != nullptr) *steps = session->trainer.session().step();
     if (epochs != nullptr) *epochs = session->trainer.session().epoch();
   });
+}
+
+graphrun_status graphrun_set_stream(graphrun_session* session, void* stream) {
+  return StatusOf(session, [&] { session->trainer.session().set_stream(stream); });
 }
 
 graphrun_status graphrun_set_epochs(graphrun_session* session, int64_t epochs) {
@@ -352,7 +364,8 @@ graphrun_status graphrun_checkpoint(graphrun_session* session) {
 graphrun_status graphrun_keep(graphrun_session* session, const graphrun_array* arrays,
                               size_t count) {
   return StatusOf(session, [&] {
-    for (const auto& [name, array] : gr::c_api::FeedsOf(arrays, count, "arrays")) {
+    for (const auto& [name, array] :
+         gr::c_api::FeedsOf(session->trainer.session(), arrays, count, "arrays")) {
       session->trainer.Keep(name, array);
     }
   });

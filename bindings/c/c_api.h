@@ -92,6 +92,10 @@ graphrun_status graphrun_train(graphrun_session* session, const graphrun_array* 
 graphrun_status graphrun_evaluate(graphrun_session* session, const graphrun_array* feeds,
                                   size_t count);
 
+// On a session that uses GPUs, the arrays that you pass may lie in GPU memory. They are read after
+// the work that is on this cudaStream_t at the time of the call. At first it is the default stream.
+graphrun_status graphrun_set_stream(graphrun_session* session, void* stream);
+
 // Trains on a whole data set in batches, from where the session stands. `options` is null, or such
 // as "epochs=10 batch=64". With no arrays, it reads the files of the option `data`.
 graphrun_status graphrun_fit(graphrun_session* session, const graphrun_array* data, size_t count,

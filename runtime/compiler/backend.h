@@ -17,9 +17,9 @@ class Runner {
   // Runs may still be in flight. Their feeds may be gone by now.
   virtual ~Runner() = default;
 
-  // Starts a run on host data, one pointer per Plan::feeds, that stays valid until its Finish().
-  // A back end has at most kRunsInFlight unfinished runs over all its runners. They take effect,
-  // and are finished, in the order started.
+  // Starts a run on the host's data, one pointer per Plan::feeds, that stays valid until its
+  // Finish(). A back end has at most kRunsInFlight unfinished runs over all its runners. They take
+  // effect, and are finished, in the order started.
   virtual void Start(std::span<const void* const> feeds) = 0;
 
   // Waits for the oldest unfinished run, and copies its results to host memory, one pointer per
@@ -48,6 +48,14 @@ class Backend : public KernelSource {
   // Whether the host can read what Allocate() gives, between runs.
   virtual bool SharesHostMemory() const { return false; }
 
+  // Whether a feed lies in the memory of a device, where the host has put it. Such a one is read
+  // after the work that is on the host's stream when it is fed, or downloaded.
+  virtual bool LiesOnDevice(const void* /*feed*/) const { return false; }
+  virtual void set_host_stream(void* /*stream*/) {}
+  virtual void DownloadFeed(void* to, const void* feed, size_t bytes) {
+    Download(0, to, feed, bytes);
+  }
+
   // Aligned to kBufferAlignment. Throws, naming the bytes needed, if there is not enough.
   virtual std::shared_ptr<void> Allocate(int memory, size_t bytes) = 0;
   // These block, and are called only while no run is in flight.
@@ -59,5 +67,13 @@ class Backend : public KernelSource {
   // is in flight.
   virtual std::unique_ptr<Runner> Prepare(const Plan& plan, std::vector<void*> variables) = 0;
 };
+
+// The feed itself, or a copy if it lies on a device.
+inline Tensor Readable(const Tensor& feed, Backend& backend) {
+  if (feed.bytes() == 0 || !backend.LiesOnDevice(feed.raw())) return feed;
+  Tensor copy(feed.type());
+  backend.DownloadFeed(copy.raw(), feed.raw(), feed.bytes());
+  return copy;
+}
 
 }  // namespace gr

@@ -43,7 +43,7 @@ struct Buffer {
 struct Instruction {
   enum class Kind : uint8_t {
     kKernel,
-    kCopy,  // From inputs[0] to outputs[0], in another memory.
+    kCopy,  // From inputs[0] to outputs[0], in another memory or better aligned.
     kSum,   // Gives each outputs[k], in the memory of inputs[k], the sum of all inputs. GPUs only.
     kExchange,  // A round with other workers: sends the inputs, and receives the outputs.
     kCommit,    // Comes after all that may fail, and before every write to a variable. Has no work.

@@ -138,9 +138,11 @@ class InstructionWriter {
     instruction.after = DoneAfter(n);
     instruction.inputs.reserve(node.inputs.size());
     instruction.outputs.reserve(node.types.size());
+    const size_t alignment = native ? kernels_.InputAlignment(context) : 1;
     for (int i = 0; i < context.input_count(); ++i) {
-      instruction.inputs.push_back(
-          i < node.op->shape_only_from ? Reach(node.inputs[i], n, instruction.memory) : Buffer{});
+      instruction.inputs.push_back(i < node.op->shape_only_from
+                                       ? Reach(node.inputs[i], n, instruction.memory, alignment)
+                                       : Buffer{});
     }
     for (const int i : written) {
       const Buffer& variable = BufferOf(node.inputs[i]);
@@ -207,10 +209,10 @@ class InstructionWriter {
   }
 
   // The value's buffer in `memory`, copied there for node `user` if need be.
-  Buffer Reach(ValueId value, int user, int memory) {
-    const Buffer& from = BufferOf(value);
-    if (from.kind == Buffer::Kind::kConstant) return WithConstantSlot(from, memory);
-    if (from.kind == Buffer::Kind::kNone || from.memory == memory) return from;
+  Buffer Reach(ValueId value, int user, int memory, size_t alignment = 1) {
+    const Buffer from = WithConstantSlot(BufferOf(value), memory);
+    if (from.kind == Buffer::Kind::kNone || (from.memory == memory && from.offset % alignment == 0))
+      return from;
     Copies& copies = from.kind == Buffer::Kind::kVariable ? variable_copies_ : copies_;
     const auto [copy, is_new] =
         copies.try_emplace({from.kind, from.index, from.offset, from.bytes, memory});

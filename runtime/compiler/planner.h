@@ -14,6 +14,8 @@ class KernelSource {
   // Whether the node can run in its own memory. If not, it is planned for kHostMemory.
   virtual bool HasKernel(const OpContext& context) const = 0;
   virtual Kernel MakeKernel(const OpContext& context, int memory) = 0;
+  // In bytes. An input that is a view at another offset is copied first.
+  virtual size_t InputAlignment(const OpContext& /*context*/) const { return 1; }
   // The fusion passes that only this back end has.
   virtual std::vector<FusionPass> OwnFusions() const { return {}; }
   // A plan reuses memory only if it would otherwise need more than this. Reuse keeps caches warm,

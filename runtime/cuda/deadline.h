@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <functional>
+#include <thread>
 
 namespace gr {
 
@@ -20,12 +21,20 @@ class Deadline {
     return now - start_ > limit_;
   }
 
+  // Between two looks. A sleep lasts at least 50 microseconds, which is a whole step of a small
+  // model, so only a long wait sleeps.
+  void Pause() const {
+    if (Clock::now() - first_ < std::chrono::milliseconds(5)) return std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+
  private:
   using Clock = std::chrono::steady_clock;
 
   std::chrono::duration<double> limit_;
   const Excuse& excuse_;
-  Clock::time_point start_ = Clock::now();
+  const Clock::time_point first_ = Clock::now();
+  Clock::time_point start_ = first_;
 };
 
 }  // namespace gr

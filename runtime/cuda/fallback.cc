@@ -1,9 +1,23 @@
 #include "graphrun/runtime/cuda/fallback.h"
 
+#include <algorithm>
+
 #include "graphrun/runtime/compiler/missing_kernels.h"
 #include "graphrun/runtime/cuda/gpu_support.h"
 
 namespace gr {
+namespace {
+
+// A scan runs on a GPU if its body does; see unroll_scans.h.
+bool IsUnrolled(const Node& node) {
+  if (!node.Is("Scan")) return false;
+  const GraphDef& body = node.attrs.GetGraph("body").def();
+  return std::ranges::all_of(body.nodes, [&](const Node& part) {
+    return part.inputs.empty() || !FallsBackToCpu({body, part}, HasGpuKernel) || IsUnrolled(part);
+  });
+}
+
+}  // namespace
 
 std::map<std::string, int> CpuFallbacks(const GraphDef& placed) {
   const auto has_kernel = [&](const OpContext& context) {
@@ -14,7 +28,7 @@ std::map<std::string, int> CpuFallbacks(const GraphDef& placed) {
   DecomposeWhereKernelsLack(graph, has_kernel);
   std::map<std::string, int> counts;
   for (const Node& node : graph.nodes) {
-    if (FallsBackToCpu({graph, node}, has_kernel)) ++counts[node.op->name];
+    if (FallsBackToCpu({graph, node}, has_kernel) && !IsUnrolled(node)) ++counts[node.op->name];
   }
   return counts;
 }

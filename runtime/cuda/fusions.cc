@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "graphrun/runtime/compiler/fusion/fused_attention.h"
+#include "graphrun/runtime/compiler/fusion/fused_products.h"
 #include "graphrun/runtime/compiler/fusion/rewriter.h"
+#include "graphrun/runtime/cuda/unroll_scans.h"
 
 namespace gr {
 namespace {
@@ -116,6 +119,11 @@ void LaunchFacts(const OpContext& context, Ints& facts) {
 
 }  // namespace
 
-std::vector<FusionPass> GpuFusions() { return {{"save-launches", SaveLaunches, LaunchFacts}}; }
+std::vector<FusionPass> GpuFusions() {
+  return {UnrollScansPass(),
+          WinogradPass(),
+          AttentionPass(),
+          {"save-launches", SaveLaunches, LaunchFacts}};
+}
 
 }  // namespace gr

@@ -67,7 +67,8 @@ const CudaModule* LoadModule() {
   }
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
-    Fail("cannot load {}: {}; cuBLAS 13 and cuDNN 9 must be on the library path", path, dlerror());
+    Fail("cannot load {}: {}; cuBLAS 13, NVRTC 13 and cuDNN 9 must be on the library path", path,
+         dlerror());
   }
   const auto* module = static_cast<const CudaModule*>(dlsym(handle, kCudaModuleSymbol));
   if (module == nullptr || std::string_view(module->version) != GRAPHRUN_VERSION) {
@@ -102,11 +103,13 @@ Findings AskDriver(const Driver& driver) {
     std::array<char, 256> name = {};
     driver.Call("cuDeviceGet", &device, id);
     driver.Call("cuDeviceGetName", name.data(), static_cast<int>(name.size()) - 1, device);
+    std::string uuid(16, '\0');
+    driver.Call("cuDeviceGetUuid_v2", uuid.data(), device);
     driver.Call("cuDeviceTotalMem_v2", &bytes, device);
     driver.Call("cuDeviceGetAttribute", &major, kCapabilityMajor, device);
     driver.Call("cuDeviceGetAttribute", &minor, kCapabilityMinor, device);
     if (major >= kOldestCapability) {
-      found.survey.gpus.push_back({id, name.data(), bytes});
+      found.survey.gpus.push_back({id, name.data(), bytes, uuid});
     } else {
       found.refused[id] = fmt::format("GPU {} ({}) has compute capability {}.{}, and 8.0 is needed",
                                       id, name.data(), major, minor);

@@ -16,6 +16,8 @@ struct GpuInfo {
   int id = 0;
   std::string name;
   size_t memory_bytes = 0;
+  // 16 bytes, which unlike `id` are the same in every process. Each MIG instance has its own.
+  std::string uuid;
 };
 
 struct GpuSurvey {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graphrun/ops/geometry.h"
+#include "graphrun/runtime/compiler/fusion/fused_attention.h"
 
 namespace gr {
 namespace {
@@ -11,24 +12,7 @@ namespace {
 constexpr double kMaxGpuElements = (int64_t{1} << 31) - (1 << 24);
 constexpr int64_t kMaxSpan = 1 << 29;
 
-// Some kernels tell these apart on the device, where they cannot refuse another.
-bool KernelsKnow(DType dtype) {
-  switch (dtype) {
-    case kFloat32:
-    case kFloat64:
-    case kInt32:
-    case kInt64:
-    case kUInt8:
-    case kBool:
-      return true;
-    case kInt8:
-    case kInt16:
-    case kFloat16:
-    case kBFloat16:
-      break;
-  }
-  return false;
-}
+bool IsNarrow(DType dtype) { return dtype == kInt8 || SizeOf(dtype) == 2; }
 
 // An empty tensor's other sizes count too, as kernels multiply them.
 bool IsSmallEnough(const TensorType& type) {
@@ -51,21 +35,42 @@ bool HasSmallWindows(const OpContext& context, WindowGeometry (*geometry_of)(con
          IsSmallEnough({kFloat32, {batch, height.out, width.out, out_channels}});
 }
 
+bool FitsAttentionKernels(const OpContext& context) {
+  const AttentionGeometry g = AttentionGeometryOf(context);
+  // Threads that look at the masks take 16 scores each.
+  const double rows = static_cast<double>(g.scores.elements(0, g.scores.rank() - 1));
+  return context.attrs().GetBool("bfloat16") &&
+         std::max(g.key_width, g.value_width) <= kWidestHeads &&
+         context.attrs().GetInts("steps").size() <= kMostScoreSteps &&
+         rows * static_cast<double>(g.scores.back() / 16 + 1) <= kMaxGpuElements;
+}
+
 }  // namespace
 
 bool HasGpuKernel(const OpContext& context) {
   const OpDef& op = *context.node().op;
   if (op.gpu == OpDef::Gpu::kNo) return false;
   if (op.gpu == OpDef::Gpu::kFloat32 && context.output().dtype != kFloat32) return false;
+  const auto fits = [&](const TensorType& type) {
+    return (op.gpu == OpDef::Gpu::kNarrowToo || !IsNarrow(type.dtype)) && IsSmallEnough(type);
+  };
   for (int i = 0; i < context.input_count(); ++i) {
-    if (!KernelsKnow(context.input(i).dtype) || !IsSmallEnough(context.input(i))) return false;
+    if (!fits(context.input(i))) return false;
   }
-  for (int i = 0; i < context.output_count(); ++i) {
-    if (!KernelsKnow(context.output(i).dtype) || !IsSmallEnough(context.output(i))) return false;
-  }
+  if (!std::ranges::all_of(context.node().types, fits)) return false;
+  // Its lines are filled up to a power of two.
+  if (context.node().Is("ArgSort")) return context.input(0).shape.elements() <= kMaxSpan;
+  if (op.name.starts_with("FusedAttention")) return FitsAttentionKernels(context);
   if (op.window == OpDef::Window::kNo) return true;
   return HasSmallWindows(context,
                          op.window == OpDef::Window::kPool ? PoolGeometryOf : ConvGeometryOf);
+}
+
+size_t GpuInputAlignment(const OpContext& context) {
+  const OpDef& op = *context.node().op;
+  const bool is_product = context.attrs().Find("transpose_a") != nullptr;
+  const bool is_conv = op.window != OpDef::Window::kNo && op.window != OpDef::Window::kPool;
+  return is_product || is_conv ? kLibraryAlignment : 1;
 }
 
 }  // namespace gr

@@ -10,4 +10,9 @@ namespace gr {
 // taken to be small enough.
 GRAPHRUN_MODULE_API bool HasGpuKernel(const OpContext& context);
 
+// cuBLAS and cuDNN are told that their operands are aligned to so many bytes.
+inline constexpr size_t kLibraryAlignment = 16;
+// What the node's kernel needs of its inputs' addresses, beyond their elements' size.
+GRAPHRUN_MODULE_API size_t GpuInputAlignment(const OpContext& context);
+
 }  // namespace gr

@@ -1,13 +1,12 @@
 #include "graphrun/runtime/cuda/queue_backend.h"
 
 #include <algorithm>
-#include <chrono>
-#include <thread>
 
 #include "graphrun/base/messages.h"
 #include "graphrun/runtime/comm/agree.h"
 #include "graphrun/runtime/comm/wire.h"
 #include "graphrun/runtime/cuda/fusions.h"
+#include "graphrun/runtime/cuda/gpu_support.h"
 #include "graphrun/runtime/cuda/link_check.h"
 #include "graphrun/runtime/cuda/queue_runner.h"
 
@@ -85,6 +84,10 @@ Kernel QueueBackend::MakeKernel(const OpContext& context, int memory) {
   return memory == kHostMemory ? CpuKernels().Make(context) : device_->MakeKernel(context, memory);
 }
 
+size_t QueueBackend::InputAlignment(const OpContext& context) const {
+  return GpuInputAlignment(context);
+}
+
 std::vector<FusionPass> QueueBackend::OwnFusions() const { return GpuFusions(); }
 
 size_t QueueBackend::ReuseThreshold() const {
@@ -103,6 +106,12 @@ void QueueBackend::Upload(int memory, void* to, const void* from, size_t bytes) 
 
 void QueueBackend::Download(int memory, void* to, const void* from, size_t bytes) {
   CopyAndWait(memory, {to, from, bytes});
+}
+
+void QueueBackend::DownloadFeed(void* to, const void* feed, size_t bytes) {
+  ExpectUsable();
+  FollowHost({0, kBlockingStream}, feed);
+  CopyAndWait(0, {to, feed, bytes});
 }
 
 std::unique_ptr<Runner> QueueBackend::Prepare(const Plan& plan, std::vector<void*> variables) {
@@ -130,6 +139,23 @@ std::shared_ptr<void> QueueBackend::Arena(int memory, size_t bytes) {
   latest = arena = Allocate(memory, bytes);
   size = bytes;
   return arena;
+}
+
+int64_t QueueBackend::AgreeOnGraph(int64_t own, bool has_rounds) {
+  if (!has_rounds) return own == kNoGraphYet ? 1 : own;
+  Communicator& workers = *surroundings_.workers;
+  std::vector<int64_t> all(workers.size(), own);
+  std::vector<Communicator::Send> sends;
+  std::vector<Communicator::Receive> receives;
+  for (int peer = 0; peer < workers.size(); ++peer) {
+    if (peer == workers.rank()) continue;
+    sends.push_back({peer, &own, sizeof own});
+    receives.push_back({peer, &all[peer], sizeof own});
+  }
+  workers.Exchange(sends, receives);
+  const auto [least, most] = std::ranges::minmax(all);
+  return least == kUncaptured || (least == most && least != kNoGraphYet) ? least
+                                                                         : ++graphs_captured_;
 }
 
 std::span<DeviceStatus> QueueBackend::board() {
@@ -178,11 +204,8 @@ int QueueBackend::FreeSlot() const {
 }
 
 void QueueBackend::Await(Event event) {
-  // A sleep lasts at least 50 microseconds, which is a whole step of a small model.
-  const auto spin_until = std::chrono::steady_clock::now() + std::chrono::milliseconds(5);
   Deadline deadline(options_.timeout_seconds, excuse_);
   while (!device_->HasHappened(event)) {
-    if (std::chrono::steady_clock::now() < spin_until) continue;
     if (deadline.HasPassed()) {
       std::vector<std::string> cards;
       cards.reserve(statuses_.size());
@@ -192,7 +215,7 @@ void QueueBackend::Await(Event event) {
       Fail<RunError>("gpu:{} did not finish its work within {} s", Join(cards, ","),
                      options_.timeout_seconds);
     }
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    deadline.Pause();
   }
 }
 

@@ -1,9 +1,11 @@
 // The back end for a QueueDevice. Not part of the public API.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "graphrun/base/module_api.h"
+#include "graphrun/runtime/comm/communicator.h"
 #include "graphrun/runtime/comm/presence.h"
 #include "graphrun/runtime/cuda/gpu.h"
 #include "graphrun/runtime/cuda/queue_device.h"
@@ -25,8 +27,12 @@ class QueueBackend : public Backend {
 
   bool HasKernel(const OpContext& context) const override { return device_->HasKernel(context); }
   Kernel MakeKernel(const OpContext& context, int memory) override;
+  size_t InputAlignment(const OpContext& context) const override;
   std::vector<FusionPass> OwnFusions() const override;
   size_t ReuseThreshold() const override;
+  bool LiesOnDevice(const void* feed) const override { return device_->CardAt(feed).has_value(); }
+  void set_host_stream(void* stream) override { host_stream_ = stream; }
+  void DownloadFeed(void* to, const void* feed, size_t bytes) override;
   std::shared_ptr<void> Allocate(int memory, size_t bytes) override;
   void Upload(int memory, void* to, const void* from, size_t bytes) override;
   void Download(int memory, void* to, const void* from, size_t bytes) override;
@@ -55,8 +61,23 @@ class QueueBackend : public Backend {
   int JobRank(int worker, int memory) const {
     return job_ranks_[worker * device_->memories() + memory];
   }
+  // NCCL can be captured where each process launches on one card.
+  bool captures_rounds() const {
+    return has_job_ranks() && std::ranges::max(job_ranks_) + 1 == surroundings_.workers->size();
+  }
+  // NCCL needs all workers to run a plan's rounds from graphs that they captured together, or none
+  // from a graph. Each tells what it has, and all get the same answer: kUncaptured, or a number
+  // that is new if they are to capture.
+  static constexpr int64_t kUncaptured = -1;
+  static constexpr int64_t kNoGraphYet = 0;
+  int64_t AgreeOnGraph(int64_t own, bool has_rounds);
   // While a run is being queued: waits for all that is on the stream.
   void AwaitStream(Stream stream);
+
+  // Makes the stream wait for the host's work on a feed that lies on a card.
+  void FollowHost(Stream stream, const void* feed) {
+    device_->WaitForHost(stream, host_stream_, device_->CardAt(feed).value_or(0));
+  }
 
   // Runs do not overlap, so a plan shares the arena of a larger one that is still alive.
   std::shared_ptr<void> Arena(int memory, size_t bytes);
@@ -114,6 +135,8 @@ class QueueBackend : public Backend {
   std::shared_ptr<void> board_;
   // By memory: the latest arena, and its size.
   std::map<int, std::pair<std::weak_ptr<void>, size_t>> arenas_;
+  int64_t graphs_captured_ = 0;
+  void* host_stream_ = nullptr;
   int64_t started_ = 0;
   int64_t finished_ = 0;
   bool halted_ = false;

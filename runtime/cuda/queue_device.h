@@ -79,6 +79,10 @@ class QueueDevice {
 
   // Whether a copy engine can read this host memory where it lies, whoever allocated it.
   virtual bool IsPinned(const void* data, size_t bytes) const = 0;
+  // The card whose memory this is, whoever allocated it; none for the host's.
+  virtual std::optional<int> CardAt(const void* data) const = 0;
+  // Waits for what is on a stream of the host program's now. Null is the default stream of `card`.
+  virtual void WaitForHost(Stream stream, void* host_stream, int card) = 0;
 
   virtual void Record(Stream stream, Event event) = 0;
   // Waits for what the event stands for now, however it is recorded later.

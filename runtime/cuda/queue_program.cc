@@ -75,7 +75,8 @@ class ProgramBuilder {
     if (!committed_) AddCommit(AllTasks());
     for (int memory = kHostMemory; memory < device_->memories(); ++memory) AddResults(memory);
     AddTask(0, kCompute, AllTasks(), {});
-    return {Steps(), !nccl_spans_cards_ && !has_rounds_};
+    return {Steps(), !nccl_spans_cards_ && (!has_rounds_ || backend_.captures_rounds()),
+            has_rounds_};
   }
 
  private:
@@ -215,6 +216,7 @@ class ProgramBuilder {
     const int to = instruction.outputs[0].memory;
     const int from = instruction.inputs[0].memory;
     const PerSlot<Piece> pieces = PiecesOf(instruction.outputs[0], instruction.inputs[0]);
+    if (to == from) return AddMove(to, after, pieces);
     if (to == kHostMemory) return AddEngineCopy(from, kCopyOut, after, pieces);
     if (from == kHostMemory) return AddEngineCopy(to, kCopyIn, after, pieces);
     const Route route = backend_.RouteOf(to, from, collective_[instruction.node]);

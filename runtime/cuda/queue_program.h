@@ -30,8 +30,9 @@ struct QueueStep {
 struct QueueProgram {
   std::vector<QueueStep> steps;
   // NCCL warns that one thread can deadlock in launching a graph that holds several of its ranks.
-  // Ranks in other processes would all have to capture together.
   bool can_be_captured = true;
+  // Then all workers must capture it together.
+  bool has_rounds = false;
 };
 
 // The steps refer to all four arguments.

@@ -62,15 +62,8 @@ class QueueRunner final : public Runner {
       ++unfinished_;
       state_->host_failures[slot].reset();
       UploadFeeds(feeds, slot);
-      // The first run loads kernels and opens connections, which a capture does not allow. It also
-      // spares the capture to a plan that runs only once.
-      std::function<void()>& replay = replays_[slot];
-      if (!replay && has_run_ && backend_.options().capture && state_->program.can_be_captured &&
-          observer_ == nullptr) {
-        replay = device_.Capture(QueueBackend::kOrigin, [&] { EnqueueAll(slot); });
-      }
-      if (observer_ != nullptr) return EnqueueAndTime(slot);
-      replay ? replay() : EnqueueAll(slot);
+      if (const std::function<void()>* replay = ReplayFor(slot)) return (*replay)();
+      observer_ != nullptr ? EnqueueAndTime(slot) : EnqueueAll(slot);
     });
     has_run_ = true;
   }
@@ -98,6 +91,26 @@ class QueueRunner final : public Runner {
     State* kept_before = nullptr;
   };
 
+  struct Replay {
+    int64_t number = QueueBackend::kNoGraphYet;
+    std::function<void()> launch;
+  };
+
+  // Null if this run is to be queued step by step.
+  const std::function<void()>* ReplayFor(int slot) {
+    if (!state_->program.can_be_captured) return nullptr;
+    // The first run loads kernels and opens connections, which a capture does not allow. It also
+    // spares the capture to a plan that runs only once.
+    const bool may_capture = has_run_ && backend_.options().capture && observer_ == nullptr;
+    Replay& replay = replays_[slot];
+    const int64_t agreed = backend_.AgreeOnGraph(
+        may_capture ? replay.number : QueueBackend::kUncaptured, state_->program.has_rounds);
+    if (agreed == QueueBackend::kUncaptured) return nullptr;
+    if (agreed != replay.number)
+      replay = {agreed, device_.Capture(QueueBackend::kOrigin, [&] { EnqueueAll(slot); })};
+    return &replay.launch;
+  }
+
   // On streams of their own, so that they overlap the run before. The last run that read this
   // slot's feeds has been finished.
   void UploadFeeds(std::span<const void* const> feeds, int slot) {
@@ -111,7 +124,14 @@ class QueueRunner final : public Runner {
       for (const int f : state_->buffers.FeedsOf(memory)) {
         const Piece upload = state_->buffers.FeedUpload(f, slot);
         const bool on_card = memory != kHostMemory;
-        if (on_card && upload.bytes >= kLargeFeed && device_.IsPinned(feeds[f], upload.bytes)) {
+        const bool from_card = upload.bytes > 0 && backend_.LiesOnDevice(feeds[f]);
+        if (from_card && !on_card) {
+          backend_.DownloadFeed(upload.to, feeds[f], upload.bytes);
+          continue;
+        }
+        if (from_card) backend_.FollowHost(stream, feeds[f]);
+        if (from_card ||
+            (on_card && upload.bytes >= kLargeFeed && device_.IsPinned(feeds[f], upload.bytes))) {
           flush();
           device_.Copy(stream, {upload.to, feeds[f], upload.bytes});
           continue;
@@ -181,7 +201,7 @@ class QueueRunner final : public Runner {
   Observer* const observer_;
   std::vector<Activity> activities_;
   std::unique_ptr<State> state_;
-  PerSlot<std::function<void()>> replays_;
+  PerSlot<Replay> replays_;
   bool has_run_ = false;
   int unfinished_ = 0;
 };

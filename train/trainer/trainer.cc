@@ -92,6 +92,12 @@ class Trainer::Impl {
     return feeds;
   }
 
+  // For rows that the host keeps or shuffles.
+  Feeds NamedOnHost(Feeds feeds) {
+    for (Feed& feed : feeds) feed.value = run.session.OnHost(feed.value);
+    return Named(std::move(feeds));
+  }
+
   // For work before a call's first exchange, which a refusal then takes the place of.
   template <typename Work>
   auto OrRefuse(const Work& work) {
@@ -230,8 +236,8 @@ FitResult Trainer::Fit(Feeds data, Feeds eval_data, const std::string& options,
     }
     settings = self.SettingsWith(options);
     fit = FitOptionsOf(settings, session().placed());
-    data = self.Named(std::move(data));
-    eval_data = self.Named(std::move(eval_data));
+    data = self.NamedOnHost(std::move(data));
+    eval_data = self.NamedOnHost(std::move(eval_data));
   });
   AgreeOnCall(self.workers,
               fmt::format("fit with epochs={} steps={} batch={} shuffle={:d}",
@@ -277,14 +283,14 @@ Metrics Trainer::EvaluateAll(Feeds data, const std::string& options) {
       settings.sources.eval_fraction = named.sources.eval_fraction;
     }
     batch = GlobalBatch(settings, session().placed());
-    data = impl_->Named(std::move(data));
+    data = impl_->NamedOnHost(std::move(data));
   });
   AgreeOnCall(impl_->workers, fmt::format("evaluate all with batch={}", batch));
   const Dataset all = DataToEvaluate(session(), data, settings, impl_->Reading(settings));
   return loop().eval = gr::Evaluate(session(), all, batch);
 }
 
-void Trainer::Remember(Feeds rows) { impl_->reservoir().Add(impl_->Named(std::move(rows))); }
+void Trainer::Remember(Feeds rows) { impl_->reservoir().Add(impl_->NamedOnHost(std::move(rows))); }
 
 std::optional<Metrics> Trainer::TrainOnSample() {
   impl_->OrRefuse([&] { impl_->ExpectToTrain(); });
@@ -339,7 +345,9 @@ void Trainer::LoadCheckpoint(const std::string& path) {
   impl_->run.LoadCheckpoint(path);
 }
 
-void Trainer::Keep(const std::string& name, const Tensor& array) { impl_->run.Keep(name, array); }
+void Trainer::Keep(const std::string& name, const Tensor& array) {
+  impl_->run.Keep(name, session().OnHost(array));
+}
 Tensor Trainer::Kept(const std::string& name) const { return impl_->run.Kept(name); }
 
 LoopState& Trainer::loop() { return impl_->run.loop; }

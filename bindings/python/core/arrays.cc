@@ -22,10 +22,17 @@ nb::dlpack::dtype InDlpack(const std::pair<DType, Code>& type) {
   return {static_cast<uint8_t>(type.second), static_cast<uint8_t>(8 * SizeOf(type.first)), 1};
 }
 
-TensorType TypeOfArray(const nb::ndarray<nb::ro>& array) {
-  if (array.device_type() != nb::device::cpu::value &&
-      array.device_type() != nb::device::cuda_host::value) {
-    Fail("it lies on a device; move it to the host first, as with .cpu()");
+bool IsGpu(int device) {
+  return device == nb::device::cuda::value || device == nb::device::cuda_managed::value;
+}
+
+TensorType TypeOfArray(const nb::ndarray<nb::ro>& array, bool takes_gpu) {
+  const int device = array.device_type();
+  if (device != nb::device::cpu::value && device != nb::device::cuda_host::value &&
+      !(takes_gpu && IsGpu(device))) {
+    Fail(
+        "it lies on a device that the session does not use; move it to the host first, as with "
+        ".cpu()");
   }
   const auto* type = std::ranges::find(kCodes, array.dtype(), InDlpack);
   if (type == std::end(kCodes)) {
@@ -64,6 +71,24 @@ Tensor Packed(const nb::ndarray<nb::ro>& array, const TensorType& type) {
   return packed;
 }
 
+// Has the owner of an array on a GPU make the default stream, which the session follows, wait for
+// it.
+nb::object InOrderOfDefaultStream(nb::handle object) {
+  constexpr int kDefaultStream = 1;
+  if (!nb::hasattr(object, "__dlpack_device__") ||
+      !IsGpu(nb::cast<int>(nb::int_(object.attr("__dlpack_device__")()[0]))))
+    return nb::borrow(object);
+  const nb::object plain =
+      nb::hasattr(object, "detach") ? object.attr("detach")() : nb::borrow(object);
+  try {
+    return plain.attr("__dlpack__")(nb::arg("stream") = kDefaultStream);
+  } catch (nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    Fail("{}; its GPU must be the current one, as after torch.cuda.set_device()",
+         nb::str(error.value()).c_str());
+  }
+}
+
 // An array that the protocols cannot pass, such as a field of records, a copy can.
 nb::ndarray<nb::ro> ArrayFrom(nb::handle object) {
   nb::ndarray<nb::ro> array;
@@ -82,12 +107,15 @@ nb::ndarray<nb::ro> ArrayFrom(nb::handle object) {
 }  // namespace
 
 Tensor Borrowed::View(nb::handle object) {
-  const nb::ndarray<nb::ro>& array = arrays_.emplace_back(ArrayFrom(object));
-  const TensorType type = TypeOfArray(array);
+  const nb::ndarray<nb::ro>& array = arrays_.emplace_back(
+      ArrayFrom(takes_gpu_ ? InOrderOfDefaultStream(object) : nb::borrow(object)));
+  const TensorType type = TypeOfArray(array, takes_gpu_);
   if (array.size() == 0) return Tensor(type);
   const bool is_aligned = reinterpret_cast<uintptr_t>(array.data()) % SizeOf(type.dtype) == 0;
-  return is_aligned && DenseAxes(array) == array.ndim() ? Tensor::View(type, array.data())
-                                                        : Packed(array, type);
+  if (is_aligned && DenseAxes(array) == array.ndim()) return Tensor::View(type, array.data());
+  if (IsGpu(array.device_type()))
+    Fail("it lies on a GPU, but not densely; call .contiguous() on it");
+  return Packed(array, type);
 }
 
 Feeds Borrowed::FeedsOf(nb::handle batch) {

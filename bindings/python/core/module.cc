@@ -114,6 +114,8 @@ class SharedTrainer {
     }
   }
 
+  bool uses_gpu() { return Open()->session().placed().placement->devices[0].is_gpu(); }
+
   Feeds RowsOf(Borrowed& borrowed, nb::handle batch) {
     return OrRefuse([&] { return borrowed.FeedsOf(batch); });
   }
@@ -126,7 +128,7 @@ class SharedTrainer {
 
 template <std::optional<Metrics> (Trainer::*kCall)(Feeds)>
 nb::object OnBatch(SharedTrainer& self, nb::handle batch, Totals* totals) {
-  Borrowed borrowed;
+  Borrowed borrowed(self.uses_gpu());
   Feeds rows = self.RowsOf(borrowed, batch);
   const auto metrics =
       self.With([&](Trainer& trainer) { return (trainer.*kCall)(std::move(rows)); });
@@ -143,7 +145,7 @@ void OnPath(SharedTrainer& self, const nb::bytes& path) {
 
 nb::tuple Fit(SharedTrainer& self, nb::handle data, nb::handle eval_data, const nb::bytes& options,
               nb::handle report, bool every_step) {
-  Borrowed borrowed;
+  Borrowed borrowed(self.uses_gpu());
   const Feeds rows = self.RowsOf(borrowed, data);
   const Feeds eval_rows = self.RowsOf(borrowed, eval_data);
   const std::string text = self.OrRefuse([&] { return SharedTrainer::TextOf(options); });
@@ -190,7 +192,7 @@ void BindTraining(nb::class_<SharedTrainer>& trainer) {
   trainer.def(
       "run",
       [](SharedTrainer& self, nb::handle batch, const std::vector<std::string>& fetches) {
-        Borrowed borrowed;
+        Borrowed borrowed(self.uses_gpu());
         Feeds rows = borrowed.FeedsOf(batch);
         return ToNumPy(self.With([&](Trainer& one) { return one.Run(std::move(rows), fetches); }));
       },
@@ -198,7 +200,7 @@ void BindTraining(nb::class_<SharedTrainer>& trainer) {
   trainer.def(
       "evaluate_all",
       [](SharedTrainer& self, nb::handle data, const nb::bytes& options) {
-        Borrowed borrowed;
+        Borrowed borrowed(self.uses_gpu());
         const Feeds rows = self.RowsOf(borrowed, data);
         const std::string text = self.OrRefuse([&] { return SharedTrainer::TextOf(options); });
         return ValuesOf(self.With([&](Trainer& one) { return one.EvaluateAll(rows, text); }));
@@ -207,7 +209,7 @@ void BindTraining(nb::class_<SharedTrainer>& trainer) {
   trainer.def(
       "remember",
       [](SharedTrainer& self, nb::handle batch) {
-        Borrowed borrowed;
+        Borrowed borrowed(self.uses_gpu());
         Feeds rows = borrowed.FeedsOf(batch);
         self.With([&](Trainer& one) { one.Remember(std::move(rows)); });
       },
@@ -242,13 +244,13 @@ void BindState(nb::class_<SharedTrainer>& trainer) {
     return ToNumPy(self.With([&](Trainer& one) { return one.Weights(best); }));
   });
   trainer.def("set_weights", [](SharedTrainer& self, nb::handle weights) {
-    Borrowed borrowed;
+    Borrowed borrowed(self.uses_gpu());
     TensorMap named;
     for (const auto& [name, value] : self.RowsOf(borrowed, weights)) named.emplace(name, value);
     self.With([&](Trainer& one) { one.SetWeights(named); });
   });
   trainer.def("keep", [](SharedTrainer& self, const std::string& name, nb::handle array) {
-    Borrowed borrowed;
+    Borrowed borrowed(self.uses_gpu());
     const Tensor view = borrowed.View(array);
     self.With([&](Trainer& one) { one.Keep(name, view); });
   });

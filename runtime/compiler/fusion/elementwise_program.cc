@@ -136,7 +136,7 @@ const OpFamily kFusedElementwise({{
     .in_place = true,
     .belongs_in = OpDef::BelongsIn::kPlans,
     .elementwise = true,
-    .gpu = OpDef::Gpu::kAnyDType,
+    .gpu = OpDef::Gpu::kNarrowToo,
 }});
 
 }  // namespace

@@ -143,6 +143,14 @@ bool IsMostlyPadding(const WindowGeometry& conv) {
          padded_cells * static_cast<double>(conv.in_channels) > kHarmlessElements;
 }
 
+FusionPass WinogradPass() {
+  return {"winograd", [](GraphDef& graph, const fusion::HasKernel& /*has_kernel*/) {
+            for (Node& node : graph.nodes) {
+              if (node.attrs.Find("winograd") != nullptr) node.attrs.Set("winograd", true);
+            }
+          }};
+}
+
 OpDef FusedOp(const std::string& base, OpDef op) {
   // Looked up late, as families register in any order.
   op.flops = [base](const OpContext& context) { return FindOp(base).flops(context); };

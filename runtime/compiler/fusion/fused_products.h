@@ -16,6 +16,7 @@
 #pragma once
 
 #include "graphrun/ops/geometry.h"
+#include "graphrun/runtime/compiler/fusion/fusion.h"
 
 namespace gr {
 
@@ -33,6 +34,9 @@ std::vector<AttrDef> ConvPoolAttrDefs();
 // every window's cells. These two limits keep both in proportion to the tensors.
 bool IsMostlyPadding(const WindowGeometry& conv);
 inline constexpr int64_t kMaxFusedPoolCells = 64;
+
+// Lets convolutions go by Winograd's algorithm or an FFT, which round more coarsely.
+FusionPass WinogradPass();
 
 // Completes the record of a fused op, which costs what the op `base` does.
 OpDef FusedOp(const std::string& base, OpDef op);

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <span>
 
-#include "graphrun/runtime/cpu/fused_attention.h"
+#include "graphrun/runtime/compiler/fusion/fused_attention.h"
 #include "graphrun/runtime/cpu/kernels/gemm.h"
 #include "graphrun/runtime/cpu/kernels/random_simd.h"
 

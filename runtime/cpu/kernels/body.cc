@@ -17,23 +17,11 @@ class BodyKernels final : public KernelSource {
   size_t ReuseThreshold() const override { return 0; }
 };
 
-// Each argument becomes an input that is named by its number, and each output by its end's.
-Plan PlanOf(GraphDef body, const std::vector<InputBinding>& arguments, const Ints& unused) {
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    body.nodes[i] = {
-        .name = std::to_string(i), .op = &FindOp("Input"), .attrs = {{"type", arguments[i].type}}};
-  }
-  for (Node& node : body.nodes) InferNode(body, node);
-  for (size_t k = 0; k < body.outputs.size(); ++k) {
-    const bool is_unused = std::ranges::count(unused, k) > 0;
-    body.outputs[k].name = is_unused ? "" : std::to_string(arguments.size() + k);
-  }
-  std::erase_if(body.outputs, [](const OutputDef& output) { return output.name.empty(); });
+Plan PlanOf(const Subgraph& body, const std::vector<InputBinding>& arguments, const Ints& unused) {
   BodyKernels kernels;
-  const auto bind = [&](const Node& input) { return arguments[std::stoi(input.name)]; };
   // Without the passes that change rounding, no bit depends on which results are used.
   const std::vector<std::string> off = {"move-across-pools", "conv-pool", "repeat-elementwise"};
-  return MakePlan(Specialize(std::move(body), {bind, &kernels, off}), kernels);
+  return MakePlan(SpecializeBody(body, arguments, unused, {{}, &kernels, off}), kernels);
 }
 
 // The instruction that writes a result, if it writes it as one whole output.
@@ -51,15 +39,9 @@ std::optional<int> WriterOf(const Plan& plan, const Buffer& result) {
 
 }  // namespace
 
-InputBinding ArgumentOf(const OpContext& context, int input) {
-  InputBinding binding{context.input(input)};
-  if (const Tensor* constant = context.constant(input)) binding.constant = *constant;
-  return binding;
-}
-
 PlannedBody::PlannedBody(const Subgraph& body, const std::vector<InputBinding>& arguments,
                          const Ints& unused) {
-  Plan plan = PlanOf(body.def(), arguments, unused);
+  Plan plan = PlanOf(body, arguments, unused);
   graph_ = plan.graph;
   for (const Plan::Slot& slot : plan.constants)
     constants_.push_back(*graph_->constant({slot.node}));

@@ -3,13 +3,10 @@
 
 #include <span>
 
-#include "graphrun/runtime/compiler/specialize.h"
+#include "graphrun/runtime/compiler/specialize_body.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
 
 namespace gr::cpu {
-
-// A node's input, as an argument of its body.
-InputBinding ArgumentOf(const OpContext& context, int input);
 
 // A body, fused and planned once for static arguments. Its kernels run one after another.
 class PlannedBody {

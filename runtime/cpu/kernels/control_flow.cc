@@ -69,14 +69,10 @@ class Loop {
 
   static std::vector<InputBinding> ArgumentsOf(const OpContext& context, int carries, int sequences,
                                                std::optional<int64_t> rows) {
-    std::vector<InputBinding> arguments;
-    for (int i = 0; i < context.input_count(); ++i) {
-      InputBinding& argument = arguments.emplace_back(ArgumentOf(context, i));
-      if (i < carries + sequences) argument.constant.reset();
-      if (i >= carries && i < carries + sequences)
-        argument.type.shape.erase(argument.type.shape.begin());
-      if (!rows || !StartsWithBatch(context.attrs().GetGraph("body").def().nodes[i].types[0]))
-        continue;
+    std::vector<InputBinding> arguments = TurnArguments(context, carries, sequences);
+    for (int i = 0; rows && i < context.input_count(); ++i) {
+      if (!StartsWithBatch(context.attrs().GetGraph("body").def().nodes[i].types[0])) continue;
+      InputBinding& argument = arguments[i];
       argument.type.shape[0] = *rows;
       argument.constant.reset();
     }

@@ -1,4 +1,6 @@
-// A block for each tile of each product in float32, and a thread for each element in float64.
+// Large batches go to cuBLAS. Otherwise a block takes each tile of each product in float32, and a
+// thread each element in float64.
+#include "graphrun/runtime/cuda/kernels/library_product.h"
 #include "graphrun/runtime/cuda/kernels/tiled_product.h"
 
 namespace gr::cuda {
@@ -100,10 +102,35 @@ struct MultiplyDoubles {
   double* y;
 };
 
-Kernel MakeBatchMatMul(const OpContext& context, Device& /*device*/) {
+// cuBLAS knows one stride for each operand, so none may be broadcast along only some axes.
+std::optional<ProductBatch> EvenBatchOf(const BatchMatMulGeometry& g) {
+  int64_t as = 1;
+  int64_t bs = 1;
+  for (int axis = 0; axis < g.rank; ++axis) {
+    if (g.a_strides[axis] != 0) as *= g.sizes[axis];
+    if (g.b_strides[axis] != 0) bs *= g.sizes[axis];
+  }
+  if ((as != 1 && as != g.count) || (bs != 1 && bs != g.count)) return std::nullopt;
+  return ProductBatch{g.each, g.count, as < g.count, bs < g.count};
+}
+
+Kernel MakeLibraryBatch(const OpContext& context, const BatchMatMulGeometry& g, Device& device) {
+  const auto [m, k, n, transpose_a, transpose_b] = g.each;
+  const DType dtype = context.output().dtype;
+  const bool is_faster = std::min({m, n, k}) >= 32 &&
+                         g.count * ProductSize{m, n, k}.flops() > (dtype == kFloat64 ? 1e7 : 2e8);
+  const std::optional<ProductBatch> batch = EvenBatchOf(g);
+  if (!batch || !UsesLibrary(device.options, is_faster)) return {};
+  const Kernel blas =
+      MakeLibraryProduct(*batch, dtype, PrecisionOf(context, device.options), {}, false, device);
+  return blas.run ? WithOptionalBias(context, blas) : blas;
+}
+
+Kernel MakeBatchMatMul(const OpContext& context, Device& device) {
   const BatchMatMulGeometry g = BatchMatMulGeometryOf(context);
   const MatMulGeometry each = g.each;
   if (each.k == 0) return MakeZeros(context.output().bytes());
+  if (Kernel blas = MakeLibraryBatch(context, g, device); blas.run) return blas;
   if (context.output().dtype == kFloat64) {
     return {[=](const KernelArgs& args) {
       ForEach(args, g.count * each.m * each.n,

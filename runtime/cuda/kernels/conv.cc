@@ -2,6 +2,7 @@
 #include "graphrun/runtime/cuda/kernels/conv.h"
 
 #include "graphrun/runtime/compiler/fusion/fused_products.h"
+#include "graphrun/runtime/cuda/kernels/library_product.h"
 
 namespace gr::cuda {
 namespace {
@@ -12,43 +13,65 @@ size_t ImageBytes(const WindowGeometry& conv) {
   return sizeof(float) * conv.batch * conv.height.in * conv.width.in * conv.in_channels;
 }
 
-size_t KernelBytes(const WindowGeometry& conv) {
-  return sizeof(float) * ProductSizeOf(conv).k * conv.out_channels;
-}
-
 size_t ResultBytes(const WindowGeometry& conv) {
   return sizeof(float) * ProductSizeOf(conv).m * conv.out_channels;
 }
 
 bool IsEmpty(const WindowGeometry& conv) { return ImageBytes(conv) == 0 || ResultBytes(conv) == 0; }
 
-bool UsesDnn(const WindowGeometry& conv, ConvPass pass, const KernelOptions& options) {
-  const double flops = ProductSizeOf(conv).flops();
+bool UsesDnn(const OpContext& context, ConvPass pass, const KernelOptions& options) {
+  const WindowGeometry conv = ConvGeometryOf(context);
+  const double flops = ProductSizeOf(conv).flops() / static_cast<double>(GroupsOf(context));
+  if (GroupsOf(context) > 1) return UsesLibrary(options, flops > 2e7);
   const int64_t channels = std::min(conv.in_channels, conv.out_channels);
   // Between the strides, the tiled product multiplies zeros.
   const bool wasteful = pass == ConvPass::kGradInput && conv.height.stride * conv.width.stride > 1;
-  if (options.tf32 || wasteful) return UsesLibrary(options, channels >= 16 && flops > 2e8);
+  if (PrecisionOf(context, options) != Precision::kFull || wasteful)
+    return UsesLibrary(options, flops > (channels >= 16 ? 2e8 : 2e9));
   return UsesLibrary(options, channels >= 64 && flops > 2e9);
 }
 
-// cuDNN keeps the output channels of a kernel outermost, and graphs keep them innermost.
-Kernel MakeLibraryConv(const WindowGeometry& conv, ConvPass pass, Device& device) {
-  if (!UsesDnn(conv, pass, device.options)) return {};
-  const Kernel dnn = MakeDnnConv(DnnCallOf(conv, pass, device.options.tf32), device);
-  if (!dnn.run) return {};
-  const auto [pixels, channels, patch] = ProductSizeOf(conv);
-  const size_t x = ImageBytes(conv);
-  const size_t y = ResultBytes(conv);
-  const Kernel aligned = pass == ConvPass::kForward     ? OnAlignedOperands(dnn, x, 0, y)
-                         : pass == ConvPass::kGradInput ? OnAlignedOperands(dnn, y, 0, x)
-                                                        : OnAlignedOperands(dnn, x, y, 0);
+// `dnn` on copies in bfloat16 of its operands, and its result widened again.
+Kernel InBfloat16(const Kernel& dnn, const DnnCall& call) {
+  const int64_t first = (call.pass == ConvPass::kGradInput ? call.y : call.x).elements();
+  const int64_t second = (call.pass == ConvPass::kGradKernel ? call.y : call.w).elements();
+  const int64_t result = (call.pass == ConvPass::kForward     ? call.y
+                          : call.pass == ConvPass::kGradInput ? call.x
+                                                              : call.w)
+                             .elements();
   ScratchLayout layout;
-  layout.Add(aligned.scratch_bytes);
-  const size_t filter = layout.Add(KernelBytes(conv));
+  layout.Add(dnn.scratch_bytes);
+  const std::array at = {layout.Add(RoundedBytes(first)), layout.Add(RoundedBytes(second)),
+                         layout.Add(RoundedBytes(result))};
+  return {[=](const KernelArgs& args) {
+            RoundToBfloat16(args, ScratchAt(args, at[0]), args.inputs[0], first);
+            RoundToBfloat16(args, ScratchAt(args, at[1]), args.inputs[1], second);
+            RunPart(dnn, args, {ScratchAt(args, at[0]), ScratchAt(args, at[1])},
+                    {ScratchAt(args, at[2])});
+            WidenBfloat16(args, args.outputs[0], ScratchAt(args, at[2]), result);
+          },
+          layout.bytes()};
+}
+
+// cuDNN keeps the output channels of a kernel outermost, and graphs keep them innermost.
+Kernel MakeLibraryConv(const OpContext& context, ConvPass pass, Device& device) {
+  const WindowGeometry conv = ConvGeometryOf(context);
+  if (IsEmpty(conv) || !UsesDnn(context, pass, device.options)) return {};
+  const DnnCall call =
+      DnnCallOf(conv, GroupsOf(context), pass, PrecisionOf(context, device.options),
+                context.attrs().GetBool("winograd"));
+  Kernel dnn = MakeDnnConv(call, device);
+  if (!dnn.run) return {};
+  if (call.precision == Precision::kBfloat16) dnn = InBfloat16(dnn, call);
+  const int64_t channels = conv.out_channels;
+  const int64_t patch = call.w.elements() / channels;
+  ScratchLayout layout;
+  layout.Add(dnn.scratch_bytes);
+  const size_t filter = layout.Add(sizeof(float) * call.w.elements());
   if (pass == ConvPass::kGradKernel) {
     const Kernel transpose = MakeTranspose({2, {patch, channels}, {1, patch}}, kFloat32);
     return {[=](const KernelArgs& args) {
-              RunPart(aligned, args, {args.inputs[0], args.inputs[1]}, {ScratchAt(args, filter)});
+              RunPart(dnn, args, {args.inputs[0], args.inputs[1]}, {ScratchAt(args, filter)});
               RunPart(transpose, args, {ScratchAt(args, filter)}, {args.outputs[0]});
             },
             layout.bytes()};
@@ -56,24 +79,28 @@ Kernel MakeLibraryConv(const WindowGeometry& conv, ConvPass pass, Device& device
   const Kernel transpose = MakeTranspose({2, {channels, patch}, {1, channels}}, kFloat32);
   return {[=](const KernelArgs& args) {
             RunPart(transpose, args, {args.inputs[1]}, {ScratchAt(args, filter)});
-            RunPart(aligned, args, {args.inputs[0], ScratchAt(args, filter)}, {args.outputs[0]});
+            RunPart(dnn, args, {args.inputs[0], ScratchAt(args, filter)}, {args.outputs[0]});
           },
           layout.bytes()};
 }
 
 // (x, kernel, bias).
-Kernel MakeForward(const WindowGeometry& conv, ScalarOp activation, Device& device) {
-  const Kernel plain = IsEmpty(conv) ? MakeZeros(ResultBytes(conv))
-                                     : MakeLibraryConv(conv, ConvPass::kForward, device);
+Kernel MakeForward(const OpContext& context, ScalarOp activation, Device& device) {
+  const WindowGeometry conv = ConvGeometryOf(context);
+  Kernel plain = MakeLibraryConv(context, ConvPass::kForward, device);
+  if (!plain.run && GroupsOf(context) > 1) plain = MakeGroupedConv(context, device);
+  if (IsEmpty(conv)) plain = MakeZeros(ResultBytes(conv));
   if (plain.run) return ThenFinish(plain, ProductSizeOf(conv), {activation});
   return MakeTiledConv(conv, activation, false, device.options);
 }
 
 // (gradient, kernel) or (gradient, x).
-Kernel MakeGradient(const WindowGeometry& conv, ConvPass pass, Device& device) {
+Kernel MakeGradient(const OpContext& context, ConvPass pass, Device& device) {
+  const WindowGeometry conv = ConvGeometryOf(context);
   const bool of_input = pass == ConvPass::kGradInput;
-  if (IsEmpty(conv)) return MakeZeros(of_input ? ImageBytes(conv) : KernelBytes(conv));
-  Kernel kernel = MakeLibraryConv(conv, pass, device);
+  if (IsEmpty(conv)) return MakeZeros(context.output().bytes());
+  Kernel kernel = MakeLibraryConv(context, pass, device);
+  if (!kernel.run && GroupsOf(context) > 1) return MakeGroupedConv(context, device);
   if (!kernel.run) {
     kernel = (of_input ? MakeTiledGradInput : MakeTiledGradKernel)(conv, device.options);
   }
@@ -103,26 +130,25 @@ bool FitsRegisters(const WindowGeometry& conv, const WindowGeometry& pool,
 }
 
 Kernel MakeConvNode(const OpContext& context, Device& device) {
-  if (GroupsOf(context) > 1) return MakeGroupedConv(context, device);
-  return WithOptionalBias(context,
-                          MakeForward(ConvGeometryOf(context), ActivationOf(context), device));
+  return WithOptionalBias(context, MakeForward(context, ActivationOf(context), device));
 }
 
 template <ConvPass kPass>
 Kernel MakeGradientNode(const OpContext& context, Device& device) {
-  if (GroupsOf(context) > 1) return MakeGroupedConv(context, device);
-  return MakeGradient(ConvGeometryOf(context), kPass, device);
+  return MakeGradient(context, kPass, device);
 }
 
-Kernel MakeConvPool(const WindowGeometry& conv, const WindowGeometry& pool, ScalarOp activation,
-                    Device& device) {
+Kernel MakeConvPool(const OpContext& context, Device& device) {
+  const WindowGeometry conv = ConvGeometryOf(context);
+  const WindowGeometry pool = FusedPoolGeometryOf(context);
+  const ScalarOp activation = ActivationOf(context);
   if (FitsRegisters(conv, pool, device.options) && conv.in_channels <= kThinChannels) {
     return MakeThinConvPool(conv, activation);
   }
-  if (!IsEmpty(conv) && Halves(pool) && !UsesDnn(conv, ConvPass::kForward, device.options)) {
+  if (!IsEmpty(conv) && Halves(pool) && !UsesDnn(context, ConvPass::kForward, device.options)) {
     return MakeTiledConv(conv, activation, true, device.options);
   }
-  const Kernel first = MakeForward(conv, kNoActivation, device);
+  const Kernel first = MakeForward(context, kNoActivation, device);
   const Kernel second = MakeMaxPool(pool, kFloat32, activation);
   ScratchLayout layout;
   layout.Add(first.scratch_bytes);
@@ -136,9 +162,7 @@ Kernel MakeConvPool(const WindowGeometry& conv, const WindowGeometry& pool, Scal
 }
 
 Kernel MakeConvPoolNode(const OpContext& context, Device& device) {
-  return WithOptionalBias(context,
-                          MakeConvPool(ConvGeometryOf(context), FusedPoolGeometryOf(context),
-                                       ActivationOf(context), device));
+  return WithOptionalBias(context, MakeConvPool(context, device));
 }
 
 template <ConvPass kPass>
@@ -151,7 +175,7 @@ Kernel MakePooledGradientNode(const OpContext& context, Device& device) {
     if (conv.out_channels % 4 == 0) return MakeSparseGradKernel(conv, device.options);
   }
   const Kernel first = MakeMaxPoolGrad(pool, kFloat32);
-  const Kernel second = MakeGradient(conv, kPass, device);
+  const Kernel second = MakeGradient(context, kPass, device);
   ScratchLayout layout;
   layout.Add(second.scratch_bytes);
   const size_t whole = layout.Add(ResultBytes(conv));

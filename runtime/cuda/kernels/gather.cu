@@ -1,43 +1,11 @@
-// The ops of ops/gather.h, and the others that work along one axis.
+// The gathers, and the other ops that work along one axis.
 #include "graphrun/runtime/cuda/kernels/combine.h"
 #include "graphrun/runtime/cuda/kernels/indexing.h"
+#include "graphrun/runtime/cuda/kernels/indices.h"
 #include "graphrun/runtime/cuda/kernels/kernels.h"
-#include "graphrun/runtime/cuda/kernels/status.h"
 
 namespace gr::cuda {
 namespace {
-
-struct Indices {
-  Indices(const GatherGeometry& g, const KernelArgs& args)
-      : reporter(args),
-        data(args.inputs[1]),
-        type(g.index_type),
-        elements(g.elements),
-        from_end(g.from_end),
-        size(g.source.size),
-        count(g.count),
-        inner(g.source.inner) {}
-
-  // The place that element `gathered`, the `index`th along its axis, comes from; -1 if there is
-  // no such place.
-  GR_DEVICE int PlaceOf(int gathered, int index) const {
-    const int which = elements ? gathered : index;
-    const int64_t given = type == kInt64   ? static_cast<const int64_t*>(data)[which]
-                          : type == kInt32 ? static_cast<const int32_t*>(data)[which]
-                                           : static_cast<const uint8_t*>(data)[which];
-    const int64_t place = given < 0 && from_end ? given + size : given;
-    if (place >= 0 && place < size) return static_cast<int>(place);
-    reporter.Report(Fault::kIndex, which, given);
-    return -1;
-  }
-
-  Reporter reporter;
-  const void* data;
-  DType type;
-  bool elements, from_end;
-  int size;
-  Divider count, inner;
-};
 
 template <typename Word>
 struct GatherWords {
@@ -53,58 +21,13 @@ struct GatherWords {
   Word* y;
 };
 
-template <typename Word>
-Kernel MakeGatherOf(const OpContext& context) {
-  const int64_t elements = context.output().shape.elements();
-  return {[=, g = GatherGeometryOf(context)](const KernelArgs& args) {
-    ForEach(args, elements,
-            GatherWords<Word>{Indices(g, args), args.input<Word>(0), args.output<Word>()});
-  }};
-}
-
 Kernel MakeGather(const OpContext& context, Device& /*device*/) {
-  const size_t word = SizeOf(context.output().dtype);
-  if (word == 1) return MakeGatherOf<uint8_t>(context);
-  return word == 4 ? MakeGatherOf<uint32_t>(context) : MakeGatherOf<uint64_t>(context);
-}
-
-// Each of `shares` threads goes through all the indices of a column in order, and adds at its own
-// places alone. So no two threads meet, and the sums do not depend on `shares`.
-template <typename T>
-struct ScatterShares {
-  GR_DEVICE void operator()(int i) const {
-    const int inner = indices.inner.divisor();
-    const auto [row, column] = indices.inner.Divide(i);
-    const auto [outer, share] = shares.Divide(row);
-    const int count = indices.count.divisor();
-    for (int index = 0; index < count; ++index) {
-      const int gathered = (outer * count + index) * inner + column;
-      const int place = indices.PlaceOf(gathered, index);
-      if (place < 0 || shares.Divide(place).remainder != share) continue;
-      sums[(outer * indices.size + place) * inner + column] += gradient[gathered];
-    }
-  }
-
-  Indices indices;
-  Divider shares;
-  const T* gradient;
-  T* sums;
-};
-
-Kernel MakeGatherGrad(const OpContext& context, Device& /*device*/) {
-  constexpr int64_t kEnoughThreads = 256 * kProcessors;
-  const GatherGeometry g = GatherGeometryOf(context);
-  const size_t bytes = context.output().bytes();
-  if (g.count == 0) return MakeZeros(bytes);
-  const int64_t columns = g.source.outer * g.source.inner;
-  const int64_t shares = std::min({CeilDiv(kEnoughThreads, columns), g.source.size, g.count});
-  return VisitFloat(context.output().dtype, [&](auto zero) -> Kernel {
-    using T = decltype(zero);
-    return {[=](const KernelArgs& args) {
-      FillBytes(args, args.outputs[0], 0, bytes);
-      ForEach(
-          args, columns * shares,
-          ScatterShares<T>{Indices(g, args), Divider(shares), args.input<T>(0), args.output<T>()});
+  const int64_t elements = context.output().shape.elements();
+  return VisitWidth(context.output().dtype, [&](auto zero) -> Kernel {
+    using Word = decltype(zero);
+    return {[=, g = GatherGeometryOf(context)](const KernelArgs& args) {
+      ForEach(args, elements,
+              GatherWords<Word>{Indices(g, args), args.input<Word>(0), args.output<Word>()});
     }};
   });
 }
@@ -162,9 +85,11 @@ Kernel MakeIota(const OpContext& context, Device& /*device*/) {
 }  // namespace
 
 Factories GatherFactories() {
-  return {{"Gather", MakeGather},         {"GatherElements", MakeGather},
-          {"GatherGrad", MakeGatherGrad}, {"GatherElementsGrad", MakeGatherGrad},
-          {"CumSum", MakeCumSum},         {"Iota", MakeIota}};
+  return {{"Gather", MakeGather},
+          {"GatherElements", MakeGather},
+
+          {"CumSum", MakeCumSum},
+          {"Iota", MakeIota}};
 }
 
 }  // namespace gr::cuda

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "graphrun/graph/type.h"
+#include "graphrun/base/limits.h"
 
 namespace gr::cuda {
 

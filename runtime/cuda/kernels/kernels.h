@@ -10,16 +10,22 @@
 #include "graphrun/ops/geometry.h"
 #include "graphrun/runtime/cuda/kernels/launch.h"
 
-struct cublasContext;
+struct cublasLtContext;
 struct cudnnContext;
 
 namespace gr::cuda {
 
+struct LoopArguments;
+// Launches a generated loop; see loop.h.
+using Loop = std::function<void(const KernelArgs&, const LoopArguments&)>;
+
 // What the kernels of one GPU share. The handles are made when a kernel first needs them.
 struct Device {
   KernelOptions options;
-  std::shared_ptr<cublasContext> blas;
+  std::shared_ptr<cublasLtContext> blas;
   std::shared_ptr<cudnnContext> dnn;
+  // By their source.
+  std::map<std::string, Loop> loops;
 };
 
 using Factory = Kernel (*)(const OpContext&, Device&);
@@ -29,6 +35,7 @@ using Factories = std::map<std::string, Factory>;
 const Factories& AllFactories();
 
 Factories AnalogFactories();
+Factories AttentionFactories();
 Factories BatchMatMulFactories();
 Factories CheckFactories();
 Factories ConvFactories();
@@ -40,7 +47,9 @@ Factories NormFactories();
 Factories PoolFactories();
 Factories RandomFactories();
 Factories ReduceFactories();
+Factories ScatterFactories();
 Factories SoftmaxFactories();
+Factories SortFactories();
 Factories TreeReduceFactories();
 Factories UpdateFactories();
 

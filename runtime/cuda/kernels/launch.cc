@@ -11,10 +11,11 @@ namespace gr::cuda {
 const Factories& AllFactories() {
   static const Factories factories = [] {
     Factories all;
-    for (const auto family : {AnalogFactories, BatchMatMulFactories, CheckFactories, ConvFactories,
-                              ElementwiseFactories, GatherFactories, MatMulFactories, MoveFactories,
-                              NormFactories, PoolFactories, RandomFactories, ReduceFactories,
-                              SoftmaxFactories, TreeReduceFactories, UpdateFactories}) {
+    for (const auto family :
+         {AnalogFactories, AttentionFactories, BatchMatMulFactories, CheckFactories, ConvFactories,
+          ElementwiseFactories, GatherFactories, MatMulFactories, MoveFactories, NormFactories,
+          PoolFactories, RandomFactories, ReduceFactories, ScatterFactories, SoftmaxFactories,
+          SortFactories, TreeReduceFactories, UpdateFactories}) {
       all.merge(family());
     }
     return all;

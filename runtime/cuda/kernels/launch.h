@@ -68,7 +68,8 @@ class KernelMaker {
   explicit KernelMaker(const KernelOptions& options = {});
 
   // For a node that HasGpuKernel() in runtime/cuda/gpu_support.h accepts. It may allocate, and
-  // loads cuBLAS or cuDNN when a node first needs it, so do not call it during a capture.
+  // compiles, and loads cuBLAS or cuDNN when a node first needs it, so do not call it during a
+  // capture. The kernel's inputs must have GpuInputAlignment(), and its outputs as much.
   Kernel Make(const OpContext& context) const;
 
  private:

@@ -10,28 +10,27 @@ DnnCall::Layout ChannelsLast(int64_t outer, int64_t channels, int64_t height, in
 
 }  // namespace
 
-GemmCall GemmCallOf(const MatMulGeometry& geometry, DType dtype, bool tf32) {
-  const auto m = static_cast<int>(geometry.m);
-  const auto n = static_cast<int>(geometry.n);
-  const auto k = static_cast<int>(geometry.k);
-  return {.dtype = dtype,
-          .tf32 = tf32 && dtype == kFloat32,
-          .transpose_a = geometry.transpose_b,
-          .transpose_b = geometry.transpose_a,
-          .m = n,
-          .n = m,
-          .k = k,
-          .lda = geometry.transpose_b ? k : n,
-          .ldb = geometry.transpose_a ? m : k,
-          .ldc = n};
+GemmCall GemmCallOf(const ProductBatch& batch, DType dtype, Precision precision, bool adds_bias) {
+  const auto [m, k, n, transpose_a, transpose_b] = batch.each;
+  const DType operands = precision == Precision::kBfloat16 ? kBFloat16 : dtype;
+  return {.tf32 = precision == Precision::kTf32,
+          .transpose_a = transpose_b,
+          .transpose_b = transpose_a,
+          .adds_bias = adds_bias,
+          .count = static_cast<int>(batch.count),
+          .a = {operands, transpose_b ? k : n, transpose_b ? n : k, batch.shares_b ? 0 : k * n},
+          .b = {operands, transpose_a ? m : k, transpose_a ? k : m, batch.shares_a ? 0 : m * k},
+          .c = {dtype, n, m, m * n}};
 }
 
-DnnCall DnnCallOf(const WindowGeometry& geometry, ConvPass pass, bool tf32) {
+DnnCall DnnCallOf(const WindowGeometry& geometry, int64_t groups, ConvPass pass,
+                  Precision precision, bool transforms) {
   const auto& [batch, in_channels, out_channels, height, width] = geometry;
   return {.pass = pass,
-          .tf32 = tf32,
+          .precision = precision,
+          .transforms = transforms,
           .x = ChannelsLast(batch, in_channels, height.in, width.in),
-          .w = ChannelsLast(out_channels, in_channels, height.taps, width.taps),
+          .w = ChannelsLast(out_channels, in_channels / groups, height.taps, width.taps),
           .y = ChannelsLast(batch, out_channels, height.out, width.out),
           .pads_before = {height.pad_before, width.pad_before},
           .pads_after = {height.pad_after, width.pad_after},

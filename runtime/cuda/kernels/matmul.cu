@@ -1,5 +1,6 @@
+#include "graphrun/base/error.h"
 #include "graphrun/runtime/compiler/fusion/fused_products.h"
-#include "graphrun/runtime/cuda/kernels/libraries.h"
+#include "graphrun/runtime/cuda/kernels/library_product.h"
 #include "graphrun/runtime/cuda/kernels/tiled_product.h"
 
 namespace gr::cuda {
@@ -15,25 +16,28 @@ Kernel MakeOwnMatMul(const ProductSize& size, const Epilogue& epilogue,
 }
 
 // cuBLAS has the better inner loops, but no tiles small enough to spread a small product over a
-// whole GPU, and it leaves the bias to another pass.
-bool BlasIsFaster(const ProductSize& size, bool tf32) {
-  return std::min({size.m, size.n, size.k}) >= 64 && size.flops() > (tf32 ? 2e8 : 1e9);
+// whole GPU.
+bool BlasIsFaster(const ProductSize& size, Precision precision) {
+  return std::min({size.m, size.n, size.k}) >= 64 &&
+         size.flops() > (precision == Precision::kFull ? 1e9 : 2e8);
 }
 
 // (a, b, bias).
-Kernel MakeProduct(const MatMulGeometry& geometry, DType dtype, const Epilogue& epilogue,
-                   Device& device) {
+Kernel MakeProduct(const OpContext& context, const Epilogue& epilogue, Device& device) {
+  const MatMulGeometry geometry = MatMulGeometryOf(context);
   const auto [m, k, n, transpose_a, transpose_b] = geometry;
   const ProductSize size = {m, n, k};
-  const size_t word = SizeOf(dtype);
-  if (k == 0) return ThenFinish(MakeZeros(m * n * word), size, epilogue);
+  const DType dtype = context.output().dtype;
+  if (k == 0) return ThenFinish(MakeZeros(context.output().bytes()), size, epilogue);
 
   const KernelOptions& options = device.options;
-  if (dtype == kFloat64 || (transpose_a && transpose_b) ||
-      UsesLibrary(options, BlasIsFaster(size, options.tf32))) {
-    const Kernel blas = MakeBlasProduct(GemmCallOf(geometry, dtype, options.tf32), device);
-    return ThenFinish(OnAlignedOperands(blas, m * k * word, k * n * word, m * n * word), size,
-                      epilogue);
+  const Precision precision = PrecisionOf(context, options);
+  const bool has_own = dtype == kFloat32 && !(transpose_a && transpose_b);
+  if (!has_own || UsesLibrary(options, BlasIsFaster(size, precision))) {
+    Kernel blas = MakeLibraryProduct({geometry}, dtype, precision, epilogue,
+                                     context.input_count() > 2, device);
+    if (blas.run) return blas;
+    if (!has_own) throw RunError("cuBLAS has no algorithm for this product");
   }
   if (transpose_a) return MakeOwnMatMul<true, false>(size, epilogue, options);
   if (transpose_b) return MakeOwnMatMul<false, true>(size, epilogue, options);
@@ -42,8 +46,8 @@ Kernel MakeProduct(const MatMulGeometry& geometry, DType dtype, const Epilogue& 
 
 template <bool kBackward>
 Kernel MakeMatMul(const OpContext& context, Device& device) {
-  return WithOptionalBias(context, MakeProduct(MatMulGeometryOf(context), context.output().dtype,
-                                               {ActivationOf(context), kBackward}, device));
+  return WithOptionalBias(context,
+                          MakeProduct(context, {ActivationOf(context), kBackward}, device));
 }
 
 }  // namespace

@@ -49,6 +49,7 @@ struct Move {
   GR_DEVICE void operator()(int i) const {
     if (size == 8) return MoveWord<uint64_t>(i);
     if (size == 4) return MoveWord<uint32_t>(i);
+    if (size == 2) return MoveWord<uint16_t>(i);
     MoveWord<uint8_t>(i);
   }
 

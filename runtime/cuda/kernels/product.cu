@@ -128,32 +128,16 @@ Kernel ThenSum(const Kernel& first, const PartSum& sum) {
           sizeof(float) * sum.parts * sum.elements};
 }
 
-Kernel ThenFinish(const Kernel& product, const ProductSize& size, const Epilogue& epilogue) {
+Kernel ThenFinish(const Kernel& product, const ProductSize& size, const Epilogue& epilogue,
+                  bool has_added_bias) {
   const Kernel finish = MakePartSum({size.m * size.n, 1, size.n, epilogue});
   return {[=](const KernelArgs& args) {
             product.run(args);
-            if (args.inputs[2] == nullptr && epilogue.activation == ScalarOp::kIdentity) return;
-            RunPart(finish, args, {args.outputs[0], args.inputs[2]}, {args.outputs[0]});
+            void* const operand = has_added_bias ? nullptr : args.inputs[2];
+            if (operand == nullptr && epilogue.activation == ScalarOp::kIdentity) return;
+            RunPart(finish, args, {args.outputs[0], operand}, {args.outputs[0]});
           },
           product.scratch_bytes};
-}
-
-Kernel OnAlignedOperands(const Kernel& library, size_t a_bytes, size_t b_bytes,
-                         size_t result_bytes) {
-  ScratchLayout layout;
-  layout.Add(library.scratch_bytes);
-  const std::array offsets = {layout.Add(a_bytes), layout.Add(b_bytes), layout.Add(result_bytes)};
-  return {[=](const KernelArgs& args) {
-            std::array at = {args.inputs[0], args.inputs[1], args.outputs[0]};
-            for (size_t i = 0; i < at.size(); ++i) {
-              if (!IsAligned(at[i], ScratchLayout::kAlignment)) at[i] = ScratchAt(args, offsets[i]);
-            }
-            CopyBytes(args, at[0], args.inputs[0], a_bytes);
-            CopyBytes(args, at[1], args.inputs[1], b_bytes);
-            RunPart(library, args, {at[0], at[1]}, {at[2]});
-            CopyBytes(args, args.outputs[0], at[2], result_bytes);
-          },
-          layout.bytes()};
 }
 
 Kernel WithOptionalBias(const OpContext& context, const Kernel& product) {

@@ -59,13 +59,9 @@ Kernel MakePartSum(const PartSum& sum);
 
 // `first`, which takes (a, b, c) and gives the parts, and then their sum without a bias.
 Kernel ThenSum(const Kernel& first, const PartSum& sum);
-// `product`, which takes (a, b), and then the epilogue in place.
-Kernel ThenFinish(const Kernel& product, const ProductSize& size, const Epilogue& epilogue);
-
-// Libraries choose their code, and so their rounding, by the alignment of their operands. This runs
-// `library`, which takes (a, b), on aligned copies of those that are not aligned.
-Kernel OnAlignedOperands(const Kernel& library, size_t a_bytes, size_t b_bytes,
-                         size_t result_bytes);
+// `product`, and then in place what it has left of the epilogue.
+Kernel ThenFinish(const Kernel& product, const ProductSize& size, const Epilogue& epilogue,
+                  bool has_added_bias = false);
 
 // For a node whose inputs are (a, b), or (a, b, bias).
 Kernel WithOptionalBias(const OpContext& context, const Kernel& product);

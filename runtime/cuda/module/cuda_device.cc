@@ -76,6 +76,29 @@ class CudaDevice final : public QueueDevice {
     return is_pinned(data) && is_pinned(static_cast<const char*>(data) + bytes - 1);
   }
 
+  std::optional<int> CardAt(const void* data) const override {
+    const OnCard on(CardOf(0));
+    cudaPointerAttributes attributes = {};
+    Expect(cudaPointerGetAttributes(&attributes, data), "looking at a feed");
+    const bool on_card =
+        attributes.type == cudaMemoryTypeDevice || attributes.type == cudaMemoryTypeManaged;
+    return on_card ? std::optional(attributes.device) : std::nullopt;
+  }
+
+  // An event is recorded only on the streams of its own card.
+  void WaitForHost(Stream stream, void* host_stream, int card) override {
+    constexpr const char* kDoing = "waiting for the caller's stream";
+    auto* const theirs = static_cast<cudaStream_t>(host_stream);
+    const OnCard of_feed(card);
+    if (theirs != nullptr) Expect(cudaStreamGetDevice(theirs, &card), kDoing);
+    const OnCard of_stream(card);
+    OwnedEvent& event = host_events_[card];
+    if (!event) event = NewEvent(card);
+    Expect(cudaEventRecord(event.get(), theirs), kDoing);
+    const OnCard own(CardOf(stream.memory));
+    Expect(cudaStreamWaitEvent(Get(stream), event.get()), kDoing);
+  }
+
   void Record(Stream stream, Event event) override {
     const OnCard on(CardOf(stream.memory));
     Expect(cudaEventRecord(Get(event), Get(stream)), "recording an event");
@@ -223,6 +246,8 @@ class CudaDevice final : public QueueDevice {
     const std::unique_ptr<CUgraph_st, Destroyer<cudaGraphDestroy>> owned_graph(graph);
     if (error) {
       cudaGetLastError();
+      // As by another thread that synchronized the whole GPU.
+      if (ended == cudaErrorStreamCaptureInvalidated) Expect(ended, kDoing);
       std::rethrow_exception(error);
     }
     Expect(ended, kDoing);
@@ -303,6 +328,8 @@ class CudaDevice final : public QueueDevice {
   std::vector<Memory> memories_;
   std::map<int, KernelMaker> makers_;
   std::map<std::pair<int, int>, bool> peers_;
+  // By card.
+  std::map<int, OwnedEvent> host_events_;
   // By the card of each rank.
   std::map<std::map<int, int>, NcclWorld> worlds_;
   // All cards of all workers, and the rank of each memory among them.

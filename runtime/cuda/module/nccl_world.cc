@@ -2,7 +2,8 @@
 
 #include <dlfcn.h>
 
-#include <chrono>
+#include <algorithm>
+#include <exception>
 #include <thread>
 #include <utility>
 
@@ -43,6 +44,8 @@ void* Symbol(const char* name) {
 struct Functions {
   GRAPHRUN_NCCL_FUNCTION(AllReduce);
   GRAPHRUN_NCCL_FUNCTION(CommAbort);
+  GRAPHRUN_NCCL_FUNCTION(CommDestroy);
+  GRAPHRUN_NCCL_FUNCTION(CommFinalize);
   GRAPHRUN_NCCL_FUNCTION(CommGetAsyncError);
   GRAPHRUN_NCCL_FUNCTION(CommInitRankConfig);
   GRAPHRUN_NCCL_FUNCTION(GetErrorString);
@@ -105,6 +108,8 @@ NcclWorld::NcclWorld(const ncclUniqueId& id, int size, const std::map<int, int>&
   for (const auto& [rank, card] : cards) {
     ranks_[rank] = {card, nullptr, NewStream(card), NewEvent(card)};
   }
+  // Loaded here, where a failure is not yet one of a communicator that must be aborted.
+  Nccl();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   try {
@@ -121,11 +126,26 @@ NcclWorld::NcclWorld(const ncclUniqueId& id, int size, const std::map<int, int>&
   }
 }
 
-// With no work left, an abort differs from a destroy only in that it waits for no other process.
+// Each way to end may wait for the other processes, which need not come.
 NcclWorld::~NcclWorld() {
-  for (const auto& [number, rank] : ranks_) {
-    if (rank.comm != nullptr) Nccl().CommAbort(rank.comm);
+  constexpr int kMostSecondsToClose = 10;
+  constexpr const char* kDoing = "closing";
+  if (std::uncaught_exceptions() == 0 && ranks_.begin()->second.comm != nullptr) {
+    timeout_seconds_ = std::min<double>(timeout_seconds_, kMostSecondsToClose);
+    excuse_ = nullptr;
+    try {
+      InGroup(kDoing, [&] {
+        for (const auto& [number, rank] : ranks_) Expect(Nccl().CommFinalize(rank.comm), kDoing);
+      });
+      Settle(kDoing);
+      StartEnding(Nccl().CommDestroy);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is aborted below.
+    }
   }
+  Abort();
+  // Or they might use CUDA while the process exits.
+  const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(kMostSecondsToClose);
+  for (const std::future<void>& ending : endings_) ending.wait_until(limit);
 }
 
 void NcclWorld::Exchange(cudaStream_t stream, int card, std::span<const P2pCall> calls) {
@@ -196,12 +216,20 @@ void NcclWorld::Post(const std::function<void()>& post) const {
 void NcclWorld::ExpectHealthy() const { IsSettled("moving values between GPUs"); }
 
 // An abort returns only once the graphs that captured the communicator are gone.
-void NcclWorld::Abort() noexcept {
+void NcclWorld::Abort() noexcept { StartEnding(Nccl().CommAbort); }
+
+void NcclWorld::StartEnding(ncclResult_t (*end)(ncclComm_t)) noexcept {
   for (auto& [number, rank] : ranks_) {
     if (rank.comm == nullptr) continue;
     try {
-      std::thread(Nccl().CommAbort, std::exchange(rank.comm, nullptr)).detach();
-    } catch (const std::system_error&) {
+      std::packaged_task<void()> task([end, card = rank.card, comm = std::exchange(rank.comm, {})] {
+        // NCCL returns to the thread's GPU, and would so open GPU 0.
+        cudaSetDevice(card);
+        end(comm);
+      });
+      endings_.push_back(task.get_future());
+      std::thread(std::move(task)).detach();
+    } catch (const std::exception&) {
       continue;  // The kernels then end with the process.
     }
   }
@@ -213,7 +241,7 @@ void NcclWorld::Settle(const char* doing) const {
     if (deadline.HasPassed()) {
       Fail<RunError>("NCCL did not finish {} within {} s", doing, timeout_seconds_);
     }
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    deadline.Pause();
   }
 }
 

@@ -4,6 +4,7 @@
 #include <nccl.h>
 
 #include <functional>
+#include <future>
 #include <map>
 #include <span>
 
@@ -54,8 +55,11 @@ class NcclWorld {
   // The communicators do not block, so that each wait can have a deadline.
   void Settle(const char* doing) const;
   bool IsSettled(const char* doing) const;
+  // On a thread for each communicator that is left.
+  void StartEnding(ncclResult_t (*end)(ncclComm_t)) noexcept;
 
   std::map<int, Rank> ranks_;
+  std::vector<std::future<void>> endings_;
   double timeout_seconds_;
   Excuse excuse_;
 };

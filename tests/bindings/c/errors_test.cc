@@ -16,9 +16,9 @@ TEST_F(CApi, RefusesANullSession) {
         graphrun_fit(nullptr, batch_, 2, nullptr),
         graphrun_metric(nullptr, "loss", &value, nullptr),
         graphrun_run(nullptr, nullptr, 0, batch_, 1), graphrun_progress(nullptr, nullptr, nullptr),
-        graphrun_set_epochs(nullptr, 1), graphrun_save_weights(nullptr, "a"),
-        graphrun_load_weights(nullptr, "a"), graphrun_save_checkpoint(nullptr, "a"),
-        graphrun_load_checkpoint(nullptr, "a")}) {
+        graphrun_set_epochs(nullptr, 1), graphrun_set_stream(nullptr, nullptr),
+        graphrun_save_weights(nullptr, "a"), graphrun_load_weights(nullptr, "a"),
+        graphrun_save_checkpoint(nullptr, "a"), graphrun_load_checkpoint(nullptr, "a")}) {
     EXPECT_TRUE(Fails(status, "'session' is null"));
   }
   graphrun_cancel(nullptr);

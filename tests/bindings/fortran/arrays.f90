@@ -48,6 +48,8 @@ contains
     a4 = reshape([(i, i=1, size(a4))], shape(a4))
     a5 = reshape([(i, i=1, size(a5))], shape(a5))
     call open_model("rank1", "")
+    ! On the CPU a stream changes nothing.
+    call session%set_stream(1_int64)
     call session%run(a1, b1)
     call open_model("rank2", "")
     call session%run(a2, b2)

@@ -48,6 +48,13 @@ class DelayedDevice final : public QueueDevice {
 
   Kernel MakeKernel(const OpContext& context, int) override {
     Kernel kernel = CpuKernels().Make(context);
+    if (context.attrs().Find("transpose_a") != nullptr) {
+      kernel.run = [run = kernel.run](const KernelArgs& args) {
+        for (const void* operand : {args.inputs[0], args.inputs[1]})
+          Require(reinterpret_cast<uintptr_t>(operand) % 16 == 0, "cuBLAS gets aligned operands");
+        run(args);
+      };
+    }
     if (WrittenInputs(context).empty()) return kernel;
     kernel.run = [run = kernel.run](const KernelArgs& args) {
       if (static_cast<const DeviceStatus*>(args.device)->halted == 0) run(args);
@@ -65,6 +72,17 @@ class DelayedDevice final : public QueueDevice {
   }
 
   bool IsPinned(const void* data, size_t) const override { return MemoryOf(data) == kHostMemory; }
+
+  std::optional<int> CardAt(const void* data) const override {
+    const auto above = log_.host_arrays.upper_bound(data);
+    if (above == log_.host_arrays.begin()) return std::nullopt;
+    const auto& [start, array] = *std::prev(above);
+    return data < static_cast<const char*>(start) + array.bytes() ? std::optional(0) : std::nullopt;
+  }
+
+  void WaitForHost(Stream stream, void* host_stream, int /*card*/) override {
+    if (host_stream != nullptr) Queue(stream, *static_cast<std::function<void()>*>(host_stream));
+  }
 
   void Record(Stream stream, Event event) override {
     Require(stream.memory == event.memory, "an event is recorded in its own memory");
@@ -203,6 +221,7 @@ class DelayedDevice final : public QueueDevice {
   }
 
   std::function<void()> Capture(Stream origin, const std::function<void()>& enqueue) override {
+    ++log_.captures;
     const Key key = {origin.memory, origin.index};
     const auto root = std::make_shared<Task>(Task{.captured = true});
     const std::map<Key, TaskPtr> real_tails = std::exchange(tails_, {{key, root}});
@@ -222,6 +241,7 @@ class DelayedDevice final : public QueueDevice {
       std::map<TaskPtr, TaskPtr> copies = {{jobs[0], Queue(origin, {})}};
       for (const TaskPtr& job : std::span(jobs).subspan(1)) {
         auto copy = std::make_shared<Task>(Task{job->work, {}, Chance()});
+        copy->group = job->group;
         for (const TaskPtr& before : job->after) copy->after.push_back(copies.at(before));
         pending_.push_back(copies[job] = copy);
       }
@@ -299,7 +319,8 @@ class DelayedDevice final : public QueueDevice {
 
   // The stream goes on once the other workers have done their part.
   void QueueInJob(Stream stream, const std::function<void(std::shared_ptr<Fabric::Group>)>& post) {
-    Require(!capture_, "work with other workers is not captured");
+    Require(!capture_ || std::set(options_.cards.begin(), options_.cards.end()).size() == 1,
+            "a graph holds one rank");
     const auto group = std::make_shared<Fabric::Group>();
     Queue(stream, [post, group] { post(group); });
     Queue(stream, {}, nullptr, group);

@@ -21,10 +21,14 @@ struct DeviceLog {
   int sums = 0;
   int job_exchanges = 0;
   int job_sums = 0;
+  int captures = 0;
   int replays = 0;
   bool abandoned = false;
   // Set by the test: from now on no work gets done.
   bool frozen = false;
+  // Likewise, by address: the host program's arrays that count as lying on a card. Its stream is a
+  // std::function<void()>, which runs when that stream has been waited for.
+  std::map<const void*, Tensor> host_arrays;
 };
 
 struct DelayedDeviceOptions {

@@ -21,15 +21,20 @@ std::string Root() {
   return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
 }
 
-// "status N: " and all that the command printed.
-std::string Graphrun(const char* driver, const std::vector<std::string>& arguments) {
+// "status N: " and all that the program printed.
+std::string Behind(const char* driver, const char* program,
+                   const std::vector<std::string>& arguments = {}) {
   const char* set = std::getenv("LD_LIBRARY_PATH");
   const std::string path = set != nullptr ? set : "";
   setenv("FAKE_DRIVER", driver, 1);
   setenv("LD_LIBRARY_PATH", fmt::format("{}/lib/fake_driver:{}", Root(), path).c_str(), 1);
-  const Outcome outcome = RunProgram("graphrun", arguments);
+  const Outcome outcome = RunProgram(program, arguments);
   setenv("LD_LIBRARY_PATH", path.c_str(), 1);
   return fmt::format("status {}: {}{}", outcome.status, outcome.out, outcome.err);
+}
+
+std::string Graphrun(const char* driver, const std::vector<std::string>& arguments) {
+  return Behind(driver, "graphrun", arguments);
 }
 
 auto IsRefusal(const char* cause) {
@@ -55,6 +60,13 @@ TEST(Driver, AnAbsentGpuIsRefused) {
   EXPECT_THAT(Graphrun("working", {"devices", "--devices", "gpu:0,3"}),
               IsRefusal(has_module ? "cannot use gpu:3: this machine has only gpu:0 (Fake)"
                                    : "build graphrun with CUDA 13"));
+}
+
+TEST(Driver, WorkersDivideOnlyGpusThatAreTheSame) {
+  if (!std::filesystem::exists(Root() + "/lib/libgraphrun_cuda.so"))
+    GTEST_SKIP() << "the CUDA module is not built";
+  EXPECT_EQ(Behind("two_for_each", "share_gpus"), "status 0: gpu:0,1");
+  EXPECT_EQ(Behind("two_for_all", "share_gpus"), "status 0: gpu:0");
 }
 
 TEST(Driver, PlaceNamesFallbacksWithoutAGpu) {

@@ -1,5 +1,6 @@
 // Whole sessions. Each test runs on the GPUs if there are any, and always on the test device.
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -16,6 +17,7 @@
 #include "graphrun/runtime/cuda/fallback.h"
 #include "graphrun/runtime/session_internal.h"
 #include "tests/runtime/cuda/delayed_device.h"
+#include "tests/runtime/cuda/large_models.h"
 #include "tests/runtime/distributed/workers.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -279,6 +281,121 @@ TEST_P(Training, FallsBackToTheCpu) {
   }
 }
 
+// The work of a host's stream, which fills arrays in GPU memory only some time after it is queued.
+class Simulation {
+ public:
+  explicit Simulation(DeviceLog* test_device) : test_device_(test_device) {
+    if (test_device != nullptr) return;
+    void* context = nullptr;
+    Driver("cuDevicePrimaryCtxRetain", &context, FindGpus().gpus[0].id);
+    Driver("cuCtxSetCurrent", context);
+    Driver("cuStreamCreate", &stream_, 1U);
+  }
+
+  void* stream() { return test_device_ != nullptr ? &fill_ : stream_; }
+
+  Tensor Produce(const Tensor& values) {
+    if (test_device_ != nullptr) {
+      const Tensor array(values.type());
+      test_device_->host_arrays[array.raw()] = array;
+      waiting_.emplace_back(array, values);
+      return array;
+    }
+    void* array = nullptr;
+    void* pinned = nullptr;
+    Driver("cuMemAlloc_v2", &array, values.bytes());
+    Driver("cuMemAllocHost_v2", &pinned, values.bytes());
+    std::memcpy(pinned, values.raw(), values.bytes());
+    Driver(
+        "cuLaunchHostFunc", stream_, +[](void*) { usleep(20'000); }, static_cast<void*>(nullptr));
+    Driver("cuMemcpyHtoDAsync_v2", array, pinned, values.bytes(), stream_);
+    return Tensor::View(values.type(), array);
+  }
+
+ private:
+  template <typename... Args>
+  static void Driver(const char* name, Args... args) {
+    void* const function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name);
+    ASSERT_EQ(reinterpret_cast<int (*)(Args...)>(function)(args...), 0) << name;
+  }
+
+  DeviceLog* test_device_;
+  void* stream_ = nullptr;
+  std::vector<std::pair<Tensor, Tensor>> waiting_;
+  std::function<void()> fill_ = [this] {
+    for (auto& [array, values] : std::exchange(waiting_, {}))
+      std::memcpy(array.raw(), values.raw(), values.bytes());
+  };
+};
+
+TEST_P(Training, TakesFeedsFromGpuMemoryInTheOrderOfTheHostsStream) {
+  const Graph graph = SmallModel();
+  Session plain = Open(graph, 2, {.towers = 3});
+  Session session = Open(graph, 2, {.towers = 3});
+  Simulation simulation(GetParam() ? nullptr : device_.log.get());
+  session.set_stream(simulation.stream());
+  for (int step = 0; step < 5; ++step) {
+    Feeds batch = Batch(step);
+    // These must be converted.
+    if (step == 3) batch[1].value = batch[1].value.ConvertedTo(kInt32);
+    const Tensor x = simulation.Produce(batch[0].value);
+    EXPECT_TRUE(session.LiesOnGpu(x) && !session.LiesOnGpu(batch[0].value));
+    EXPECT_EQ(
+        session.Train({{"x", x}, {"labels", simulation.Produce(batch[1].value)}}).at("loss").value,
+        plain.Train(batch).at("loss").value);
+    EXPECT_TRUE(GetParam() || device_.log->copied_from.contains(x.raw()));
+  }
+  Feeds bad = Batch(9);
+  for (int64_t i = 0; i < 72; ++i) bad[0].value.Set(i, NAN);
+  bad[0].value = simulation.Produce(bad[0].value);
+  EXPECT_TRUE(Refuses<NumericsError>([&] { session.Train(bad); }, {"x", "holds NaN"}));
+  EXPECT_TRUE(session.Weights() == plain.Weights());
+}
+
+// Its slices lie at addresses that cuBLAS could not take.
+TEST_P(Training, RunsRecurrentLayersWithoutTheCpu) {
+  Graph g;
+  const Value x = Reshape(g.Input("x", kFloat32, {kBatch, 6, 6, 2}), {kBatch, 8, 9});
+  const Value first = Dropout(nn::Lstm("lstm", x, 7).sequence, 0.1);
+  const Value logits =
+      nn::Dense("out", nn::Gru("gru", first, 5, {.reverse = true, .recompute = true}).state, 5);
+  nn::Sgd({.rate = 0.1})
+      .Minimize(g.Metric("loss", nn::CrossEntropy(logits, g.Input("labels", kInt64, {kBatch}))));
+  EXPECT_TRUE(CpuFallbacks(PlaceFor(g, {.devices = "gpu:0"})).empty());
+  const TensorMap got = Trained(Open(g, 1, {.towers = 3}));
+  EXPECT_EQ(device_.log->host_calls, 0);
+  ExpectWithinRounding(got, Trained(Session(g, {.devices = "cpu:0"})));
+  EXPECT_TRUE(Trained(Open(g, 3)) == got);
+}
+
+// Large enough for the libraries, on real GPUs.
+TEST_P(Training, PublishedModelsFollowTheCpuWithTheSameBitsOnAnyLayout) {
+  const int64_t scale = GetParam() ? 8 : 1;
+  const Graph decoder = Decoder({1003, 24 * scale, 64 * scale, scale, 2, 0.1});
+  const Graph resnet = ResNet({16 * scale, 8 * scale, 1003, {1, 1}});
+  for (const Graph& model : {decoder, resnet}) {
+    for (const bool rounds : {false, true}) {
+      const Graph graph = rounds ? WithBfloat16Products(model) : model;
+      const auto losses = [&](Session session) {
+        const Feeds batch = RandomRows(session, 4 * scale, 1003);
+        std::vector<double> all(5);
+        for (double& loss : all) loss = session.Train(batch).at("loss").value;
+        return all;
+      };
+      const std::vector<double> got = losses(Open(graph, 1, {.towers = 2}));
+      EXPECT_EQ(device_.log->host_calls, 0);
+      const std::vector<double> expected = losses(Session(model, {.devices = "cpu:0"}));
+      // A small share of what the steps change.
+      const double bound = (expected.front() - expected.back()) * (rounds ? 0.1 : 0.01);
+      for (size_t step = 0; step < got.size(); ++step)
+        EXPECT_NEAR(got[step], expected[step], bound);
+      EXPECT_EQ(
+          losses(Open(graph, 2, {.placer = {.shard_weights = true}, .gpu = {.capture = false}})),
+          got);
+    }
+  }
+}
+
 // Workers are threads, and each has a session of its own.
 class Job : public Training {
  protected:
@@ -313,7 +430,8 @@ class Job : public Training {
     Run(graph, cards, options, [&](Session session, int rank, DeviceLog& log) {
       EXPECT_TRUE(Trained(std::move(session)) == expected) << "worker " << rank;
       // The first is the check of the links.
-      EXPECT_TRUE(GetParam() || (by_nccl ? log.job_exchanges > 8 : log.job_exchanges == 0));
+      EXPECT_TRUE(GetParam() ||
+                  (by_nccl ? log.job_exchanges + log.replays > 8 : log.job_exchanges == 0));
     });
   }
 
@@ -364,6 +482,46 @@ TEST_P(Job, HasTheSameBitsThroughNccl) {
                  {.towers = 3, .devices_per_split = 2, .micro_batches = 2}, true);
 }
 
+TEST_P(Job, ShardsWeightsAndLayersThroughNccl) {
+  if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
+  const Graph graph = Decoder({101, 8, 16, 2, 1, 0.1});
+  const auto trained = [](Session session) {
+    for (int step = 1; step < 6; ++step) session.Train(RandomRows(session, 6, 101, step));
+    return session.GatherWeights();
+  };
+  SessionOptions options = {.towers = 6, .tensor_parallel = 2};
+  const TensorMap expected = trained(Open(graph, 1, options));
+  options.placer.shard_weights = true;
+  for (const int workers : {2, 3, 6}) {
+    std::vector<std::vector<int>> cards(HasCards(workers) ? workers : 0);
+    for (size_t worker = 0; worker < cards.size(); ++worker)
+      cards[worker] = {static_cast<int>(worker)};
+    if (cards.empty()) continue;
+    Run(graph, cards, options, [&](Session session, int rank, DeviceLog& log) {
+      EXPECT_TRUE(trained(std::move(session)) == expected || rank > 0) << workers;
+      EXPECT_TRUE(GetParam() || (log.job_exchanges > 8 && log.replays == 4));
+    });
+  }
+}
+
+// A call of one worker's own changes which of its graphs is next.
+TEST_P(Job, CapturesNcclOnAllWorkersOrOnNone) {
+  if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
+  const Graph graph = SmallModel();
+  Session alone = Open(graph, 1, {.towers = 2});
+  for (int step = 0; step < 8; ++step) alone.Train(Batch(step));
+  const TensorMap expected = alone.Weights();
+  Run(graph, {{0}, {1}}, {}, [&](Session session, int rank, DeviceLog& log) {
+    for (int step = 0; step < 8; ++step) {
+      if (step == 4 && rank == 1) session.RunAlone({Batch(0)[0]});
+      session.Train(Batch(step));
+    }
+    EXPECT_TRUE(session.Weights() == expected);
+    // For each of the two slots, and again after that call.
+    EXPECT_TRUE(GetParam() || (log.captures == 4 && log.replays == 7)) << log.captures;
+  });
+}
+
 TEST_P(Job, FailsHarmlesslyThroughNccl) {
   if (!HasCards(2)) GTEST_SKIP() << "NCCL between workers needs two GPUs";
   ExpectHarmlessFailures({{0}, {1}});
@@ -377,7 +535,7 @@ TEST_P(Job, NcclsOwnSumAgreesWithinRounding) {
   Run(graph, {{0, 0}, {1, 1}}, {.towers = 6, .placer = {.routing = Routing::kNccl}},
       [&](Session session, int, DeviceLog& log) {
         ExpectWithinRounding(Trained(std::move(session)), expected);
-        EXPECT_TRUE(GetParam() || log.job_sums >= 8);
+        EXPECT_TRUE(GetParam() || log.job_sums + log.replays >= 8);
       });
 }
 

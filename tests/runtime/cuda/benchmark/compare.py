@@ -46,10 +46,11 @@ class Trainer:
     """Keeps two sets of buffers, so that a step's upload overlaps the step before it."""
 
     def __init__(
-        self, model: str, batch: int, graphs: bool, channels_last: bool, fused: bool
+        self, model: str, batch: int, graphs: bool, channels_last: bool, fused: bool, compiled: bool
     ) -> None:
         layout = torch.channels_last if channels_last else torch.contiguous_format
         self.net = nn.Sequential(*layers(model)).to("cuda", memory_format=layout)
+        self.loss = torch.compile(self.plain_loss, dynamic=False) if compiled else self.plain_loss
         weights = self.net.parameters()
         form = {"fused": True} if fused else {"foreach": False}
         self.optimizer = (
@@ -72,10 +73,13 @@ class Trainer:
         if graphs:
             self.steps = [self.capture(step) for step in self.steps]
 
+    def plain_loss(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(self.net(images / 255), labels)
+
     def step(self, slot: int) -> None:
         images, labels = self.inputs[slot]
         self.optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(self.net(images / 255), labels)
+        loss = self.loss(images, labels)
         loss.backward()
         self.optimizer.step()
         self.losses[slot].copy_(loss.detach(), non_blocking=True)
@@ -136,13 +140,15 @@ def milliseconds_per_step(train: Callable[[int], None], seconds: float) -> float
 
 
 def time_torch(model: str, batch: int, graphs: bool, seconds: float) -> Times:
-    """The best over the memory layouts and the optimizer's forms."""
+    """The best over the memory layouts, the optimizer's forms and, with graphs, torch.compile."""
     layouts = [False] if model == "mnist_mlp" else [False, True]
     # A fused optimizer fills few blocks, so with launches cheap, one per tensor may be faster.
     forms = [True, False] if graphs else [True]
     best: Times = {}
-    for channels_last, fused in product(layouts, forms):
-        trainer = Trainer(model, batch, graphs, channels_last, fused)
+    ways = [*product(layouts, forms, [False]), *([(layouts[-1], True, True)] if graphs else [])]
+    for channels_last, fused, compiled in ways:
+        torch.compiler.reset()
+        trainer = Trainer(model, batch, graphs, channels_last, fused, compiled)
         for name, train in [("overlapped", trainer.overlapped), ("waiting", trainer.waiting)]:
             taken = milliseconds_per_step(train, seconds)
             best[name] = min(taken, best.get(name, taken))

@@ -1,7 +1,8 @@
-// Times training steps on random images in host memory, upload and loss included.
+// Times training steps on random data in host memory, upload and loss included.
 //
 // Reads one case per line, "GRAPH BATCH SECONDS DEVICES TOWERS STREAMS", and answers each with a
-// line of JSON. "Pageable" is "overlapped" on data that is not pinned.
+// line of JSON. "Pageable" is "overlapped" on data that is not pinned. The graph is a file, or
+// "gpt2" or "resnet50" in bfloat16.
 
 #include <fmt/core.h>
 
@@ -11,33 +12,28 @@
 #include <cstring>
 #include <functional>
 #include <iostream>
-#include <random>
 
 #include "graphrun/graph/graph_file.h"
 #include "graphrun/runtime/session.h"
+#include "tests/runtime/cuda/large_models.h"
 
 namespace {
 
 constexpr int64_t kRows = 61440;
 
-template <typename T>
-gr::Tensor RandomTensor(const gr::Shape& shape, int limit) {
-  std::minstd_rand random;
-  gr::Tensor tensor(gr::DTypeOf<T>(), shape);
-  std::generate_n(tensor.data<T>(), tensor.elements(), [&] { return random() % limit; });
-  return tensor;
+gr::Feeds Pinned(gr::Session& session, gr::Feeds feeds) {
+  for (auto& [name, value] : feeds) {
+    gr::Tensor pinned = session.PinnedTensor(value.type());
+    std::memcpy(pinned.raw(), value.raw(), value.bytes());
+    value = pinned;
+  }
+  return feeds;
 }
 
-gr::Tensor Pinned(gr::Session& session, const gr::Tensor& tensor) {
-  gr::Tensor pinned = session.PinnedTensor(tensor.type());
-  std::memcpy(pinned.raw(), tensor.raw(), tensor.bytes());
-  return pinned;
-}
-
-std::vector<gr::Feeds> Batches(const gr::Tensor& images, const gr::Tensor& labels, int64_t batch) {
+std::vector<gr::Feeds> Batches(const gr::Feeds& all, int64_t batch) {
   std::vector<gr::Feeds> batches;
-  for (int64_t row = 0; row + batch <= kRows; row += batch) {
-    batches.push_back({{"images", images.Rows(row, batch)}, {"labels", labels.Rows(row, batch)}});
+  for (int64_t row = 0; row + batch <= all[0].value.shape()[0]; row += batch) {
+    for (auto& [name, value] : batches.emplace_back(all)) value = value.Rows(row, batch);
   }
   return batches;
 }
@@ -60,10 +56,16 @@ double MillisecondsPerStep(double seconds, const std::function<void(int steps)>&
 
 void Time(const std::string& graph, int64_t batch, double seconds,
           const gr::SessionOptions& options) {
-  static const gr::Tensor images = RandomTensor<uint8_t>({kRows, 28, 28}, 256);
-  static const gr::Tensor labels = RandomTensor<int64_t>({kRows}, 10);
-  gr::Session session(gr::Load(graph), options);
-  std::vector<gr::Feeds> batches = Batches(Pinned(session, images), Pinned(session, labels), batch);
+  const bool is_large = graph == "gpt2" || graph == "resnet50";
+  gr::Session session(!is_large ? gr::Load(graph)
+                                : WithBfloat16Products(graph == "gpt2" ? gr::testing::Decoder()
+                                                                       : gr::testing::ResNet()),
+                      options);
+  const int64_t classes = !is_large         ? 10
+                          : graph == "gpt2" ? gr::testing::DecoderSize().words
+                                            : 1000;
+  const gr::Feeds rows = gr::testing::RandomRows(session, is_large ? 2 * batch : kRows, classes);
+  std::vector<gr::Feeds> batches = Batches(Pinned(session, rows), batch);
   size_t taken = 0;
   const auto next = [&]() -> const gr::Feeds& { return batches[taken++ % batches.size()]; };
   double loss = 0;
@@ -78,7 +80,7 @@ void Time(const std::string& graph, int64_t batch, double seconds,
     }
   };
   const double overlapped = MillisecondsPerStep(seconds, overlap);
-  batches = Batches(images, labels, batch);
+  batches = Batches(rows, batch);
   const double pageable = MillisecondsPerStep(seconds, overlap);
   std::cout
       << fmt::format(

@@ -28,7 +28,7 @@ int cuDriverGetVersion(int* version) {
 }
 
 int cuDeviceGetCount(int* count) {
-  *count = 1;
+  *count = Is("two_for_each") || Is("two_for_all") ? 2 : 1;
   return 0;
 }
 
@@ -39,6 +39,13 @@ int cuDeviceGet(int* device, int id) {
 
 int cuDeviceGetName(char* name, int size, int) {
   std::snprintf(name, size, "Fake");
+  return 0;
+}
+
+// Under Slurm, each worker may see other GPUs under the same numbers.
+int cuDeviceGetUuid_v2(char* uuid, int device) {
+  const char* rank = Is("two_for_each") ? std::getenv("GRAPHRUN_RANK") : nullptr;
+  std::snprintf(uuid, 16, "%s/%d", rank != nullptr ? rank : "", device);
   return 0;
 }
 

@@ -62,6 +62,25 @@ void AddReductions(Cases& cases) {
   sum({5, 1103, 9}, {1});
 }
 
+// Beyond one block of the sort, with places that many updates meet at and others that none does.
+void AddSorts(Cases& cases) {
+  const CaseInput indices = With(Between(kInt32, {4500}, -3, 5), {{0, 40}, {77, 41}, {4499, 40}});
+  cases.push_back({"GatherGrad",
+                   {{"axis", int64_t{1}}},
+                   {Coarse(kFloat32, {2, 4500, 3}), indices, Any(kFloat32, {2, 50, 3})}});
+  cases.push_back(Failing(cases.back()));
+  cases.back().inputs[1] = With(indices, {{3000, 50}});
+  for (const char* reduction : {"replace", "sum", "max"}) {
+    cases.push_back({"ScatterElements",
+                     {{"axis", int64_t{1}}, {"reduction", std::string(reduction)}},
+                     {Coarse(kFloat32, {2, 9, 3}), Between(kInt64, {2, 300, 3}, 0, 2),
+                      Coarse(kFloat32, {2, 300, 3})}});
+  }
+  cases.push_back({"ArgSort",
+                   {{"axis", int64_t{0}}, {"descending", true}},
+                   {With(Coarse(kFloat32, {4500, 2}), {{5, kNan}, {9, -0.0}, {11, -kInf}})}});
+}
+
 // More than one launch takes.
 void AddManyTensors(Cases& cases) {
   constexpr int kTensors = 35;
@@ -102,6 +121,7 @@ std::vector<OpCase> GpuCasesOf(const std::string& op, double most_flops) {
     AddPooledConvs(cases);
     AddSounds(cases);
     AddReductions(cases);
+    AddSorts(cases);
     AddManyTensors(cases);
     return cases;
   }();

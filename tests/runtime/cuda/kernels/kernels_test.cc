@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "graphrun/base/error.h"
+#include "graphrun/runtime/compiler/fusion/elementwise_program.h"
 #include "tests/ops/cases/table.h"
 #include "tests/runtime/cuda/kernels/cases.h"
 #include "tests/runtime/cuda/kernels/machine.h"
@@ -46,6 +47,8 @@ Evaluator RunTwice(const KernelMaker& maker) {
   };
 }
 
+bool IsLoop(const std::string& op) { return std::ranges::count(ElementwiseOps(), op) > 0; }
+
 class KERNEL_SUITE : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -54,7 +57,16 @@ class KERNEL_SUITE : public ::testing::Test {
 
   static void ExpectAgreement(const std::vector<std::string>& ops,
                               const cuda::KernelOptions& options = {}, double most_flops = kInf) {
-    const Evaluator run = RunTwice(KernelMaker(options));
+    const KernelMaker maker(options);
+    const Evaluator run = RunTwice(maker);
+    // On the host, the loops that have been made are compiled together.
+    for (const std::string& op : ops) {
+      for (const OpCase& test : IsLoop(op) ? GpuCasesOf(op) : Cases()) {
+        Graph graph;
+        const Value node = test.AddTo(graph);
+        if (node.type().bytes() > 0) maker.Make({graph.def(), node.node()});
+      }
+    }
     for (const std::string& op : ops) {
       const std::vector<OpCase> cases = GpuCasesOf(op, most_flops);
       EXPECT_FALSE(cases.empty()) << op;
@@ -88,8 +100,48 @@ std::vector<std::string> OpsWhere(const std::function<bool(const std::string&)>&
 
 TEST_F(KERNEL_SUITE, ProductsAgreeWithTheReference) { ExpectAgreement(OpsWhere(IsProduct)); }
 
+TEST_F(KERNEL_SUITE, GeneratedLoopsAgreeWithTheReference) { ExpectAgreement(OpsWhere(IsLoop)); }
+
+// Attention has a file of its own.
 TEST_F(KERNEL_SUITE, OtherOpsAgreeWithTheReference) {
-  ExpectAgreement(OpsWhere(std::not_fn(IsProduct)));
+  ExpectAgreement(OpsWhere([](const std::string& op) {
+    return !IsProduct(op) && !IsLoop(op) && !op.starts_with("FusedAttention");
+  }));
+}
+
+TEST_F(KERNEL_SUITE, ProductsInBfloat16AgreeWithTheReference) {
+  const Evaluator run = RunTwice(KernelMaker({.libraries = Libraries::kAlways}));
+  Cases cases;
+  // With and without padding, and with a bias that cuBLAS adds or leaves.
+  for (const auto& [m, k, n] : {std::array<int64_t, 3>{16, 24, 8}, {13, 9, 16}, {5, 17, 11}}) {
+    for (const int flips : {0, 1, 2, 3}) {
+      const Attrs attrs = {
+          {"transpose_a", flips % 2 == 1}, {"transpose_b", flips > 1}, {"bfloat16", true}};
+      const Shape a = flips % 2 == 1 ? Shape{k, m} : Shape{m, k};
+      const Shape b = flips > 1 ? Shape{n, k} : Shape{k, n};
+      cases.push_back({"FusedMatMul",
+                       attrs,
+                       {Any(kFloat32, a), Any(kFloat32, b), Any(kFloat32, {n})},
+                       Tolerance::kOfTensor});
+      cases.back().attrs.Set("activation", std::string("Relu"));
+      cases.push_back({"BatchMatMul",
+                       attrs,
+                       {Any(kFloat32, {2, 3, a[0], a[1]}),
+                        Any(kFloat32, {m == 5 ? 1 : 2, m == 5 ? 1 : 3, b[0], b[1]})},
+                       Tolerance::kOfTensor});
+    }
+  }
+  // Few terms, whose sums bfloat16 holds exactly.
+  for (const int64_t groups : {1, 8}) {
+    const Attrs attrs = {{"groups", groups}, {"bfloat16", true}};
+    const CaseInput x = Coarse(kFloat32, {1, 3, 4, 8});
+    const CaseInput kernel = Coarse(kFloat32, {1, 2, 8 / groups, 8});
+    const CaseInput gradient = Coarse(kFloat32, {1, 3, 3, 8});
+    cases.insert(cases.end(), {{"Conv", attrs, {x, kernel}},
+                               {"ConvGradInput", attrs, {gradient, kernel, x}},
+                               {"ConvGradKernel", attrs, {gradient, x, kernel}}});
+  }
+  for (const OpCase& test : cases) EXPECT_TRUE(AgreesWithReference(test, run));
 }
 
 TEST_F(KERNEL_SUITE, TheLibrariesAgreeWithTheReference) {

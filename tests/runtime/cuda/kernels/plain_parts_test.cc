@@ -18,14 +18,15 @@ bool RunsOnGpu(const Value& value) {
   return HasGpuKernel(OpContext(value.graph().def(), value.node()));
 }
 
-std::vector<WindowGeometry> Convolutions() {
-  std::vector<WindowGeometry> convolutions;
+// With their groups.
+std::vector<std::pair<WindowGeometry, int64_t>> Convolutions() {
+  std::vector<std::pair<WindowGeometry, int64_t>> convolutions;
   for (const testing::OpCase& test : testing::GpuCasesOf("Conv")) {
     Graph graph;
     const Value y = test.AddTo(graph);
     const OpContext context(graph.def(), y.node());
-    if (y.type().bytes() > 0 && GroupsOf(context) == 1)
-      convolutions.push_back(ConvGeometryOf(context));
+    if (y.type().bytes() > 0 && context.input(0).bytes() > 0)
+      convolutions.emplace_back(ConvGeometryOf(context), GroupsOf(context));
   }
   return convolutions;
 }
@@ -63,9 +64,9 @@ TEST(Divider, AgreesWithDivisionUpToTheLargestInt) {
 // cuDNN works out the size of the result from the pads, and compares.
 TEST(DnnCall, IsConsistentByCudnnsOwnRules) {
   ASSERT_FALSE(Convolutions().empty());
-  for (const WindowGeometry& conv : Convolutions()) {
+  for (const auto& [conv, groups] : Convolutions()) {
     for (const ConvPass pass : kPasses) {
-      DnnCall call = DnnCallOf(conv, pass, false);
+      DnnCall call = DnnCallOf(conv, groups, pass, Precision::kBfloat16, false);
       EXPECT_NO_THROW(DescribeToDnn(call));
       call.pads_after[1] += conv.width.stride;
       EXPECT_THROW(DescribeToDnn(call), RunError);
@@ -77,12 +78,12 @@ TEST(DnnCall, IsConsistentByCudnnsOwnRules) {
 TEST(DnnOnGpu, HasAnEngineForEveryConvolution) {
   if (const std::string why = testing::machine::WhyAbsent(); !why.empty()) GTEST_SKIP() << why;
   Device device;
-  for (const WindowGeometry& conv : Convolutions()) {
+  for (const auto& [conv, groups] : Convolutions()) {
     for (const ConvPass pass : kPasses) {
-      for (const bool tf32 : {false, true}) {
-        EXPECT_TRUE(MakeDnnConv(DnnCallOf(conv, pass, tf32), device).run)
-            << "pass " << static_cast<int>(pass) << ", tf32 " << tf32 << ", image "
-            << conv.height.in << "x" << conv.width.in << "x" << conv.in_channels;
+      for (const Precision precision : {Precision::kFull, Precision::kTf32, Precision::kBfloat16}) {
+        EXPECT_TRUE(MakeDnnConv(DnnCallOf(conv, groups, pass, precision, false), device).run)
+            << "pass " << static_cast<int>(pass) << ", precision " << static_cast<int>(precision)
+            << ", image " << conv.height.in << "x" << conv.width.in << "x" << conv.in_channels;
       }
     }
   }

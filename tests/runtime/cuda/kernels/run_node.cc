@@ -3,6 +3,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "graphrun/runtime/cuda/gpu_support.h"
 #include "tests/runtime/cuda/kernels/machine.h"
 
 namespace gr::testing {
@@ -67,7 +68,8 @@ std::vector<Tensor> RunNode(const Kernel& kernel, const OpContext& context,
   const size_t margin = options.awkward ? kAligned : 0;
   const auto place = [&](const TensorType& type, const void* contents) {
     if (!options.awkward) return Buffer(contents, type.bytes(), 0, 16);
-    return Buffer(contents, type.bytes(), margin + SizeOf(type.dtype), kAligned);
+    return Buffer(contents, type.bytes(),
+                  margin + std::max(SizeOf(type.dtype), GpuInputAlignment(context)), kAligned);
   };
   std::vector<Buffer> given;
   for (int i = 0; i < std::min(context.input_count(), context.node().op->shape_only_from); ++i) {

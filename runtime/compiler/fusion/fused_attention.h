@@ -12,12 +12,18 @@
 // y or its gradient, dq, dk and dv: that Transpose of what is stored gives [..., places, width].
 #pragma once
 
+#include "graphrun/base/module_api.h"
 #include "graphrun/runtime/compiler/fusion/fusion.h"
 
 namespace gr {
 
 // The operands broadcast to the scores. The last two take a condition and then a scalar.
 enum class ScoreStep : uint8_t { kMultiply, kDivide, kAdd, kKeepWhere, kFillWhere };
+
+// From the product of q and k to the softmax. StaysWith() keeps as many in one stage.
+inline constexpr int kMostScoreSteps = 4;
+// On a GPU, which has kernels only for those that may round to bfloat16.
+inline constexpr int kWidestHeads = 128;
 
 constexpr int OperandCount(ScoreStep step) { return step >= ScoreStep::kKeepWhere ? 2 : 1; }
 
@@ -31,7 +37,7 @@ struct AttentionGeometry {
   std::vector<Ints> strides;
 };
 
-AttentionGeometry AttentionGeometryOf(const OpContext& context);
+GRAPHRUN_MODULE_API AttentionGeometry AttentionGeometryOf(const OpContext& context);
 
 // Finds the products, masks, softmax and dropout of attention, and their gradients.
 FusionPass AttentionPass();

@@ -1,4 +1,4 @@
-#include "graphrun/runtime/cpu/fused_attention.h"
+#include "graphrun/runtime/compiler/fusion/fused_attention.h"
 
 #include <algorithm>
 #include <numeric>
@@ -132,6 +132,7 @@ OpDef AttentionOp(OpDef op, double products) {
            static_cast<double>(widths);
   };
   op.belongs_in = OpDef::BelongsIn::kPlans;
+  op.gpu = OpDef::Gpu::kFloat32;
   return op;
 }
 

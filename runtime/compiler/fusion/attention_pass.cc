@@ -5,16 +5,13 @@
 #include <numeric>
 
 #include "graphrun/graph/passes.h"
+#include "graphrun/runtime/compiler/fusion/fused_attention.h"
 #include "graphrun/runtime/compiler/fusion/rewriter.h"
-#include "graphrun/runtime/cpu/fused_attention.h"
 
 namespace gr {
 namespace {
 
 using fusion::Rewriter;
-
-// From the product of q and k to the softmax. StaysWith() keeps as many in one stage.
-constexpr int kMostScoreSteps = 4;
 
 class AttentionMatcher {
  public:
