@@ -58,10 +58,37 @@ def gpt2(batch: int, device: str) -> tuple[Loss, torch.optim.Optimizer]:
     return loss, torch.optim.AdamW(net.parameters(), 1e-4, fused=True, capturable=device == "cuda")
 
 
-def resnet50(batch: int, device: str) -> tuple[Loss, torch.optim.Optimizer]:
-    import torchvision
+def normed_conv(channels: int, out: int, size: int, stride: int = 1) -> nn.Module:
+    conv = nn.Conv2d(channels, out, size, stride, size // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(out))
 
-    net = torchvision.models.resnet50().to(device, memory_format=torch.channels_last)
+
+class Bottleneck(nn.Module):
+    def __init__(self, channels: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            normed_conv(channels, width, 1),
+            nn.ReLU(inplace=True),
+            normed_conv(width, width, 3, stride),
+            nn.ReLU(inplace=True),
+            normed_conv(width, 4 * width, 1),
+        )
+        fits = channels == 4 * width
+        self.skip = nn.Identity() if fits else normed_conv(channels, 4 * width, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.body(x).add_(self.skip(x)).relu_()
+
+
+def resnet50(batch: int, device: str) -> tuple[Loss, torch.optim.Optimizer]:
+    net = nn.Sequential(normed_conv(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
+    channels = 64
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        for block in range(blocks):
+            net.append(Bottleneck(channels, width, 2 if block == 0 and width > 64 else 1))
+            channels = 4 * width
+    net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)])
+    net.to(device, memory_format=torch.channels_last)
     images = torch.randint(256, (batch, 224, 224, 3), dtype=torch.uint8, device=device)
     labels = torch.randint(1000, (batch,), device=device)
 
