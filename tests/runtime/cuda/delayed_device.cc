@@ -43,10 +43,12 @@ class DelayedDevice final : public QueueDevice {
   bool HasPeerAccess(int, int) override { return options_.peer_access; }
 
   bool HasKernel(const OpContext& context) const override {
-    return HasGpuKernel(context) && CpuKernels().Has(context.node().op->name);
+    return HasGpuKernel(context) &&
+           (options_.make_kernel || CpuKernels().Has(context.node().op->name));
   }
 
   Kernel MakeKernel(const OpContext& context, int) override {
+    if (options_.make_kernel) return options_.make_kernel(context);
     Kernel kernel = CpuKernels().Make(context);
     if (context.attrs().Find("transpose_a") != nullptr) {
       kernel.run = [run = kernel.run](const KernelArgs& args) {

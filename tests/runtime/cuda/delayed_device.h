@@ -41,6 +41,8 @@ struct DelayedDeviceOptions {
   std::optional<std::pair<int, int>> broken_link;
   // To show that the tests notice a missing dependency.
   bool ignores_waits = false;
+  // If set, it makes the kernels in place of the CPU's. KernelArgs::device is their DeviceStatus.
+  std::function<Kernel(const OpContext&)> make_kernel;
   std::shared_ptr<DeviceLog> log = std::make_shared<DeviceLog>();
 };
 

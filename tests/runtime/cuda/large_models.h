@@ -16,7 +16,8 @@ struct DecoderSize {
 };
 
 // GPT-2, whose head is its table of words.
-inline Graph Decoder(const DecoderSize& size = {}) {
+inline Graph Decoder(const DecoderSize& size = {},
+                     const nn::Optimizer& optimizer = nn::AdamW({.rate = 1e-4})) {
   Graph g;
   const Initializer small = Initializer::Normal(0, 0.02);
   const Value words = g.Variable("words", {size.words, size.width}, small);
@@ -31,7 +32,7 @@ inline Graph Decoder(const DecoderSize& size = {}) {
   }
   const Value logits = MatMul(nn::LayerNorm("norm", x), words, {.transpose_b = true});
   const Value next = g.Input("next", kInt64, {kBatch, size.length});
-  nn::AdamW({.rate = 1e-4}).Minimize(g.Metric("loss", nn::CrossEntropy(logits, next)));
+  optimizer.Minimize(g.Metric("loss", nn::CrossEntropy(logits, next)));
   return g;
 }
 

@@ -35,5 +35,6 @@ target_include_directories(cuda_bodies PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(cuda_bodies SYSTEM PRIVATE ${RANDOM123_INCLUDE_DIR}
                                                       ${OpenBLAS_INCLUDE_DIRS})
 target_link_libraries(cuda_bodies PUBLIC graphrun_helpers ${OpenBLAS_LIBRARIES})
-graphrun_add_kernel_tests(cuda_bodies_tests KernelsOnHost host_machine.cc)
+graphrun_add_kernel_tests(cuda_bodies_tests KernelsOnHost host_machine.cc steps_test.cc
+                         ../delayed_device.cc)
 target_link_libraries(cuda_bodies_tests PRIVATE cuda_bodies)
