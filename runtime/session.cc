@@ -569,7 +569,7 @@ void Session::set_stream(void* stream) { impl_->backend().set_host_stream(stream
 bool Session::LiesOnGpu(const Tensor& tensor) const {
   return tensor.bytes() > 0 && impl_->backend().LiesOnDevice(tensor.raw());
 }
-Tensor Session::OnHost(const Tensor& tensor) { return Readable(tensor, impl_->backend()); }
+Tensor Session::OnHost(const Tensor& tensor) const { return Readable(tensor, impl_->backend()); }
 
 Metrics Session::Evaluate(const Feeds& batch) {
   return impl_->Evaluate({CallKind::kEvaluate, {&batch, 1}});

@@ -129,7 +129,7 @@ class Session {
   // Whether a session on GPUs finds the elements in GPU memory, and then a copy that the host can
   // read.
   bool LiesOnGpu(const Tensor& tensor) const;
-  Tensor OnHost(const Tensor& tensor);
+  Tensor OnHost(const Tensor& tensor) const;
 
   // The metrics in evaluation mode, in which writes leave their variables as they are.
   Metrics Evaluate(const Feeds& batch = {});

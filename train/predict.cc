@@ -67,10 +67,10 @@ class Predictor {
  public:
   Predictor(Session& session, const Dataset& data, const PredictOptions& options)
       : session_(session),
-        data_(data),
+        data_(OnHost(session, data)),
         fetches_(options.fetches),
-        inputs_(InputsToCut(session, data)),
-        examples_(MatchInputs(data, inputs_, {})),
+        inputs_(InputsToCut(session, data_)),
+        examples_(MatchInputs(data_, inputs_, {})),
         batch_(ChooseBatch(session, options.batch)) {
     ExpectNoEmptyRows(examples_.used);
     if (fetches_.empty()) {
@@ -141,7 +141,7 @@ class Predictor {
   }
 
   Session& session_;
-  const Dataset& data_;
+  const Dataset data_;
   std::vector<std::string> fetches_;
   const std::map<std::string, TensorType> inputs_;
   Examples examples_;

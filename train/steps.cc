@@ -31,7 +31,8 @@ std::vector<std::string> NeededInputs(const GraphDef& graph, const std::vector<i
 }
 
 Examples ExamplesFor(const Session& session, const Dataset& data, const std::vector<int>& roots) {
-  Examples examples = MatchInputs(data, session.inputs(), NeededInputs(session.placed(), roots));
+  Examples examples =
+      MatchInputs(OnHost(session, data), session.inputs(), NeededInputs(session.placed(), roots));
   if (!examples.columns.empty() && examples.rows == 0) {
     Fail("{} has no rows; expected at least one", examples.columns[0].place);
   }
@@ -39,6 +40,19 @@ Examples ExamplesFor(const Session& session, const Dataset& data, const std::vec
 }
 
 }  // namespace
+
+Dataset OnHost(const Session& session, const Dataset& data) {
+  Dataset readable;
+  for (auto [name, array] : data.arrays()) {
+    array.values = session.OnHost(array.values);
+    readable.Add(name, std::move(array));
+  }
+  for (const auto& [fraction, seed, held_out] : data.parts()) {
+    const auto [kept, held] = readable.HoldOut(fraction, seed);
+    readable = held_out ? held : kept;
+  }
+  return readable;
+}
 
 int64_t ChooseBatch(const Session& session, int64_t wanted) {
   if (wanted < 0) Fail("the batch size is {}; expected at least 1", wanted);

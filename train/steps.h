@@ -12,6 +12,9 @@ namespace gr {
 // Far beyond any run, and far from overflow.
 inline constexpr int64_t kMostSteps = std::numeric_limits<int64_t>::max() / 4;
 
+// With a copy of each array that lies in GPU memory, since the host picks the rows.
+Dataset OnHost(const Session& session, const Dataset& data);
+
 // `wanted`, or for zero the graph's default.
 int64_t ChooseBatch(const Session& session, int64_t wanted);
 

@@ -92,7 +92,7 @@ graphrun_status graphrun_train(graphrun_session* session, const graphrun_array* 
 graphrun_status graphrun_evaluate(graphrun_session* session, const graphrun_array* feeds,
                                   size_t count);
 
-// On a session that uses GPUs, the arrays that you pass may lie in GPU memory. They are read after
+// On a session that uses GPUs, the arrays that you feed may lie in GPU memory. They are read after
 // the work that is on this cudaStream_t at the time of the call. At first it is the default stream.
 graphrun_status graphrun_set_stream(graphrun_session* session, void* stream);
 

@@ -4,16 +4,18 @@
 
 #include "graphrun/runtime/compiler/missing_kernels.h"
 #include "graphrun/runtime/cuda/gpu_support.h"
+#include "graphrun/runtime/cuda/unroll_scans.h"
 
 namespace gr {
 namespace {
 
-// A scan runs on a GPU if its body does; see unroll_scans.h.
-bool IsUnrolled(const Node& node) {
-  if (!node.Is("Scan")) return false;
+// A scan runs on a GPU if its body does.
+bool IsUnrolled(const GraphDef& graph, const Node& node) {
+  if (!node.Is("Scan") || !IsShortEnoughToUnroll({graph, node})) return false;
   const GraphDef& body = node.attrs.GetGraph("body").def();
   return std::ranges::all_of(body.nodes, [&](const Node& part) {
-    return part.inputs.empty() || !FallsBackToCpu({body, part}, HasGpuKernel) || IsUnrolled(part);
+    return part.inputs.empty() || !FallsBackToCpu({body, part}, HasGpuKernel) ||
+           IsUnrolled(body, part);
   });
 }
 
@@ -28,7 +30,8 @@ std::map<std::string, int> CpuFallbacks(const GraphDef& placed) {
   DecomposeWhereKernelsLack(graph, has_kernel);
   std::map<std::string, int> counts;
   for (const Node& node : graph.nodes) {
-    if (FallsBackToCpu({graph, node}, has_kernel) && !IsUnrolled(node)) ++counts[node.op->name];
+    if (FallsBackToCpu({graph, node}, has_kernel) && !IsUnrolled(graph, node))
+      ++counts[node.op->name];
   }
   return counts;
 }

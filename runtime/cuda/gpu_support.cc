@@ -42,7 +42,7 @@ bool FitsAttentionKernels(const OpContext& context) {
   return context.attrs().GetBool("bfloat16") &&
          std::max(g.key_width, g.value_width) <= kWidestHeads &&
          context.attrs().GetInts("steps").size() <= kMostScoreSteps &&
-         rows * static_cast<double>(g.scores.back() / 16 + 1) <= kMaxGpuElements;
+         rows * (static_cast<double>(g.scores.back()) / 16 + 1) <= kMaxGpuElements;
 }
 
 }  // namespace

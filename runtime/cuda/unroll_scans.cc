@@ -9,7 +9,27 @@
 namespace gr {
 namespace {
 
-constexpr int64_t kMostUnrolledNodes = 200'000;
+int64_t TurnsOf(const OpContext& scan) {
+  return scan.input(static_cast<int>(scan.attrs().GetInt("carries"))).shape[0];
+}
+
+GraphDef BodyOf(const OpContext& scan) {
+  const Attrs& attrs = scan.attrs();
+  for (int i = 0; i < scan.input_count(); ++i) {
+    if (!scan.input(i).shape.is_static()) return attrs.GetGraph("body").def();
+  }
+  return SpecializeBody(attrs.GetGraph("body"),
+                        TurnArguments(scan, static_cast<int>(attrs.GetInt("carries")),
+                                      static_cast<int>(attrs.GetInt("sequences"))),
+                        attrs.GetInts("unused"));
+}
+
+double UnrolledNodes(const OpContext& scan) {
+  const GraphDef body = BodyOf(scan);
+  double each = 0;
+  for (const Node& node : body.nodes) each += node.Is("Scan") ? UnrolledNodes({body, node}) : 1;
+  return each * static_cast<double>(std::max<int64_t>(TurnsOf(scan), 1));
+}
 
 class Unroller {
  public:
@@ -19,18 +39,15 @@ class Unroller {
         scan_(graph.nodes[n]),
         carries_(static_cast<int>(scan_.attrs.GetInt("carries"))),
         sequences_(static_cast<int>(scan_.attrs.GetInt("sequences"))),
-        turns_(graph.type(scan_.inputs[carries_]).shape[0]),
-        body_(SpecializeBody(scan_.attrs.GetGraph("body"),
-                             TurnArguments({graph, scan_}, carries_, sequences_),
-                             scan_.attrs.GetInts("unused"))),
+        turns_(TurnsOf({graph, scan_})),
+        body_(BodyOf({graph, scan_})),
         copies_(body_.nodes.size(), {-1}) {}
 
   bool IsWorthIt(const fusion::HasKernel& has_kernel) const {
     const auto falls_back = [&](const Node& node) {
       return !node.Is("Scan") && FallsBackToCpu({body_, node}, has_kernel);
     };
-    return std::ssize(graph_.nodes) + turns_ * std::ssize(body_.nodes) <= kMostUnrolledNodes &&
-           std::ranges::none_of(body_.nodes, falls_back);
+    return IsShortEnoughToUnroll({graph_, scan_}) && std::ranges::none_of(body_.nodes, falls_back);
   }
 
   // Adds what stands for the scan's results to `replacements`.
@@ -53,11 +70,12 @@ class Unroller {
     std::vector<int> ends;
     for (int k = 0; k < std::ssize(results); ++k) {
       if (reverse && k < first_sum) std::ranges::reverse(results[k]);
-      // A copy, as a carry may still be the variable that it started as.
-      const ValueId result =
-          k < carries_ && scan_.types[k].bytes() > 0 ? Add("ReadVariable", {arguments[k]})
-          : k < first_sum && !results[k].empty()     ? Stack(results[k])
-                                                     : Sum(results[k], scan_.types[k]);
+      // A carry is copied, as it may still be the variable that it started as.
+      const ValueId result = scan_.types[k].bytes() == 0 ? Sum({}, scan_.types[k])
+                             : k < carries_              ? Add("ReadVariable", {arguments[k]})
+                             : k < first_sum && !results[k].empty()
+                                 ? Stack(results[k])
+                                 : Sum(results[k], scan_.types[k]);
       replacements[{n_, k}] = result;
       ends.push_back(result.node);
     }
@@ -146,10 +164,16 @@ void UnrollScans(GraphDef& graph, const fusion::HasKernel& has_kernel) {
   }
 }
 
+void ScanFacts(const OpContext& context, Ints& facts) {
+  if (context.node().Is("Scan")) facts.push_back(IsShortEnoughToUnroll(context));
+}
+
 }  // namespace
 
+bool IsShortEnoughToUnroll(const OpContext& scan) { return UnrolledNodes(scan) <= 200'000; }
+
 FusionPass UnrollScansPass() {
-  return {.name = "unroll-loops", .run = UnrollScans, .adds_sizes = true};
+  return {.name = "unroll-loops", .run = UnrollScans, .facts = ScanFacts, .adds_sizes = true};
 }
 
 }  // namespace gr

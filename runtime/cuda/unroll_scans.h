@@ -9,4 +9,7 @@ namespace gr {
 // leaves a loop to the CPU that would come to very many nodes.
 FusionPass UnrollScansPass();
 
+// It asks only the scan itself, so the layout plays no part. An open length counts as 1.
+bool IsShortEnoughToUnroll(const OpContext& scan);
+
 }  // namespace gr

@@ -16,6 +16,8 @@
 #include "graphrun/ops/ops.h"
 #include "graphrun/runtime/cuda/fallback.h"
 #include "graphrun/runtime/session_internal.h"
+#include "graphrun/train/fit.h"
+#include "graphrun/train/predict.h"
 #include "tests/runtime/cuda/delayed_device.h"
 #include "tests/runtime/cuda/large_models.h"
 #include "tests/runtime/distributed/workers.h"
@@ -296,7 +298,7 @@ class Simulation {
 
   Tensor Produce(const Tensor& values) {
     if (test_device_ != nullptr) {
-      const Tensor array(values.type());
+      Tensor array(values.type());
       test_device_->host_arrays[array.raw()] = array;
       waiting_.emplace_back(array, values);
       return array;
@@ -352,6 +354,26 @@ TEST_P(Training, TakesFeedsFromGpuMemoryInTheOrderOfTheHostsStream) {
   EXPECT_TRUE(session.Weights() == plain.Weights());
 }
 
+TEST_P(Training, TakesDataSetsFromGpuMemory) {
+  const Graph graph = SmallModel();
+  Session plain = Open(graph, 1);
+  Session session = Open(graph, 1);
+  Simulation simulation(GetParam() ? nullptr : device_.log.get());
+  session.set_stream(simulation.stream());
+  const Feeds rows = Batch(0);
+  const Dataset on_host({{"x", rows[0].value}, {"labels", rows[1].value}});
+  // The test device's arrays are readable, but hold their values only for who waits for the stream.
+  const auto on_gpu = [&] {
+    return Dataset({{"x", simulation.Produce(rows[0].value)}, {"labels", rows[1].value}});
+  };
+  Fit(plain, on_host.HoldOut(0.25, 1).first, {.epochs = 2, .batch = 4});
+  Fit(session, on_gpu().HoldOut(0.25, 1).first, {.epochs = 2, .batch = 4});
+  EXPECT_TRUE(session.Weights() == plain.Weights());
+  EXPECT_EQ(Evaluate(session, on_gpu()).at("loss").value,
+            Evaluate(plain, on_host).at("loss").value);
+  EXPECT_TRUE(Predict(session, on_gpu()) == Predict(plain, on_host));
+}
+
 // Its slices lie at addresses that cuBLAS could not take.
 TEST_P(Training, RunsRecurrentLayersWithoutTheCpu) {
   Graph g;
@@ -366,6 +388,27 @@ TEST_P(Training, RunsRecurrentLayersWithoutTheCpu) {
   EXPECT_EQ(device_.log->host_calls, 0);
   ExpectWithinRounding(got, Trained(Session(g, {.devices = "cpu:0"})));
   EXPECT_TRUE(Trained(Open(g, 3)) == got);
+}
+
+TEST_P(Training, RunsLoopsWithoutRowsAndAfterOneThatIsTooLong) {
+  const auto recurrent = [](int64_t length) {
+    Graph g;
+    const Value x = g.Input("x", kFloat32, {kBatch, length, 3});
+    g.Output("state", nn::Lstm("lstm", x, 7).state);
+    return g;
+  };
+  constexpr int64_t kTooLong = 50'000;
+  EXPECT_TRUE(CpuFallbacks(PlaceFor(recurrent(kTooLong), {.devices = "gpu:0"})).contains("Scan"));
+  Session session = Open(recurrent(kAnyDim), 1);
+  const auto state = [&](int64_t rows, int64_t length) {
+    return session.Run({{"x", Tensor(kFloat32, {rows, length, 3})}}).at("state").shape();
+  };
+  EXPECT_EQ(state(0, 4), Shape({0, 7}));
+  EXPECT_EQ(state(2, kTooLong), Shape({2, 7}));
+  const int host_calls = device_.log->host_calls;
+  EXPECT_TRUE(GetParam() || host_calls > 0);
+  EXPECT_EQ(state(2, 6), Shape({2, 7}));
+  EXPECT_EQ(device_.log->host_calls, host_calls);
 }
 
 // Large enough for the libraries, on real GPUs.
