@@ -286,7 +286,7 @@ class Session::Impl {
       }
     }
     const std::pair key(call.kind, shapes.value());
-    if (has_data_sizes_ || planned_by_all_.contains(key)) return;
+    if (planned_by_all_.contains(key)) return;
     std::exception_ptr refusal;
     OrEndJob(workers, [&] {
       try {

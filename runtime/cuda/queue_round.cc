@@ -59,8 +59,10 @@ class RoundWriter {
         return static_cast<char*>(buffers_.Address(value, slot)) + message.offset;
       };
       DeviceStatus* next = heard.data();
-      round_.ForEachPeer(true, [&](int peer) { post(true, {}, peer, status, sizeof(uint64_t)); });
-      round_.ForEachPeer(false, [&](int peer) { post(false, {}, peer, next++, sizeof(uint64_t)); });
+      round_.ForEachPeer(true,
+                         [&](int peer) { post(true, {}, peer, status, sizeof(status->halted)); });
+      round_.ForEachPeer(false,
+                         [&](int peer) { post(false, {}, peer, next++, sizeof(status->halted)); });
       for (const bool is_send : {true, false}) {
         const std::vector<Round::Link>& links = is_send ? round_.sends : round_.receives;
         round_.ForEachMessage(links, [&](const Round::Message& one) {

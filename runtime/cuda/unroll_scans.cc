@@ -24,11 +24,15 @@ GraphDef BodyOf(const OpContext& scan) {
                         attrs.GetInts("unused"));
 }
 
-double UnrolledNodes(const OpContext& scan) {
-  const GraphDef body = BodyOf(scan);
+double UnrolledNodes(const GraphDef& body, int64_t turns) {
   double each = 0;
-  for (const Node& node : body.nodes) each += node.Is("Scan") ? UnrolledNodes({body, node}) : 1;
-  return each * static_cast<double>(std::max<int64_t>(TurnsOf(scan), 1));
+  for (const Node& node : body.nodes)
+    each += node.Is("Scan") ? UnrolledNodes(BodyOf({body, node}), TurnsOf({body, node})) : 1;
+  return each * static_cast<double>(std::max<int64_t>(turns, 1));
+}
+
+bool IsShortEnough(const GraphDef& body, int64_t turns) {
+  return UnrolledNodes(body, turns) <= 200'000;
 }
 
 class Unroller {
@@ -47,7 +51,7 @@ class Unroller {
     const auto falls_back = [&](const Node& node) {
       return !node.Is("Scan") && FallsBackToCpu({body_, node}, has_kernel);
     };
-    return IsShortEnoughToUnroll({graph_, scan_}) && std::ranges::none_of(body_.nodes, falls_back);
+    return IsShortEnough(body_, turns_) && std::ranges::none_of(body_.nodes, falls_back);
   }
 
   // Adds what stands for the scan's results to `replacements`.
@@ -170,7 +174,9 @@ void ScanFacts(const OpContext& context, Ints& facts) {
 
 }  // namespace
 
-bool IsShortEnoughToUnroll(const OpContext& scan) { return UnrolledNodes(scan) <= 200'000; }
+bool IsShortEnoughToUnroll(const OpContext& scan) {
+  return IsShortEnough(BodyOf(scan), TurnsOf(scan));
+}
 
 FusionPass UnrollScansPass() {
   return {.name = "unroll-loops", .run = UnrollScans, .facts = ScanFacts, .adds_sizes = true};

@@ -1,4 +1,5 @@
 #include "graphrun/ops/kernel_errors.h"
+#include "graphrun/ops/scatter_reduction.h"
 #include "graphrun/runtime/cpu/kernels/simd.h"
 #include "graphrun/runtime/cpu/kernels/support.h"
 
@@ -113,12 +114,7 @@ Kernel MakeGatherGrad(const OpContext& context) {
 // Each line along the axis takes its updates in order.
 template <typename T>
 Kernel MakeScatterElementsOf(const OpContext& context) {
-  const std::string& reduction = context.attrs().GetString("reduction");
-  const ScalarOp op = reduction == "sum"       ? ScalarOp::kAdd
-                      : reduction == "product" ? ScalarOp::kMul
-                      : reduction == "max"     ? ScalarOp::kMaximum
-                      : reduction == "min"     ? ScalarOp::kMinimum
-                                               : ScalarOp::kIdentity;
+  const ScalarOp op = ScatterReductionOf(context);
   const GatherGeometry g = GatherGeometryOf(context);
   const int64_t inner = g.source.inner;
   const auto run = [=, bytes = context.output().bytes()](const KernelArgs& args) {

@@ -1,5 +1,6 @@
 // The gradients of the gathers, and ScatterElements. Updates that meet are taken in the order of
 // their indices, and without atomics.
+#include "graphrun/ops/scatter_reduction.h"
 #include "graphrun/runtime/cuda/kernels/combine.h"
 #include "graphrun/runtime/cuda/kernels/indices.h"
 #include "graphrun/runtime/cuda/kernels/sort.h"
@@ -163,12 +164,7 @@ Kernel MakeGatherGrad(const OpContext& context, Device& /*device*/) {
 }
 
 Kernel MakeScatterElements(const OpContext& context, Device& /*device*/) {
-  const std::string& reduction = context.attrs().GetString("reduction");
-  const ScalarOp op = reduction == "sum"       ? ScalarOp::kAdd
-                      : reduction == "product" ? ScalarOp::kMul
-                      : reduction == "max"     ? ScalarOp::kMaximum
-                      : reduction == "min"     ? ScalarOp::kMinimum
-                                               : ScalarOp::kIdentity;
+  const ScalarOp op = ScatterReductionOf(context);
   const DType dtype = context.output().dtype;
   const Kernel update = VisitNumber(dtype == kBool ? kUInt8 : dtype, [&](auto zero) {
     return MakeUpdates<decltype(zero)>(GatherGeometryOf(context), op, 2);
